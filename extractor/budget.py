@@ -1,0 +1,67 @@
+"""Limits on states and time, and the progress of long work."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from extractor.errors import InputError, TimedOut, TooLarge
+
+DEFAULT_MAX_STATES = 2_000_000
+QUIET_SECONDS = 2.0
+
+
+class Budget:
+    """Long loops call `tick`, which shows progress on stderr and stops them when time is up."""
+
+    def __init__(
+        self, max_states: int | None = None, timeout: float | None = None, progress: bool = False
+    ) -> None:
+        if max_states is not None and max_states < 1:
+            raise InputError(f"max_states must be at least 1, not {max_states}.")
+        if timeout is not None and not timeout > 0:
+            raise InputError(f"timeout must be a positive number of seconds, not {timeout}.")
+        self.max_states = max_states or DEFAULT_MAX_STATES
+        self.timeout, self.progress = timeout, progress
+        self.position = "starting"
+        self._began = time.monotonic()
+        self._next_report = QUIET_SECONDS
+        self._shown = 0
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._began
+
+    def tick(self, position: str) -> None:
+        """Record how far the work has got, as a phrase that can follow "while"."""
+        self.position, elapsed = position, self.elapsed
+        if self.timeout is not None and elapsed > self.timeout:
+            raise TimedOut(f"Stopped at the timeout of {self.timeout:g} s while {position}. Raise --timeout.")
+        if self.progress and elapsed >= self._next_report:
+            self._report(f"[{elapsed:.0f} s] {position}")
+
+    def too_many_states(self, advice: str = "Raise --max-states.") -> TooLarge:
+        return TooLarge(f"Stopped at max_states = {self.max_states:,} while {self.position}. {advice}")
+
+    @contextmanager
+    def running(self) -> Iterator[Budget]:
+        """Clear the progress line afterwards, and make Ctrl-C say how far the work got."""
+        try:
+            yield self
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt(f"Interrupted after {self.elapsed:.0f} s while {self.position}.") from None
+        finally:
+            if self._shown:
+                print("\r" + " " * self._shown, end="\r", file=sys.stderr, flush=True)
+                self._shown = 0
+
+    def _report(self, line: str) -> None:
+        rewritable = sys.stderr.isatty() or "ipykernel" in sys.modules
+        if rewritable:
+            print("\r" + line.ljust(self._shown), end="", file=sys.stderr, flush=True)
+            self._shown = max(self._shown, len(line))
+        else:
+            print(line, file=sys.stderr, flush=True)
+        self._next_report = self.elapsed + (0.2 if rewritable else 10.0)

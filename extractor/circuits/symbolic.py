@@ -1,0 +1,126 @@
+"""Single elements of a circuit as sympy expressions: for formulas, and for settling signs exactly."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import sympy
+
+from extractor.circuits.circuit import Circuit, Node
+from extractor.circuits.evaluate import ARITHMETIC
+from extractor.circuits.functions import FUNCTIONS
+
+Expr = Any
+
+
+def rational(value: float) -> Expr:
+    """A float is a rational number, exactly."""
+    return sympy.Rational(value) if abs(value) != float("inf") else sympy.sympify(value)
+
+
+class SympyBackend:
+    tanh, exp, log, sqrt, erf = map(staticmethod, (sympy.tanh, sympy.exp, sympy.log, sympy.sqrt, sympy.erf))
+
+    def sigmoid(self, x: Expr) -> Expr:
+        return (1 + sympy.tanh(x / 2)) / 2  # one function for both, so that equal terms cancel
+
+    def relu(self, x: Expr) -> Expr:
+        return x * int(exact_sign(x) > 0) if x.is_number else sympy.Max(x, 0)
+
+    def clip(self, x: Expr, low: Expr, high: Expr) -> Expr:
+        return (low + high + abs(x - low) - abs(x - high)) / 2  # sympy takes no limit of Min or Max
+
+
+def apply_function(name: str, x: Expr, parameters: Sequence[float]) -> Expr:
+    return FUNCTIONS[name].rule(SympyBackend(), x, *map(rational, parameters))
+
+
+@cache
+def limit_levels(name: str, parameters: tuple[float, ...]) -> tuple[float, float, float]:
+    """What f(N·z) tends to as N grows, for z below, at and above 0."""
+    scale, p = sympy.symbols("N p", positive=True)
+    low, tie, high = (
+        float(sympy.limit(apply_function(name, scale * z, parameters), scale, sympy.oo)) for z in (-p, 0, p)
+    )
+    return low, tie, high
+
+
+def exact_sign(number: Expr) -> int:
+    """A sum of tanh values is zero just when its like terms cancel. Otherwise enough digits settle it."""
+    if not number.is_Rational:
+        number = sympy.expand(number)
+    if number.is_Rational:
+        return int(sympy.sign(number))
+    largest = max((abs(float(atom.args[0])) for atom in number.atoms(sympy.tanh)), default=0)
+    digits = 200 + 2 * int(largest)  # 1 - tanh(c) is about 10**(-0.87 c)
+    try:
+        return int(sympy.sign(number.evalf(5, maxn=digits, strict=True)))
+    except sympy.core.evalf.PrecisionExhausted:
+        return 0
+
+
+class Elements:
+    """Expands elements of nodes down to those for which `given` has an expression."""
+
+    def __init__(
+        self,
+        circuit: Circuit,
+        given: Callable[[int, int], Expr | None],
+        number: Callable[[float], Expr] = rational,
+    ) -> None:
+        self.circuit, self.given, self.number = circuit, given, number
+        self._known: dict[tuple[int, int], Expr] = {}
+
+    def __call__(self, index: int, i: int) -> Expr:
+        if (index, i) not in self._known:
+            given = self.given(index, i)
+            self._known[index, i] = self.expand(index, i) if given is None else given
+        return self._known[index, i]
+
+    def expand(self, index: int, i: int) -> Expr:
+        node = self.circuit.nodes[index]
+        if node.op in ("constant", "weight"):
+            return self.number(float(node.data[i]))
+        if node.op == "pick":
+            return self(node.args[0], int(node.data[i]))
+        if node.op == "concat":
+            for arg in node.args:
+                if i < self.circuit.nodes[arg].width:
+                    return self(arg, i)
+                i -= self.circuit.nodes[arg].width
+        if node.op == "matmul":
+            _, k, n = map(int, node.data)
+            left = [(j, self(node.args[0], i // n * k + j)) for j in range(k)]
+            return sympy.Add(*(x * self(node.args[1], i % n * k + j) for j, x in left if x != 0))
+        if node.op in ("softmax", "log_softmax", "layer_norm", "hardmax"):
+            return self._over_vector(node, [self(node.args[0], j) for j in range(node.width)], i)
+        args = [self(arg, i) for arg in node.args]
+        if node.op == "function":
+            return apply_function(node.name, args[0], node.data.tolist())
+        if node.op == "switch":
+            return self._switch(args[0], *map(self.number, node.data.tolist()))
+        if node.op == "max":
+            a, b = args
+            return sympy.Max(a, b) if not (a - b).is_number else a if exact_sign(a - b) >= 0 else b
+        return ARITHMETIC[node.op](*args)
+
+    def _switch(self, x: Expr, low: Expr, tie: Expr, high: Expr) -> Expr:
+        if x.is_number:
+            return (low, tie, high)[exact_sign(x) + 1]
+        if (low, tie, high) == (-1, 0, 1):
+            return sympy.sign(x, evaluate=False)
+        return low + (high - low) * sympy.Heaviside(x, (tie - low) / (high - low), evaluate=False)
+
+    def _over_vector(self, node: Node, xs: list[Expr], i: int) -> Expr:
+        if node.op == "layer_norm":
+            mean = sum(xs) / len(xs)
+            variance = sum((x - mean) ** 2 for x in xs) / len(xs)
+            return (xs[i] - mean) / sympy.sqrt(variance + self.number(float(node.data[0])))
+        if node.op == "hardmax":
+            zero, one = sympy.S.Zero, sympy.S.One
+            tops = [sympy.Mul(*(self._switch(x - y, zero, one, one) for y in xs)) for x in xs]
+            return tops[i] / sum(tops)
+        total = sum(map(sympy.exp, xs))
+        return sympy.exp(xs[i]) / total if node.op == "softmax" else xs[i] - sympy.log(total)

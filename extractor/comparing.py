@@ -1,0 +1,62 @@
+"""`extractor.compare`: any two machines, results or targets."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from extractor.budget import Budget
+from extractor.errors import InputError
+from extractor.languages.targets import Target, needs_alphabet, resolve_target, tokens_named
+from extractor.languages.versus import compare_languages
+from extractor.machines.base import Machine
+from extractor.machines.verdict import Verdict
+from extractor.words import Alphabet, token_ids
+
+
+def compare(
+    a: Any,
+    b: Any,
+    *,
+    alphabet: Alphabet | None = None,
+    min_length: int | None = None,
+    max_length: int | None = None,
+    seed: int = 0,
+    max_states: int | None = None,
+    timeout: float | None = None,
+) -> Verdict:
+    """Compare two machines, results, automata-lib automata or targets, over the union of their alphabets.
+
+    `alphabet` adds tokens, which regexes and predicates may need. Words shorter than `min_length` are left
+    out: by default none, or those that a result left out. `max_length` bounds the test of a predicate.
+    """
+    given = [side.machine if isinstance(getattr(side, "machine", None), Machine) else side for side in (a, b)]
+    known = [None if needs_alphabet(side) else resolve_target(side) for side in given]
+    tokens = list(token_ids(alphabet)) if alphabet is not None else []
+    tokens = list(dict.fromkeys([*tokens, *(t for side in known if side for t in side.language.alphabet)]))
+    for side in given:
+        tokens = tokens_named(side, tokens)
+    first, second = (target or resolve_target(side, tokens) for target, side in zip(known, given))
+    if min_length is not None and min_length < 0:
+        raise InputError(f"min_length cannot be negative, and is {min_length}.")
+    least = max(getattr(side, "min_length", 0) for side in (a, b)) if min_length is None else min_length
+    least = max(least, first.min_length, second.min_length)
+    names = _name(first, "the first"), _name(second, "the second")
+
+    with Budget(max_states, timeout, progress=True).running() as budget:
+
+        def verdict_from(length: int) -> Verdict:
+            rng = np.random.default_rng(seed)
+            return compare_languages(first.language, second.language, names, length, max_length, budget, rng)
+
+        verdict = verdict_from(least)
+        if verdict.witness == () and verdict_from(1):
+            hint = "; no other difference was found, and --min-length 1 leaves this one out."
+            return replace(verdict, evidence=verdict.evidence[:-1] + hint)
+        return verdict
+
+
+def _name(target: Target, otherwise: str) -> str:
+    return target.name if target.origin in ("built-in", "file", "regex") else otherwise

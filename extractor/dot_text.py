@@ -1,0 +1,26 @@
+"""Any text as a DOT string that Graphviz shows as it is, and back."""
+
+from __future__ import annotations
+
+import re
+
+
+def escaped(text: str) -> str:
+    # Graphviz reads entities and backslashes in labels. ", " is kept for lists of tokens.
+    text = text.replace("&", "&amp;").replace("\\", "\\\\").replace('"', '\\"').replace(", ", "&#44; ")
+    return "".join(c if c.isprintable() else f"&#{ord(c)};" for c in text)
+
+
+def quoted(*lines: str) -> str:
+    return '"' + "\\n".join(map(escaped, lines)) + '"'
+
+
+def unescaped(text: str) -> str:
+    """The inverse of `escaped`, for a string whose quotes a DOT parser has dealt with."""
+
+    def plain(match: re.Match[str]) -> str:
+        if match[1]:
+            return chr(int(match[1])) if int(match[1]) < 0x110000 else match[0]
+        return "&" if match[0] == "&amp;" else "\\"
+
+    return re.sub(r"&#(\d{1,7});|&amp;|\\\\", plain, text)

@@ -1,0 +1,48 @@
+"""What can go wrong. Each error carries the exit status that the command gives for it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+
+class ExtractorError(Exception):
+    """The base of every error that extractor raises."""
+
+    exit_status = 2
+
+
+class InputError(ExtractorError):
+    """A file, option or word cannot be used as given."""
+
+
+class UnsupportedModel(ExtractorError):
+    """The model cannot be traced, or has no limit of a kind that extractor knows."""
+
+    def __init__(self, summary: str, problems: Iterable[str] = (), advice: str = "") -> None:
+        self.summary, self.problems, self.advice = summary, tuple(dict.fromkeys(problems)), advice
+        lines = [summary + (":" if self.problems else "."), *(f"  - {p}" for p in self.problems), advice]
+        super().__init__("\n".join(filter(None, lines)))
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return type(self), (self.summary, self.problems, self.advice)
+
+    @property
+    def reason(self) -> str:
+        """The cause in one line, with no advice."""
+        return f"{self.summary}: {self.problems[0]}" if self.problems else self.summary
+
+
+class TooLarge(ExtractorError):
+    """`max_states`, `timeout` or a stated size limit was reached."""
+
+    exit_status = 3
+
+
+class TimedOut(TooLarge):
+    """`timeout` was reached."""
+
+
+def first_line(error: BaseException, most: int = 200) -> str:
+    """Another library's error, cut to what fits into one of our messages."""
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0][:most]}" if lines else type(error).__name__

@@ -1,0 +1,1 @@
+"""Targets: built-in languages, regexes and other tools' files."""

@@ -1,0 +1,98 @@
+"""Whatever a user gives as a target, as a machine or a predicate, with a word on what it was taken for."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from extractor.errors import InputError
+from extractor.languages.builtin import LANGUAGES, builtin
+from extractor.languages.machine_files import load
+from extractor.languages.predicate import Predicate
+from extractor.languages.regex import regex_machine, regex_tokens
+from extractor.machines.base import Machine
+from extractor.machines.nfa import Nfa
+
+
+@dataclass(frozen=True)
+class Target:
+    language: Machine | Predicate
+    name: str
+    origin: str  # "built-in", "file", "regex", "machine", "automata-lib" or "predicate"
+
+    @property
+    def min_length(self) -> int:
+        """A Mealy machine has no output on the empty word."""
+        return int(isinstance(self.language, Machine) and self.language.output(self.language.start) is None)
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.origin})"
+
+
+def is_regex(target: object) -> bool:
+    return isinstance(target, str) and builtin(target) is None and not os.path.exists(os.path.expanduser(target))
+
+
+def needs_alphabet(target: object) -> bool:
+    return is_regex(target) or (callable(target) and not hasattr(target, "input_symbols"))
+
+
+def tokens_named(target: object, known: Sequence[str]) -> list[str]:
+    """The known tokens, and any more that the target names if it is a regex."""
+    if not isinstance(target, str) or not is_regex(target):
+        return list(known)
+    _reject_misspelling(target, known)
+    return regex_tokens(target, known)
+
+
+def resolve_target(target: Any, alphabet: Sequence[str] = ()) -> Target:
+    """A string is first a built-in name, then an existing file, then a regex over `alphabet`."""
+    if isinstance(target, Machine):
+        return Target(target, target.summary(), "machine")
+    if isinstance(target, str) and (machine := builtin(target)):
+        return Target(machine, target.lower(), "built-in")
+    if is_regex(target):
+        _reject_misspelling(target, alphabet)
+        return Target(regex_machine(target, alphabet), target, "regex")
+    if isinstance(target, str | os.PathLike):
+        return Target(load(target), os.fspath(target), "file")
+    if hasattr(target, "input_symbols"):
+        return Target(_from_automata(target), type(target).__name__, "automata-lib")
+    if callable(target):
+        if not alphabet:
+            raise InputError("A predicate has no alphabet of its own. Pass alphabet=.")
+        return Target(Predicate(target, alphabet), getattr(target, "__name__", "function"), "predicate")
+    raise InputError(
+        f"A {type(target).__name__} is not a target. Give a built-in name, a file, a regex, a machine, "
+        "an automata-lib automaton or a predicate."
+    )
+
+
+def _reject_misspelling(text: str, alphabet: Sequence[str]) -> None:
+    """A mistyped name or path would often pass as a regex."""
+    if all(re.fullmatch("(" + "|".join(map(re.escape, alphabet)) + ")+", w) for w in re.findall(r"\w+", text)):
+        return
+    if re.search(r"(?i)\.(json|dot|gv|att|jff|txt|csv|tsv|jsonl|pt|pth)$|^(\.{0,2}|~)/\w", text):
+        raise InputError(f"{text}: no such file. Check the path.")
+    close = difflib.get_close_matches(text.lower(), LANGUAGES, n=1, cutoff=0.75)
+    if close and re.fullmatch(r"[\w -]+", text):
+        raise InputError(f"There is no target {text!r}. Did you mean {close[0]}? `extractor languages` lists them.")
+
+
+def _from_automata(automaton: Any) -> Machine:
+    from automata.fa.dfa import DFA
+    from automata.fa.nfa import NFA
+
+    if not isinstance(automaton, DFA | NFA):
+        raise InputError(f"automata-lib's {type(automaton).__name__} is not supported. Give a DFA, an NFA or a predicate.")
+    nfa = Nfa()
+    nfa.starts, nfa.finals = [automaton.initial_state], set(automaton.final_states)
+    for source, row in automaton.transitions.items():
+        for token, targets in row.items():
+            for target in [targets] if isinstance(automaton, DFA) else targets:
+                nfa.add(source, str(token) or None, target)
+    return nfa.determinized(sorted(map(str, automaton.input_symbols)), "The automaton")

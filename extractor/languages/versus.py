@@ -1,0 +1,44 @@
+"""Compares two languages, each a machine or a predicate, by the strongest means that they allow."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from extractor.budget import Budget
+from extractor.errors import InputError
+from extractor.languages.predicate import Predicate
+from extractor.languages.word_tests import compare_on_words, word_set
+from extractor.machines.base import Machine
+from extractor.machines.compare import compare_machines
+from extractor.machines.finite import FiniteMachine
+from extractor.machines.next_symbols import allowed_language, predicts
+from extractor.machines.verdict import Verdict
+
+PREDICATE_LENGTH = 64
+
+
+def compare_languages(
+    a: Machine | Predicate,
+    b: Machine | Predicate,
+    names: tuple[str, str],
+    min_length: int,
+    max_length: int | None,
+    budget: Budget,
+    rng: np.random.Generator,
+) -> Verdict:
+    a, b = _as_asked_by(a, b), _as_asked_by(b, a)
+    if isinstance(a, Machine) and isinstance(b, Machine):
+        return compare_machines(a, b, names, min_length, budget, int(rng.integers(2**31)))
+    longest = max(max_length or PREDICATE_LENGTH, min_length)
+    shared = [token for token in a.alphabet if token in b.alphabet]
+    words = word_set(shared, sorted({min(20, longest), longest}), 300, rng, guides=(a, b))
+    return compare_on_words(a, b, names, words, min_length, budget)
+
+
+def _as_asked_by(side: Machine | Predicate, other: Machine | Predicate) -> Machine | Predicate:
+    """Against an acceptor, a machine that predicts next symbols stands for the language that it allows."""
+    if not isinstance(side, Machine) or not predicts(side) or (isinstance(other, Machine) and not other.is_acceptor):
+        return side
+    if not isinstance(side, FiniteMachine):
+        raise InputError("An unreduced next-symbol machine cannot be compared with a language.")
+    return allowed_language(side)

@@ -1,0 +1,1 @@
+"""Automata: run, minimize, compare, save and draw them. No torch here."""

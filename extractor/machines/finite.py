@@ -1,0 +1,211 @@
+"""DFAs and Moore machines, as tables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from extractor.budget import Budget
+from extractor.errors import InputError
+from extractor.machines.base import Label, Machine, checked_alphabet
+from extractor.machines.finite_dot import finite_dot
+from extractor.machines.partition import equivalent_states
+from extractor.machines.serial import label_from_json, label_to_json
+
+
+class FiniteMachine(Machine):
+    """State 0 starts. `transitions[q, a]` follows q on the a-th token, and `labels[codes[q]]` is q's output.
+
+    >>> parity = FiniteMachine("01", [[0, 1], [1, 0]], [True, False])
+    """
+
+    def __init__(
+        self,
+        alphabet: Iterable[str],
+        transitions: Any,
+        outputs: Any,
+        label: Callable[[int], Label] | None = None,
+    ) -> None:
+        """`outputs` has a label for each state, or an integer code that `label` turns into one."""
+        self.alphabet = checked_alphabet(alphabet)
+        if label is None:
+            places: dict[Label, int] = {}
+            self.codes = np.array([places.setdefault(o, len(places)) for o in outputs], dtype=np.int64)
+            self.labels = tuple(places)
+        else:
+            distinct = np.unique(outputs)
+            self.codes, self.labels = np.searchsorted(distinct, outputs), tuple(map(label, distinct.tolist()))
+        self.transitions = _checked_table(transitions, len(self.codes), len(self.alphabet))
+        self.codes.setflags(write=False)
+
+    @property
+    def kind(self) -> str:
+        return "dfa" if self.is_acceptor else "moore"
+
+    @property
+    def n_states(self) -> int:
+        return len(self.codes)
+
+    @property
+    def start(self) -> int:
+        return 0
+
+    @property
+    def is_acceptor(self) -> bool:
+        return all(isinstance(label, bool) for label in self.labels)
+
+    def advance(self, config: int, symbol: int) -> int:
+        return self.transitions.item(config, symbol)
+
+    def output(self, config: int) -> Label:
+        return self.labels[self.codes.item(config)]
+
+    def successors(self, configs: Sequence[int]) -> list[list[int]]:
+        return self.transitions[list(configs)].tolist()
+
+    def states_along(self, words: np.ndarray) -> np.ndarray:
+        states = np.zeros((words.shape[1] + 1, len(words)), dtype=np.int64)
+        for t, symbols in enumerate(words.T):
+            states[t + 1] = self.transitions[states[t], symbols]
+        return states.T
+
+    def along(self, words: np.ndarray) -> tuple[np.ndarray, list[Label]]:
+        return self.codes[self.states_along(words)], list(self.labels)
+
+    def show_config(self, config: int) -> str:
+        return f"s{config}"
+
+    @cached_property
+    def access(self) -> dict[int, tuple[int, ...]]:
+        """The first shortest word to each reachable state, as symbols, nearest states first."""
+        words: dict[int, tuple[int, ...]] = {0: ()}
+        queue, rows = [0], self.transitions.tolist()
+        for state in queue:
+            for symbol, successor in enumerate(rows[state]):
+                if successor not in words:
+                    words[successor] = (*words[state], symbol)
+                    queue.append(successor)
+        return words
+
+    def minimized(self, budget: Budget | None = None, free_start: bool = False) -> FiniteMachine:
+        """The smallest machine with the same outputs, its states in breadth-first order.
+
+        With `free_start`, the empty word takes whichever output makes the machine smaller.
+        """
+        whole = self._from_state(0)
+        doing = f"minimizing {whole.n_states:,} states"
+        blocks = equivalent_states(whole.transitions, whole.codes, lambda: budget.tick(doing) if budget else None)
+        first = np.flatnonzero(np.r_[True, blocks[1:] > np.maximum.accumulate(blocks)[:-1]])
+        small = whole._with(blocks[whole.transitions[first]], whole.codes[first])
+        if free_start and small.transitions.all():
+            twins = np.flatnonzero((small.transitions[1:] == small.transitions[0]).all(1))
+            if len(twins):
+                return small._from_state(int(twins[0]) + 1)
+        return small
+
+    def relabelled(self, rename: Callable[[Label], Label]) -> FiniteMachine:
+        renamed = [rename(label) for label in self.labels]
+        return FiniteMachine(self.alphabet, self.transitions, [renamed[c] for c in self.codes.tolist()])
+
+    def to_automata(self) -> Any:
+        """The same DFA in automata-lib. Ask it with `accepts_input(word)`, since `in` takes only strings."""
+        from automata.fa.dfa import DFA
+
+        if not self.is_acceptor:
+            raise InputError("This is a Moore machine, and automata-lib has none. Use the machine itself.")
+        rows = self.transitions.tolist()
+        return DFA(
+            states=frozenset(range(self.n_states)),
+            input_symbols=frozenset(self.alphabet),
+            transitions={q: dict(zip(self.alphabet, row)) for q, row in enumerate(rows)},
+            initial_state=0,
+            final_states=frozenset(q for q in range(self.n_states) if self.output(q)),
+        )
+
+    def to_dot(self, merge: bool = False) -> str:
+        """By default in the form that AALpy loads. `merge` draws parallel edges as one."""
+        outputs = [self.labels[code] for code in self.codes.tolist()]
+        return finite_dot(self.kind, self.alphabet, self.transitions.tolist(), outputs, merge)
+
+    def to_dict(self) -> dict[str, Any]:
+        labels = [label_to_json(label) for label in self.labels]
+        return {
+            "kind": self.kind,
+            "alphabet": list(self.alphabet),
+            "outputs": [labels[code] for code in self.codes.tolist()],
+            "transitions": self.transitions.tolist(),
+        }
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> FiniteMachine:
+        return cls(fields["alphabet"], fields["transitions"], map(label_from_json, fields["outputs"]))
+
+    def _with(self, transitions: np.ndarray, codes: np.ndarray) -> FiniteMachine:
+        return FiniteMachine(self.alphabet, transitions, codes, self.labels.__getitem__)
+
+    def _from_state(self, start: int) -> FiniteMachine:
+        """The part that `start` reaches, in breadth-first order."""
+        if start == 0 and _is_breadth_first(self.transitions):
+            return self
+        order, rows, number = [start], self.transitions.tolist(), [-1] * self.n_states
+        number[start] = 0
+        for state in order:
+            for successor in rows[state]:
+                if number[successor] < 0:
+                    number[successor] = len(order)
+                    order.append(successor)
+        return self._with(np.array(number)[self.transitions[order]], self.codes[order])
+
+
+def crawl(
+    alphabet: Sequence[str],
+    start: Hashable,
+    step: Callable[[Any, str], Hashable],
+    output: Callable[[Any], Label],
+    budget: Budget | None = None,
+    doing: str = "building a machine",
+) -> FiniteMachine:
+    """The machine whose states are all that `step` reaches from `start`."""
+    budget = budget or Budget()
+    number, states, rows = {start: 0}, [start], []
+    for state in states:
+        row = []
+        for token in alphabet:
+            successor = step(state, token)
+            if successor not in number:
+                number[successor] = len(states)
+                states.append(successor)
+            row.append(number[successor])
+        rows.append(row)
+        if len(rows) % 256 == 0 or len(states) > budget.max_states:
+            budget.tick(f"{doing}: {len(states):,} states")
+            if len(states) > budget.max_states:
+                raise budget.too_many_states()
+    return FiniteMachine(alphabet, rows, map(output, states))
+
+
+def _is_breadth_first(transitions: np.ndarray) -> bool:
+    highest = np.maximum.accumulate(np.r_[0, transitions.ravel()])
+    met_before_their_turn = highest[:: transitions.shape[1] or 1][: len(transitions)] >= np.arange(len(transitions))
+    return bool(transitions.size and met_before_their_turn.all() and (np.diff(highest) <= 1).all())
+
+
+def _checked_table(transitions: Any, n_states: int, n_tokens: int) -> np.ndarray:
+    problem = InputError(
+        f"The transitions need a row for each of the {n_states} states, and in each a state number for each "
+        f"of the {n_tokens} tokens."
+    )
+    try:
+        table = np.array(transitions)
+    except ValueError:
+        raise problem from None
+    if not n_states or table.shape != (n_states, n_tokens):
+        raise problem
+    if table.size and (table.dtype.kind not in "iu" or table.min() < 0 or table.max() >= n_states):
+        raise problem
+    table = table.astype(np.int64, copy=False)
+    table.setflags(write=False)
+    return table

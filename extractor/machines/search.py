@@ -1,0 +1,96 @@
+"""Breadth-first search of the pairs of configurations that two machines reach on one word."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from extractor.budget import Budget
+from extractor.machines.base import Config, Label, Machine
+from extractor.words import Word
+
+OUTSIDE = object()  # where a token that is not in its alphabet takes a machine
+CHUNK = 4096
+
+
+@dataclass(frozen=True)
+class Searched:
+    witness: Word | None
+    length: int  # every word up to this length was covered
+    pairs: int
+    complete: bool  # no pair is left, so every length was covered
+
+
+class Side:
+    """A machine over a wider alphabet. A foreign token makes it reject, or leaves it with no output."""
+
+    def __init__(self, machine: Machine, alphabet: Sequence[str]) -> None:
+        self.machine = machine
+        self.columns = [machine.alphabet.index(t) if t in machine.alphabet else -1 for t in alphabet]
+        self.lost: Label = False if machine.is_acceptor else None
+
+    def successors(self, configs: Sequence[Config]) -> list[list[Config]]:
+        inside = list(dict.fromkeys(config for config in configs if config is not OUTSIDE))
+        rows = {
+            config: [row[a] if a >= 0 else OUTSIDE for a in self.columns]
+            for config, row in zip(inside, self.machine.successors(inside))
+        }
+        rows[OUTSIDE] = [OUTSIDE] * len(self.columns)
+        return [rows[config] for config in configs]
+
+    def outputs(self, configs: Sequence[Config]) -> list[Label]:
+        inside = list(dict.fromkeys(config for config in configs if config is not OUTSIDE))
+        known = dict(zip(inside, self.machine.outputs(inside)))
+        return [known.get(config, self.lost) for config in configs]
+
+    def run(self, word: Word) -> Label:
+        return self.machine.run(word) if set(word) <= set(self.machine.alphabet) else self.lost
+
+
+def search_pairs(
+    a: Side,
+    b: Side,
+    alphabet: Sequence[str],
+    same: Callable[[Label, Label], bool],
+    min_length: int,
+    most_pairs: int,
+    budget: Budget,
+) -> Searched:
+    """Stops at a first shortest witness, when no pair is left, or at the level that passes `most_pairs`."""
+    level = [(a.machine.start, b.machine.start)]
+    seen = set(level) if min_length == 0 else set()
+    parents: list[list[int]] = []  # for each level, the place of each pair among the last level's successors
+    length = pairs = 0
+    while level:
+        pairs += len(level)
+        if length >= min_length:
+            for place, outputs in enumerate(zip(a.outputs([p for p, _ in level]), b.outputs([q for _, q in level]))):
+                if not same(*outputs):
+                    return Searched(_word_to(place, parents, alphabet), length, pairs, False)
+        following, places = [], []
+        if length < min_length:
+            seen = set()  # a pair that was met on too short a word has not been checked yet
+        for offset in range(0, len(level), CHUNK):
+            budget.tick(f"comparing: {pairs:,} pairs of configurations, words of length {length}")
+            if pairs + len(following) > most_pairs:
+                return Searched(None, length, pairs, False)
+            ps, qs = zip(*level[offset : offset + CHUNK])
+            place = offset * len(alphabet)
+            for row_a, row_b in zip(a.successors(ps), b.successors(qs)):
+                for pair in zip(row_a, row_b):
+                    if pair not in seen:
+                        seen.add(pair)
+                        following.append(pair)
+                        places.append(place)
+                    place += 1
+        parents.append(places)
+        level, length = following, length + 1
+    return Searched(None, length, pairs, True)
+
+
+def _word_to(place: int, parents: list[list[int]], alphabet: Sequence[str]) -> Word:
+    word = []
+    for places in reversed(parents):
+        place, symbol = divmod(places[place], len(alphabet))
+        word.append(alphabet[symbol])
+    return tuple(reversed(word))

@@ -1,0 +1,1 @@
+"""Checkpoints, stock architectures, and how to call a module."""

@@ -1,0 +1,1 @@
+"""The ways from a network to a machine, and the choice among them."""

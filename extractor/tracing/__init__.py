@@ -1,0 +1,1 @@
+"""From a module's recorded operations to its step circuit."""
