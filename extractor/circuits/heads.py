@@ -10,6 +10,7 @@ from extractor.circuits.backends import Array, NumpyBackend
 
 HEADS = ("accept", "classes", "next", "next-set")
 DEFAULT_THRESHOLD = 0.1
+FAR = 1e30
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,20 @@ class Head:
         classes = (scores[..., 0] > 0) * 1 if scores.shape[-1] == 1 else scores.argmax(-1)
         first = [self.labels.index(label) for label in self.labels]  # classes may share a label
         return classes if first == list(range(len(first))) else xp.indices(first)[classes]
+
+    def margins(self, xp: NumpyBackend, scores: Array, codes: Array) -> Array:
+        """How far the scores are from not giving these codes. Negative where they give others."""
+        bits = xp.indices(range(scores.shape[-1]))
+        if self.kind == "next":
+            scores = scores - xp.largest(scores) - math.log(self.threshold)
+        if self.predicts:
+            counted = xp.floats([0 if label is not None else FAR for label in self.labels])
+            return -xp.largest(-scores * (2 * (codes[..., None] >> bits & 1) - 1) - counted)[..., 0]
+        first = xp.indices([self.labels.index(label) for label in self.labels])
+        if scores.shape[-1] == 1:
+            scores = xp.join([0 * scores, scores])
+        others = FAR * xp.as_floats(first != codes[..., None])
+        return (xp.largest(scores - others) - xp.largest(scores - (FAR - others)))[..., 0]
 
     def label(self, code: int) -> Hashable:
         if self.predicts:

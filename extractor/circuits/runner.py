@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -49,27 +49,34 @@ class Runner:
         decided = self.circuit.nodes[self.circuit.output].op in SWITCHES
         return self.framing.head.codes(self.xp, self.scores(states), decided)
 
-    def after(self, words: Sequence[Sequence[int]]) -> Array:
-        """The state after each word. The words may differ in length."""
+    def after(self, words: Sequence[Sequence[int]], starts: Array = None) -> Array:
+        """The state after each word, from the start or from its own state. The words may differ in length."""
         order = sorted(range(len(words)), key=lambda i: -len(words[i]))
         lengths = np.array([len(words[i]) for i in order], dtype=np.int64)
         padded = np.zeros((lengths.max(initial=0), len(words)), dtype=np.int64)
         for column, i in enumerate(order):
             padded[: lengths[column], column] = words[i]
-        states = self.start(len(words)) + 0
+        states = self.start(len(words)) + 0 if starts is None else starts[self.xp.indices(order)]
         for t, symbols in enumerate(self.xp.indices(padded)):
             running = int((lengths > t).sum())
             states[:running] = self.step(states[:running], symbols[:running])
         return states[self.xp.indices(np.argsort(order))]
 
-    def along(self, words: np.ndarray, states: Array = None) -> np.ndarray:
-        """(n, length) symbols give (n, length + 1) output codes: one for every prefix."""
-        states = self.start(len(words)) if states is None else states
-        codes = [self.codes(states)[:, None]]
-        for symbols in self.xp.indices(words.T):
-            states = self.step(states, symbols)
-            codes.append(self.codes(states)[:, None])
-        return self.xp.to_numpy(self.xp.join(codes))
+    def along(self, words: np.ndarray, read: Callable[[Array], Array] | None = None) -> np.ndarray:
+        """(n, length) symbols give the output code, or `read` of the state, after each of length + 1 prefixes.
+
+        A prefix that words share is run once.
+        """
+        read, n_tokens, xp = read or self.codes, len(self.framing.alphabet), self.xp
+        states, group = self.start(), np.zeros(len(words), dtype=np.int64)
+        columns = [xp.to_numpy(read(states))[group]]
+        for symbols in words.T:
+            keys, group = np.unique(group * n_tokens + symbols, return_inverse=True)
+            if len(keys) > len(states):
+                states = xp.rows(states, xp.indices(keys // n_tokens))
+            states = self.step(states, xp.indices(keys % n_tokens))
+            columns.append(xp.to_numpy(read(states))[group])
+        return np.stack(columns, 1)
 
     def _feed(self, states: Array, symbol: int | None) -> Array:
         return states if symbol is None else self.step(states, self.xp.indices(np.full(len(states), symbol)))

@@ -40,11 +40,9 @@ def apply_function(name: str, x: Expr, parameters: Sequence[float]) -> Expr:
 @cache
 def limit_levels(name: str, parameters: tuple[float, ...]) -> tuple[float, float, float]:
     """What f(N·z) tends to as N grows, for z below, at and above 0."""
-    scale, p = sympy.symbols("N p", positive=True)
-    low, tie, high = (
-        float(sympy.limit(apply_function(name, scale * z, parameters), scale, sympy.oo)) for z in (-p, 0, p)
-    )
-    return low, tie, high
+    x = sympy.Symbol("x", real=True)
+    unit = apply_function(name, x, parameters)
+    return float(sympy.limit(unit, x, -sympy.oo)), float(unit.subs(x, 0)), float(sympy.limit(unit, x, sympy.oo))
 
 
 def exact_sign(number: Expr) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -11,7 +12,7 @@ import numpy as np
 from extractor.budget import Budget
 from extractor.languages.predicate import Predicate
 from extractor.machines.base import Label
-from extractor.machines.compare import mismatches, same_output
+from extractor.machines.compare import by_length, first_mismatches, mismatches, same_output
 from extractor.machines.finite import FiniteMachine
 from extractor.machines.sampling import all_words, exhaustive_length, guided_words, random_words
 from extractor.machines.verdict import Verdict, different, from_length
@@ -44,6 +45,9 @@ class WordSet:
     def longest(self) -> int:
         return max(batch.shape[1] for batch in self.batches)
 
+    def plus(self, words: Iterable[Sequence[int]]) -> WordSet:
+        return WordSet(self.alphabet, (*self.batches, *batched(words)), self.complete)
+
     def extent(self, min_length: int) -> str:
         sampled = sum(len(batch) for batch in self.batches if batch.shape[1] > self.complete)
         listed = f"any of the {from_length(min_length)} up to length {self.complete}"
@@ -73,6 +77,12 @@ def word_set(
     return WordSet(tuple(alphabet), tuple(batches), complete)
 
 
+def batched(words: Iterable[Sequence[int]]) -> list[np.ndarray]:
+    """A batch for each length."""
+    groups = itertools.groupby(by_length(map(tuple, words)), len)
+    return [np.array(list(group), dtype=np.int64) for length, group in groups if length]
+
+
 def places(tokens: Sequence[str], alphabet: Sequence[str]) -> np.ndarray:
     return np.array([alphabet.index(token) for token in tokens])
 
@@ -93,21 +103,11 @@ def compare_on_words(
         budget.tick(f"comparing {names[0]} with {names[1]} on words of length {batch.shape[1]}")
         wrong = mismatches(*(outputs_along(side, words.alphabet, batch, min_length) for side in (a, b)))
         suspects.update(first_mismatches(batch, wrong, min_length))
-        if suspects and min(map(len, suspects)) <= words.complete + 1:
+        if suspects and min(map(len, suspects)) <= words.complete:
             break
-    for symbols in sorted(suspects, key=lambda s: (len(s), s))[:MOST_CONFIRMATIONS]:
+    for symbols in by_length(suspects)[:MOST_CONFIRMATIONS]:
         word = tuple(words.alphabet[s] for s in symbols)
         outputs = a.run(word), b.run(word)
         if not same_output(*outputs):
             return different(word, names, outputs, len(word) <= max(words.complete + 1, min_length))
     return Verdict("agrees", None, words.extent(min_length))
-
-
-def first_mismatches(words: np.ndarray, wrong: np.ndarray, min_length: int) -> list[tuple[int, ...]]:
-    """For each word that has one, its shortest prefix at which `wrong` is set."""
-    wrong = wrong[:, min_length:]
-    rows = np.flatnonzero(wrong.any(1))
-    if not len(rows):
-        return []
-    lengths = wrong[rows].argmax(1) + min_length
-    return list(dict.fromkeys(tuple(word[:n]) for word, n in zip(words[rows].tolist(), lengths.tolist())))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -79,13 +79,16 @@ def mismatches(
     return table.reshape(len(a[1]), len(b[1]))[a[0], b[0]]
 
 
-def first_mismatch(words: np.ndarray, wrong: np.ndarray, min_length: int) -> tuple[int, ...] | None:
-    """The first shortest prefix at which `wrong` is set."""
-    lengths = np.flatnonzero(wrong[:, min_length:].any(0))
-    if not len(lengths):
-        return None
-    length = int(lengths[0]) + min_length
-    return min(map(tuple, words[wrong[:, length], :length].tolist()))
+def first_mismatches(words: np.ndarray, wrong: np.ndarray, min_length: int = 0) -> list[tuple[int, ...]]:
+    """For each word that has one, its shortest prefix at which `wrong` is set. Shortest first."""
+    wrong = wrong[:, min_length:]
+    rows = np.flatnonzero(wrong.any(1))
+    lengths = wrong[rows].argmax(1) + min_length if len(rows) else rows
+    return by_length(tuple(word[:n]) for word, n in zip(words[rows].tolist(), lengths.tolist()))
+
+
+def by_length(words: Iterable[tuple[int, ...]]) -> list[tuple[int, ...]]:
+    return sorted(set(words), key=lambda word: (len(word), word))
 
 
 def _test_long_words(
@@ -101,9 +104,9 @@ def _test_long_words(
                 batches.append(np.argsort(place)[guided_words(machine, 200, length, rng)])
         words = np.concatenate(batches)
         tested += len(words)
-        symbols = first_mismatch(words, mismatches(a.along(places[0][words]), b.along(places[1][words])), min_length)
-        if symbols is not None:
-            return tuple(shared[s] for s in symbols), tested
+        found = first_mismatches(words, mismatches(a.along(places[0][words]), b.along(places[1][words])), min_length)
+        if found:
+            return tuple(shared[s] for s in found[0]), tested
     return None, tested
 
 

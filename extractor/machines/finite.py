@@ -95,7 +95,7 @@ class FiniteMachine(Machine):
 
         With `free_start`, the empty word takes whichever output makes the machine smaller.
         """
-        whole = self._from_state(0)
+        whole = self.from_state(0)
         doing = f"minimizing {whole.n_states:,} states"
         blocks = equivalent_states(whole.transitions, whole.codes, lambda: budget.tick(doing) if budget else None)
         first = np.flatnonzero(np.r_[True, blocks[1:] > np.maximum.accumulate(blocks)[:-1]])
@@ -103,7 +103,7 @@ class FiniteMachine(Machine):
         if free_start and small.transitions.all():
             twins = np.flatnonzero((small.transitions[1:] == small.transitions[0]).all(1))
             if len(twins):
-                return small._from_state(int(twins[0]) + 1)
+                return small.from_state(int(twins[0]) + 1)
         return small
 
     def relabelled(self, rename: Callable[[Label], Label]) -> FiniteMachine:
@@ -146,7 +146,7 @@ class FiniteMachine(Machine):
     def _with(self, transitions: np.ndarray, codes: np.ndarray) -> FiniteMachine:
         return FiniteMachine(self.alphabet, transitions, codes, self.labels.__getitem__)
 
-    def _from_state(self, start: int) -> FiniteMachine:
+    def from_state(self, start: int) -> FiniteMachine:
         """The part that `start` reaches, in breadth-first order."""
         if start == 0 and _is_breadth_first(self.transitions):
             return self

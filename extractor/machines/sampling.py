@@ -6,6 +6,8 @@ import numpy as np
 
 from extractor.machines.finite import FiniteMachine
 
+MOST_GUIDING_STATES = 20_000
+
 
 def exhaustive_length(n_tokens: int, most_words: int, most_length: int) -> int:
     """The greatest length at which all words can be listed."""
@@ -17,6 +19,17 @@ def exhaustive_length(n_tokens: int, most_words: int, most_length: int) -> int:
 
 def all_words(n_tokens: int, length: int) -> np.ndarray:
     return np.arange(n_tokens**length)[:, None] // n_tokens ** np.arange(length - 1, -1, -1) % n_tokens
+
+
+def distinct(words: np.ndarray) -> np.ndarray:
+    return words[list({row.tobytes(): i for i, row in enumerate(words)}.values())]
+
+
+def leading_words(machine: object, count: int, length: int, rng: np.random.Generator) -> np.ndarray:
+    """Words that exercise the machine, as far as its kind lets them be found."""
+    if isinstance(machine, FiniteMachine) and machine.n_states <= MOST_GUIDING_STATES:
+        return guided_words(machine, count, length, rng)
+    return random_words(len(machine.alphabet), count, length, rng)  # type: ignore[attr-defined]
 
 
 def draw(odds: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -1,0 +1,135 @@
+"""Finds every state that a limit can reach, a whole frontier at a time."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from extractor.budget import Budget
+from extractor.circuits.exact import EverFiner
+from extractor.circuits.runner import Runner
+from extractor.errors import ExtractorError, UnsupportedModel
+from extractor.graph.row_set import RowSet
+from extractor.machines.finite import FiniteMachine
+from extractor.words import show_word
+
+LARGEST_FINITE = 32  # a unit that passes this is taken for a counter
+CACHE_SIZED = 2**17  # state values to step at once on a CPU
+TABLE_BATCH = 2**16  # successors to look up at once
+
+
+class Unbounded(ExtractorError):
+    """Some unit grows, so the states cannot be listed."""
+
+
+class _NotHalves(Exception):
+    """A state does not fit the compact packing."""
+
+
+class _Packing:
+    """A byte for each unit, where every value is a multiple of 1/2 or the unit's first value."""
+
+    FIRST = 127
+
+    def __init__(self, start: Tensor, certain: bool) -> None:
+        self.start, self.units, self.certain = start, start.shape[-1], certain
+        self.width = -(-self.units // 8)
+        odd = ((2 * start).round() != 2 * start) | (start.abs() > LARGEST_FINITE)
+        self.odd = odd if odd.any() else None
+
+    def pack(self, states: Tensor) -> Tensor:
+        halves = 2 * states
+        if self.odd is not None:
+            halves = torch.where(self.odd & (states == self.start), self.FIRST, halves)
+        packed = torch.zeros((len(states), 8 * self.width), dtype=torch.int8, device=states.device)
+        packed[:, : self.units] = halves
+        if not self.certain and (packed[:, : self.units] != halves).any():
+            raise _NotHalves
+        return packed.view(torch.int64)
+
+    def unpack(self, rows: Tensor) -> Tensor:
+        halves = rows.view(torch.int8)[:, : self.units]
+        states = halves.double() * 0.5
+        return states if self.odd is None else torch.where(halves == self.FIRST, self.start, states)
+
+
+class _RawPacking(_Packing):
+    def __init__(self, start: Tensor) -> None:
+        self.width = start.shape[-1]
+
+    def pack(self, states: Tensor) -> Tensor:
+        return (states + 0.0).contiguous().view(torch.int64)  # -0.0 and 0.0 are one state
+
+    def unpack(self, rows: Tensor) -> Tensor:
+        return rows.view(torch.float64)
+
+
+def explore(runner: Runner, budget: Budget) -> FiniteMachine:
+    """The limit's reachable states in breadth-first order, not minimized."""
+    start, nodes = runner.start(), runner.circuit.nodes
+    plain = [nodes[i].op == "switch" and set(nodes[i].data) <= {-1, 0, 0.5, 1} for i in runner.circuit.nexts]
+    try:
+        return _explore(runner, budget, _Packing(start, all(plain)), bounded=all(plain))
+    except _NotHalves:
+        return _explore(runner, budget, _RawPacking(start), bounded=False)
+
+
+def _explore(runner: Runner, budget: Budget, packing: _Packing, bounded: bool) -> FiniteMachine:
+    start, framing = runner.start(), runner.framing
+    n_tokens, on_cpu = len(framing.alphabet), start.device.type == "cpu"
+    chunk = max(1, (CACHE_SIZED if on_cpu else 2**25) // (start.numel() * runner.circuit.n_symbols))
+    batch = max(chunk, TABLE_BATCH // n_tokens)
+    ceiling = start.abs() + LARGEST_FINITE
+    states = RowSet(packing.width, start.device)
+    states.add(packing.pack(start))
+    transitions: list[Tensor] = []
+    codes: list[Tensor] = []
+    done = level_end = depth = 0
+    while done < states.size:
+        if done >= level_end:
+            level_end, depth = states.size, depth + 1
+        packed, end = [], min(done + batch, level_end)
+        for first in range(done, end, chunk):
+            budget.tick(f"exploring the limit: {states.size:,} states found, words of length {depth}")
+            current = packing.unpack(states.rows[first : min(first + chunk, end)])
+            try:
+                codes.append(runner.codes(current))
+                following = runner.step_all(current)
+            except EverFiner as error:
+                state, symbol = divmod(error.row, runner.circuit.n_symbols)
+                word = [*_symbols_to(first + state, transitions, n_tokens), *[symbol] * (symbol < n_tokens)]
+                raise ever_finer(error, [framing.alphabet[s] for s in word]) from None
+            if framing.head.predicts and (first or framing.bos is not None):
+                allowed = (codes[-1][:, None] & runner.xp.indices(framing.token_bits)) > 0
+                following = torch.where(allowed[..., None], following, start)  # those edges are cut later
+            if not bounded and (following.abs() > ceiling).any():
+                raise Unbounded("A unit of the limit grows without bound.")
+            packed.append(packing.pack(following.reshape(-1, start.numel())))
+        transitions.append(states.add(torch.cat(packed)))
+        done = end
+        if states.size > budget.max_states:
+            budget.tick(f"exploring the limit: {states.size:,} states found, words of length {depth}")
+            raise budget.too_many_states('Raise --max-states, or use the method "auto".')
+    table = torch.cat(transitions).reshape(-1, n_tokens).cpu().numpy()
+    return FiniteMachine(framing.alphabet, table, torch.cat(codes).cpu().numpy(), framing.head.label)
+
+
+def ever_finer(error: EverFiner, word: list[str]) -> UnsupportedModel:
+    return UnsupportedModel(
+        "The limit is neither finite nor a counter machine",
+        [
+            f"unit {error.unit} takes ever finer fractions, and is {error.value!r} after {show_word(word)}. "
+            "A tie in a gate that keeps old state does this, and so does a fixed leak"
+        ],
+        'The method "observed" finds the machine of the network itself.',
+    )
+
+
+def _symbols_to(state: int, transitions: list[Tensor], n_tokens: int) -> list[int]:
+    flat = torch.cat(transitions).cpu().numpy() if transitions else np.zeros(0)
+    symbols = []
+    while state:
+        state, symbol = divmod(int((flat == state).argmax()), n_tokens)
+        symbols.append(symbol)
+    return symbols[::-1]

@@ -1,0 +1,37 @@
+"""A sympy expression for each unit of a circuit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import sympy
+
+from extractor.circuits.circuit import Circuit
+from extractor.circuits.symbolic import Elements
+
+
+def formulas(circuit: Circuit, symbol_names: Sequence[str]) -> dict[str, Any]:
+    """In the order of evaluation. `x[a]` is 1 on the token a, and a primed unit is the next state."""
+    names = circuit.names
+
+    def given(index: int, i: int) -> Any:
+        if circuit.nodes[index].op == "symbol":
+            return sympy.Symbol(f"x[{symbol_names[i]}]")
+        return sympy.Symbol(f"{names[index]}[{i}]", real=True) if index in names else None
+
+    elements = Elements(circuit, given, _readable)
+    result = {}
+    for index in circuit.cone([*circuit.nexts, circuit.output]):
+        node = circuit.nodes[index]
+        if index in names and node.args:
+            result |= {f"{names[index]}[{i}]": elements.expand(index, i) for i in range(node.width)}
+    last = [(slot.name + "'", slot.next) for slot in circuit.slots] + [("output", circuit.output)]
+    for name, index in last:
+        for i in range(circuit.nodes[index].width):
+            result.setdefault(f"{name}[{i}]", elements(index, i))
+    return result
+
+
+def _readable(value: float) -> Any:
+    return sympy.Rational(value) if (4 * value).is_integer() else sympy.Float(value)

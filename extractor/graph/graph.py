@@ -1,0 +1,122 @@
+"""The discrete computation graph of a network."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from extractor.circuits import drawing
+from extractor.circuits.circuit import Circuit
+from extractor.circuits.evaluate import Evaluator, scaled_by
+from extractor.circuits.exact import EverFiner, ExactEvaluator
+from extractor.circuits.runner import Framing, Runner
+from extractor.errors import InputError, UnsupportedModel
+from extractor.graph.backend import TorchBackend
+from extractor.graph.discrete_state import with_discrete_state
+from extractor.graph.explore import ever_finer
+from extractor.graph.saturate import frozen, with_decision, with_switches
+from extractor.machines.base import Label
+from extractor.words import counted, show_tokens, symbols_of
+
+Words = Iterable[Iterable[str]]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Graph:
+    """An initial state, a step and a readout, with the units that N scales marked."""
+
+    circuit: Circuit
+    framing: Framing
+    device: torch.device
+
+    @property
+    def alphabet(self) -> tuple[str, ...]:
+        return self.framing.alphabet
+
+    @cached_property
+    def limit_circuit(self) -> Circuit:
+        """Switches in place of saturated units, over an exact state. Raises if there is no such limit."""
+        return frozen(with_decision(with_switches(with_discrete_state(self.circuit)), self.framing.head))
+
+    @cached_property
+    def limit(self) -> Runner:
+        return Runner(ExactEvaluator(self.limit_circuit, TorchBackend(self.device)), self.framing)
+
+    @cached_property
+    def network(self) -> Runner:
+        return self._scaled(1)
+
+    def runner(self, scale: float | None) -> Runner:
+        if scale is None or scale == math.inf:
+            return self.limit
+        if not isinstance(scale, int | float) or not scale > 0:
+            raise InputError(f"scale must be a positive number, or None for the limit, not {scale!r}.")
+        return self.network if scale == 1 else self._scaled(scale)
+
+    def run(self, words: Words, scale: float | None = None) -> list[Label]:
+        """The output for each word at N = `scale`, by default in the limit."""
+        runner = self.runner(scale)
+        return [self.framing.head.label(code) for code in runner.codes(self.states(words, scale)).tolist()]
+
+    def scores(self, words: Words, scale: float = 1) -> Tensor:
+        """The logits for each word at a finite N."""
+        return self.runner(scale).scores(self.states(words, scale))
+
+    def states(self, words: Words, scale: float | None = None) -> Tensor:
+        """The state after each word. `runner(scale).circuit.units` names the columns."""
+        if isinstance(words, str):
+            raise InputError(f"Give a list of words, such as [{words!r}].")
+        symbols = [symbols_of(word, self.alphabet) for word in words]
+        try:
+            return self.runner(scale).after(symbols)
+        except EverFiner as error:
+            raise self._tie_error(error, symbols) from None
+
+    def limit_along(self, words: np.ndarray) -> np.ndarray:
+        try:
+            return self.limit.along(words)
+        except EverFiner as error:
+            raise self._tie_error(error, words.tolist()) from None
+
+    def to_networkx(self) -> Any:
+        """A DiGraph with a node for each operation on vectors. Edges with `delay=1` close the recurrence."""
+        return drawing.to_networkx(self.circuit)
+
+    def to_dot(self) -> str:
+        return drawing.to_dot(self.circuit)
+
+    def formulas(self, limit: bool = True) -> dict[str, Any]:
+        """A sympy expression for each unit, by its name: in the limit, or else at N = 1."""
+        from extractor.graph.formulas import formulas
+
+        names = [*self.alphabet, *(n for n in ("bos", "eos") if getattr(self.framing, n) is not None)]
+        return formulas(with_switches(self.circuit) if limit else self.circuit, names)
+
+    def __repr__(self) -> str:
+        nodes = self.circuit.nodes
+        state = ", ".join(f"{slot.name}[{nodes[slot.node].width}]" for slot in self.circuit.slots)
+        saturated = counted(sum(node.width for node in nodes if node.saturated), "saturating unit")
+        return f"<Graph over {show_tokens(self.alphabet)}: state {state}; {saturated}>"
+
+    def _scaled(self, scale: float) -> Runner:
+        return Runner(Evaluator(self.circuit, TorchBackend(self.device), scaled_by(scale)), self.framing)
+
+    def _tie_error(self, error: EverFiner, words: list[list[int]]) -> UnsupportedModel:
+        """Find the shortest prefix of these words that meets ever finer fractions."""
+        states = self.limit.start(len(words))
+        for length in range(1, max(map(len, words)) + 1):
+            going = [i for i, word in enumerate(words) if len(word) >= length]
+            words, states = [words[i] for i in going], states[going]
+            try:
+                states = self.limit.step(states, self.limit.xp.indices([word[length - 1] for word in words]))
+                self.limit.codes(states)
+            except EverFiner as first:
+                return ever_finer(first, [self.alphabet[s] for s in words[first.row][:length]])
+        return ever_finer(error, [])

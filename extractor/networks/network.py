@@ -1,0 +1,185 @@
+"""A model, ready to be asked about words: our own copy of it, the way to call it, and its graph."""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from extractor.circuits.runner import Framing
+from extractor.errors import UnsupportedModel, first_line
+from extractor.graph.backend import TorchBackend, choose_device
+from extractor.graph.graph import Graph
+from extractor.graph.saturate import marked
+from extractor.machines.base import Label
+from extractor.networks.convention import Convention
+from extractor.networks.options import ModelOptions
+from extractor.networks.outputs import as_scores, head_of, output_form, scoring
+from extractor.networks.vocabulary import Vocabulary
+from extractor.tracing.trace import Recording
+from extractor.words import symbols_of
+
+NO_OUTPUT = -1  # the code of a word on which the model cannot be called
+CALL_SYMBOLS = 2**16
+REMEMBERED_SCORES = 2**23
+CPU = TorchBackend(torch.device("cpu"))
+
+
+class Network:
+    """The model as trained. The module stays on the CPU; its graph runs on `device`."""
+
+    def __init__(
+        self, module: nn.Module, convention: Convention, vocabulary: Vocabulary, options: ModelOptions, name: str, assumed: Iterable[str]
+    ) -> None:
+        self.module, self.convention, self.vocabulary, self.options, self.name = module, convention, vocabulary, options, name
+        self.alphabet, self.device = tuple(vocabulary.ids), choose_device(options.device)
+        self._recent: dict[object, Tensor] = {}
+        self.first_tokens: frozenset[str] | None = None  # what may begin a word, where nothing predicts it
+        n_symbols = len(vocabulary.fed)
+        samples = torch.randint(n_symbols, (32, 6), generator=torch.Generator().manual_seed(0))
+        outputs = self._call(samples)
+        if outputs.isnan().any():
+            raise UnsupportedModel("The model gives NaN on short words", advice="Check its weights and its input.")
+        self._recording: Recording | UnsupportedModel
+        try:
+            self._recording = Recording(module, self._last, n_symbols, 1 if convention.single else 2)
+            self.form = output_form(self._recording.last_operations, outputs)
+        except UnsupportedModel as error:
+            self._recording, self.form = error, output_form((), outputs)
+        head, reading = head_of(options, outputs.shape[-1], vocabulary.ids, self.form)
+        self._assumed, self.assumed = tuple(assumed), (*assumed, reading)
+        bos = None if vocabulary.bos is None else len(self.alphabet)
+        self.framing = Framing(self.alphabet, head, bos, None if vocabulary.eos is None else n_symbols - 1)
+
+    def with_module(self, module: nn.Module) -> Network:
+        """Another module of the same class, read in the same way."""
+        return Network(module, self.convention, self.vocabulary, self.options, self.name, self._assumed)
+
+    @cached_property
+    def traced(self) -> Graph | UnsupportedModel:
+        """The graph, or why there is none."""
+        if isinstance(self._recording, UnsupportedModel):
+            return self._recording
+        try:
+            circuit = self._recording.circuit()
+        except UnsupportedModel as error:
+            return error
+        return Graph(marked(scoring(circuit, self.form, self.framing.head)), self.framing, self.device)
+
+    @property
+    def graph(self) -> Graph:
+        if isinstance(self.traced, UnsupportedModel):
+            raise self.traced
+        return self.traced
+
+    @cached_property
+    def shortest_word(self) -> int:
+        """0 if the model can be called on the empty word, and otherwise 1."""
+        with contextlib.suppress(UnsupportedModel):
+            if not self.scores(np.zeros((1, 0), dtype=np.int64)).isnan().any():
+                return 0
+        return 1
+
+    def scores(self, words: np.ndarray, every_position: bool = False) -> Tensor:
+        """By calling the module itself, with the start and end symbols put around each word."""
+        ends = [np.full((len(words), int(s is not None)), s or 0) for s in (self.framing.bos, self.framing.eos)]
+        symbols = torch.from_numpy(np.concatenate([ends[0], words, ends[1]], 1))
+        rows = max(2, CALL_SYMBOLS // max(symbols.shape[1], 1))
+        parts = [self._call(part) if every_position else self._last(part) for part in symbols.split(rows)]
+        return as_scores(torch.cat(parts), self.form, self.framing.head)
+
+    def _called_along(self, words: np.ndarray) -> Tensor:
+        """By calling the module. NaN where it cannot be called."""
+        if self.convention.causal and self.framing.eos is None and words.size:
+            scores = self.scores(words, every_position=True)
+            if self.framing.bos is not None:
+                return scores
+            return torch.cat([self.scores_or_nan(words[:1, :0]).expand(len(words), 1, -1), scores], 1)
+        columns, group = [], np.zeros(len(words), dtype=np.int64)
+        for length in range(words.shape[1] + 1):
+            keys = group * len(self.alphabet) + words[:, length - 1] if length else group
+            _, first, group = np.unique(keys, return_index=True, return_inverse=True)
+            columns.append(self.scores_or_nan(words[first, :length])[group])
+        return torch.stack(columns, 1)
+
+    def codes_of(self, scores: Tensor) -> np.ndarray:
+        return torch.where(scores.isnan().any(-1), NO_OUTPUT, self.framing.head.codes(CPU, scores)).numpy()
+
+    def scores_along(self, words: np.ndarray) -> Tensor:
+        """(n, length + 1, outputs): through the graph where there is one. Recent batches are remembered."""
+        key = words.shape, words.tobytes()
+        if key not in self._recent:
+            if isinstance(self.traced, Graph):
+                scores = torch.from_numpy(self.traced.network.along(words, self.traced.network.scores))
+            else:
+                scores = self._called_along(words)
+            if sum(kept.numel() for kept in self._recent.values()) > REMEMBERED_SCORES:
+                self._recent.clear()
+            self._recent[key] = scores
+        return self._recent[key]
+
+    def codes_along(self, words: np.ndarray) -> np.ndarray:
+        return self.followed(words, self.codes_of(self.scores_along(words)))
+
+    def last_codes(self, words: np.ndarray) -> np.ndarray:
+        """The output code after each whole word."""
+        if self.framing.head.predicts:
+            return self.codes_along(words)[:, -1]
+        return self.codes_of(self.scores_or_nan(words))
+
+    def followed(self, words: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        """A next-symbol model never saw what follows a symbol that it does not allow, so that is cut off."""
+        if not self.framing.head.predicts:
+            return codes
+        codes, bits = codes.copy(), self.framing.token_bits
+        if self.framing.bos is None:
+            codes[:, 0] = self.framing.head.code(self.first_tokens or frozenset(self.alphabet))
+        codes[:, 1:] *= np.logical_and.accumulate(codes[:, :-1] & bits[words] > 0, 1)
+        return codes
+
+    def label(self, code: int) -> Label:
+        return None if code == NO_OUTPUT else self.framing.head.label(code)
+
+    def labelled(self, codes: np.ndarray) -> tuple[np.ndarray, list[Label]]:
+        head = self.framing.head
+        if not head.predicts:
+            return codes, [*head.labels, None]
+        distinct, places = np.unique(codes, return_inverse=True)
+        return places, [self.label(code) for code in distinct.tolist()]
+
+    def along(self, words: np.ndarray) -> tuple[np.ndarray, list[Label]]:
+        return self.labelled(self.codes_along(words))
+
+    def run(self, word: Iterable[str]) -> Label:
+        """What the module itself says."""
+        words = np.array([symbols_of(word, self.alphabet)], dtype=np.int64)
+        if self.framing.head.predicts:
+            return self.label(int(self.followed(words, self.codes_of(self._called_along(words)))[0, -1]))
+        code = int(self.codes_of(self.scores_or_nan(words))[0])
+        return self.label(int(self.codes_along(words)[0, -1]) if code == NO_OUTPUT else code)
+
+    def scores_or_nan(self, words: np.ndarray) -> Tensor:
+        try:
+            return self.scores(words)
+        except UnsupportedModel:
+            width = self.scores(np.zeros((1, 6), dtype=np.int64)).shape[-1]
+            return torch.full((len(words), width), torch.nan, dtype=torch.float64)
+
+    def _call(self, symbols: Tensor) -> Tensor:
+        try:
+            with torch.no_grad(), warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                return self.convention(self.module, symbols)
+        except Exception as error:
+            raise UnsupportedModel(f"The model fails on words of length {symbols.shape[1]}", [first_line(error)]) from error
+
+    def _last(self, symbols: Tensor) -> Tensor:
+        outputs = self._call(symbols)
+        if not outputs.shape[1]:
+            raise UnsupportedModel("The model has no output on the empty word")
+        return outputs[:, -1]

@@ -1,0 +1,64 @@
+"""What every route is given, and what it gives back. The target is in neither."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from extractor.budget import Budget
+from extractor.machines.base import Machine
+from extractor.networks.network import Network
+
+DEFAULT_LENGTH = 12
+Symbols = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Task:
+    network: Network
+    budget: Budget
+    seed: int
+    min_length: int
+    max_length: int | None  # as the user gave it
+    data: tuple[Symbols, ...] = ()
+    hunts: dict[tuple[Machine, int], list[Symbols]] = field(default_factory=dict, repr=False)
+
+    @property
+    def n_tokens(self) -> int:
+        return len(self.network.alphabet)
+
+    @property
+    def first_length(self) -> int:
+        """The length of the first test words."""
+        usual = DEFAULT_LENGTH + max(self.min_length - 1, 0)
+        return min(usual, self.max_length or usual)
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        """A stream for each purpose, so that no stage's words depend on what ran before it."""
+        return np.random.default_rng([self.seed, *purpose.encode()])
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A machine that the learner went through. The one with the least `score` is the usual choice."""
+
+    machine: Machine
+    wrong: int  # outputs on the test words that are not the network's
+    tested: int
+    score: float
+
+    def __repr__(self) -> str:
+        return f"<{self.machine.summary()}: {self.wrong:,} of {self.tested:,} outputs wrong, score {self.score:g}>"
+
+
+@dataclass(frozen=True)
+class Answer:
+    machine: Machine
+    method: str
+    reason: str
+    length: int  # up to which the network is believed
+    explained: bool = True  # False: the machine is only the nearest small one
+    network: Network | None = None  # a hardened copy
+    candidates: tuple[Candidate, ...] = ()
+    notes: tuple[str, ...] = field(default=())

@@ -1,0 +1,207 @@
+"""A rule for each arithmetic aten operation: what it writes on the tape.
+
+A rule gets arrays of scalar numbers in place of tensors, and its other arguments as they were.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from extractor.circuits.functions import FUNCTIONS
+from extractor.tracing.tape import NONE, Tape
+
+Ids = np.ndarray
+
+
+class NoRule(Exception):
+    """The operation was used in a way that has no rule."""
+
+
+class Arithmetic:
+    """Each public method after `rule_for` is the rule for the aten operation of that name."""
+
+    def __init__(self, tape: Tape) -> None:
+        self._tape = tape
+
+    def rule_for(self, name: str) -> Callable[..., Any] | None:
+        if name in ("sigmoid", "tanh", "erf", "relu", "abs", "silu", "exp", "log", "sqrt"):
+            return functools.partial(self._function, name)
+        renamed = {"_softmax": "softmax", "_safe_softmax": "softmax", "_log_softmax": "log_softmax"}
+        renamed |= {"_native_batch_norm_legit_no_training": "batch_norm", "_prelu_kernel": "leaky_relu"}
+        renamed |= dict.fromkeys(("bmm", "mv", "dot"), "mm") | dict.fromkeys(("baddbmm", "addmv"), "addmm")
+        name = renamed.get(name, name)
+        return None if name.startswith("_") else getattr(self, name, None)
+
+    def _ids(self, value: Any) -> Ids:
+        return value if isinstance(value, np.ndarray) else self._tape.literal(value)
+
+    def _binary(self, op: str, a: Any, b: Any) -> Ids:
+        return self._tape.binary(op, self._ids(a), self._ids(b))
+
+    def _times(self, a: Any, factor: float) -> Ids:
+        return self._ids(a) if factor == 1 else self.mul(a, factor)
+
+    def _function(self, name: str, x: Ids, *parameters: float) -> Ids:
+        return self._tape.unary(name, x, parameters, FUNCTIONS[name].squash)
+
+    def add(self, a: Any, b: Any, alpha: float = 1) -> Ids:
+        return self._binary("add", a, self._times(b, alpha))
+
+    def sub(self, a: Any, b: Any, alpha: float = 1) -> Ids:
+        return self._binary("sub", a, self._times(b, alpha))
+
+    def rsub(self, a: Any, b: Any, alpha: float = 1) -> Ids:
+        return self.sub(b, a, alpha)
+
+    def mul(self, a: Any, b: Any) -> Ids:
+        return self._binary("mul", a, b)
+
+    def div(self, a: Any, b: Any, rounding_mode: str | None = None) -> Ids:
+        if rounding_mode:
+            raise NoRule
+        a, b = self._ids(a), self._ids(b)
+        exponent = self._logistic_exponent(b) if self._all_literal(a, 1) else None
+        if exponent is not None and np.broadcast_shapes(a.shape, b.shape) == b.shape:
+            return self._function("sigmoid", self.neg(exponent))
+        return self._binary("div", a, b)
+
+    def reciprocal(self, x: Ids) -> Ids:
+        return self.div(1, x)
+
+    def rsqrt(self, x: Ids) -> Ids:
+        return self.div(1, self._function("sqrt", x))
+
+    def neg(self, x: Ids) -> Ids:
+        return self.sub(0, x)
+
+    def pow(self, x: Any, exponent: Any) -> Ids:
+        if isinstance(exponent, np.ndarray) or exponent not in (0.5, 1, 2, 3, 4):
+            raise NoRule
+        return self._function("sqrt", x) if exponent == 0.5 else functools.reduce(self.mul, [x] * int(exponent))
+
+    def addcmul(self, x: Ids, a: Ids, b: Ids, value: float = 1) -> Ids:
+        return self.add(x, self.mul(a, b), value)
+
+    def lerp(self, start: Ids, end: Ids, weight: Any) -> Ids:
+        return self.add(start, self.mul(weight, self.sub(end, start)))
+
+    def maximum(self, a: Any, b: Any) -> Ids:
+        return self._binary("max", a, b)
+
+    def minimum(self, a: Any, b: Any) -> Ids:
+        return self.neg(self.maximum(self.neg(self._ids(a)), self.neg(self._ids(b))))
+
+    def mm(self, a: Ids, b: Ids) -> Ids:
+        tape = self._tape
+        left, right = np.atleast_2d(a), b[None] if b.ndim == 1 else b.swapaxes(-1, -2)
+        rows, columns = tape.vectors(left)[..., :, None], tape.vectors(right)[..., None, :]
+        weights_first = tape.time[rows].max() == NONE and tape.time[columns].max() != NONE
+        product = tape.dot(columns, rows) if weights_first else tape.dot(rows, columns)
+        return product.reshape(a.shape[:-1] + b.shape[-1:] * (b.ndim > 1))
+
+    def addmm(self, bias: Ids, a: Ids, b: Ids, beta: float = 1, alpha: float = 1) -> Ids:
+        product = self._times(self.mm(a, b), alpha)
+        return self.add(product, bias, beta) if beta else product
+
+    def sum(self, x: Ids, dim: Sequence[int] | None = None, keepdim: bool = False, dtype: Any = None) -> Ids:
+        rows = _reduced(x, dim, keepdim)
+        return self._tape.dot(self._tape.vectors(rows), self._tape.vectors(self._ids([1] * rows.shape[-1])))
+
+    def mean(self, x: Ids, dim: Sequence[int] | None = None, keepdim: bool = False, dtype: Any = None) -> Ids:
+        total = self.sum(x, dim, keepdim)
+        return self.div(total, x.size // total.size)
+
+    def hardtanh(self, x: Ids, min_val: float = -1.0, max_val: float = 1.0) -> Ids:
+        return self.clamp(x, min_val, max_val)
+
+    def hardsigmoid(self, x: Ids) -> Ids:
+        return self._function("ramp", self.div(x, 6), 0.0, 1.0, 0.5)
+
+    def clamp(self, x: Ids, min: Any = None, max: Any = None) -> Ids:
+        if min is None or max is None or isinstance(min, np.ndarray) or isinstance(max, np.ndarray):
+            x = x if min is None else self.clamp_min(x, min)
+            return x if max is None else self.clamp_max(x, max)
+        centre = (min + max) / 2
+        # In a hard sigmoid written as clamp(z + 0.5, 0, 1), the 0.5 is part of the unit, and is not scaled.
+        inner = self._other_term(x, centre) if centre else None
+        return self._function("ramp", x if inner is None else inner, min, max, 0.0 if inner is None else centre)
+
+    def clamp_min(self, x: Ids, low: Any) -> Ids:
+        return self._function("relu", x) if not isinstance(low, np.ndarray) and low == 0 else self.maximum(x, low)
+
+    def clamp_max(self, x: Ids, high: Any) -> Ids:
+        return self.minimum(x, high)
+
+    def leaky_relu(self, x: Ids, negative_slope: Any = 0.01) -> Ids:
+        return self.sub(self._function("relu", x), self.mul(self._function("relu", self.neg(x)), negative_slope))
+
+    def gelu(self, x: Ids, approximate: str = "none") -> Ids:
+        return self._function("gelu" if approximate == "none" else "gelu_tanh", x)
+
+    def elu(self, x: Ids, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Ids:
+        if (alpha, scale, input_scale) != (1, 1, 1):
+            raise NoRule
+        return self._function("elu", x)
+
+    def softplus(self, x: Ids, beta: float = 1, threshold: float = 20) -> Ids:
+        return self._times(self._function("softplus", self._times(x, beta)), 1 / beta)
+
+    def log_sigmoid_forward(self, x: Ids) -> tuple[Ids]:
+        return (self._function("log", self._function("sigmoid", x)),)
+
+    def glu(self, x: Ids, dim: int = -1) -> Ids:
+        value, gate = np.split(x, 2, dim)
+        return self.mul(value, self._function("sigmoid", gate))
+
+    def softmax(self, x: Ids, dim: int, _: Any = None) -> Ids:
+        return self._tape.over_vector("softmax", x.swapaxes(dim, -1)).swapaxes(dim, -1)
+
+    def log_softmax(self, x: Ids, dim: int, _: Any = None) -> Ids:
+        return self._tape.over_vector("log_softmax", x.swapaxes(dim, -1)).swapaxes(dim, -1)
+
+    def native_layer_norm(self, x: Ids, shape: Sequence[int], weight: Any, bias: Any, eps: float) -> tuple[Ids]:
+        normal = self._tape.over_vector("layer_norm", x.reshape(-1, math.prod(shape)), (eps,))
+        return (self._affine(normal.reshape(x.shape), weight, bias),)
+
+    def batch_norm(self, x: Ids, weight: Any, bias: Any, mean: Ids, var: Ids, _: float, eps: float) -> tuple[Ids]:
+        spread = self._function("sqrt", self.add(var, eps))
+        normal = self.mul(self.sub(x.swapaxes(1, -1), mean), self.div(1, spread))
+        return (self._affine(normal, weight, bias).swapaxes(1, -1),)
+
+    def native_batch_norm(self, x: Ids, weight: Any, bias: Any, mean: Any, var: Any, training: bool, *rest: float) -> tuple[Ids]:
+        if training:
+            raise NoRule
+        return self.batch_norm(x, weight, bias, mean, var, *rest)
+
+    def _affine(self, x: Ids, weight: Ids | None, bias: Ids | None) -> Ids:
+        x = x if weight is None else self.mul(x, weight)
+        return x if bias is None else self.add(x, bias)
+
+    def _all_literal(self, x: Ids, value: float) -> bool:
+        return bool(self._tape.is_op(x, "literal").all() and (self._tape.value[x] == value).all())
+
+    def _other_term(self, x: Ids, literal: float) -> Ids | None:
+        """z, if x is z + literal."""
+        if self._tape.is_op(x, "add").all():
+            a, b = self._tape.a[x], self._tape.b[x]
+            return a if self._all_literal(b, literal) else b if self._all_literal(a, literal) else None
+        return None
+
+    def _logistic_exponent(self, x: Ids) -> Ids | None:
+        """z, if x is 1 + exp(z)."""
+        term = self._other_term(x, 1)
+        if term is None or any(self._tape.calls[c].name != "exp" for c in np.unique(self._tape.call[term])):
+            return None
+        return self._tape.a[term]
+
+
+def _reduced(x: Ids, dim: int | Sequence[int] | None, keepdim: bool) -> Ids:
+    """The result's shape, with the elements that each result comes from along one more axis."""
+    dims = [d % x.ndim for d in np.atleast_1d(dim)] if dim is not None and np.size(dim) else list(range(x.ndim))
+    shape = [1 if d in dims else n for d, n in enumerate(x.shape) if keepdim or d not in dims]
+    return np.moveaxis(x, dims, range(-len(dims), 0)).reshape(*shape, -1)

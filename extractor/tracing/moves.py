@@ -1,0 +1,100 @@
+"""Operations that only move elements, or that depend on single symbols. They are followed by running them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
+
+from extractor.tracing.arithmetic import NoRule
+from extractor.tracing.tape import NONE, Tape
+
+# For each operation, the places of the arguments whose elements it moves. The others say where they go.
+MOVED: dict[str, tuple[int, ...]] = {
+    **dict.fromkeys(("cat", "stack", "repeat", "flip", "roll", "index", "index_select", "gather"), (0,)),
+    **dict.fromkeys(("take", "masked_select", "_pack_padded_sequence", "unfold", "im2col"), (0,)),
+    **dict.fromkeys(("masked_fill", "masked_scatter", "constant_pad_nd", "index_put"), (0, 2)),
+    **dict.fromkeys(("scatter", "index_copy", "index_fill"), (0, 3)),
+    **dict.fromkeys(("slice_scatter", "select_scatter", "fill"), (0, 1)),
+    "where": (1, 2),
+}
+Shadow = Callable[[torch.Tensor], np.ndarray]
+
+
+def follow_move(tape: Tape, shadow: Shadow, name: str, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Run the operation on scalar numbers. If symbols say where they go, run it for each symbol in each place."""
+    if kwargs.get("reduce") or (name == "index_put" and (args[3:] == (True,) or kwargs.get("accumulate"))):
+        raise NoRule
+    given = [*args, 0] if name == "constant_pad_nd" and len(args) == 2 else list(args)
+    for place in MOVED[name]:
+        moved = given[place]
+        if isinstance(moved, int | float):
+            given[place] = int(tape.literal(moved))
+        else:
+            given[place] = tree_map_only(torch.Tensor, lambda t: torch.from_numpy(shadow(t).copy()), moved)
+    steering = [None if place in MOVED[name] else arg for place, arg in enumerate(given)]
+    flat, spec = tree_flatten(steering)
+    varying = {i: shadow(t) for i, t in enumerate(flat) if isinstance(t, torch.Tensor)}
+    varying = {i: ids for i, ids in varying.items() if (tape.time[ids] != NONE).any()}
+    tables = {i: _table(tape, ids) for i, ids in varying.items()}
+
+    def run(time: int = NONE, symbol: int = 0) -> np.ndarray:
+        varied = list(flat)
+        for i, ids in varying.items():
+            values = np.where(tape.time[ids] == time, tables[i][..., symbol], tables[i][..., 0])
+            varied[i] = torch.as_tensor(values).to(flat[i].dtype)
+        call = [
+            (given[p].clone() if p == 0 and isinstance(given[p], torch.Tensor) else given[p]) if p in MOVED[name] else arg
+            for p, arg in enumerate(tree_unflatten(varied, spec))
+        ]
+        result = op(*call, **{key: value for key, value in kwargs.items() if key != "out"})
+        return (result[0] if isinstance(result, tuple) else result).numpy()
+
+    base = run()
+    times, choices = np.full(base.shape, NONE), np.repeat(base[..., None], tape.n_symbols if varying else 1, -1)
+    for time in {int(t) for ids in varying.values() for t in np.unique(tape.time[ids])} - {NONE}:
+        results = [run(time, symbol) for symbol in range(tape.n_symbols)]
+        if any(result.shape != base.shape for result in results):
+            raise NoRule
+        stacked = np.stack(results, -1)
+        changed = (stacked != base[..., None]).any(-1)
+        if (times[changed] != NONE).any():
+            raise NoRule
+        times[changed], choices[changed] = time, stacked[changed]
+    return (tape.lookup(times, choices) if varying else base,)
+
+
+def follow_embedding(tape: Tape, weight: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    choices = weight[_table(tape, ids).astype(np.int64)].swapaxes(-1, -2)
+    return tape.lookup(np.broadcast_to(tape.time[ids][..., None], choices.shape[:-1]), choices)
+
+
+def tabulate(tape: Tape, shadow: Shadow, name: str, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> np.ndarray:
+    """An elementwise operation, or an argmax, on values that each depend on one symbol: try every symbol."""
+    by_row = name == "argmax" and len(args) > 1 and args[1] is not None
+    if not (by_row or torch.Tag.pointwise in op.tags or name == "_to_copy"):
+        raise NoRule
+    flat, spec = tree_flatten(args)
+    shadows = {i: shadow(t) for i, t in enumerate(flat) if isinstance(t, torch.Tensor)}
+    tables = {i: _table(tape, ids) for i, ids in shadows.items()}
+    times = np.stack(np.broadcast_arrays(*(tape.time[ids] for ids in shadows.values())), -1)
+    if by_row:
+        times = np.moveaxis(times[..., 0], args[1], -1)
+    last = times.max(-1)
+    if ((times != last[..., None]) & (times != NONE)).any():
+        raise NoRule
+    results = []
+    for symbol in range(tape.n_symbols):
+        varied = [torch.tensor(tables[i][..., symbol]).to(t.dtype) if i in tables else t for i, t in enumerate(flat)]
+        results.append(op(*tree_unflatten(varied, spec), **kwargs).double().numpy())
+    return tape.lookup(last.reshape(results[0].shape), tape.literal(np.stack(results, -1)))
+
+
+def _table(tape: Tape, ids: np.ndarray) -> np.ndarray:
+    table = tape.table(ids)
+    if table is None:
+        raise NoRule
+    return table

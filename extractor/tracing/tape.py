@@ -1,0 +1,224 @@
+"""A record of every scalar that a model computes on one word, kept in arrays.
+
+Tensor shapes leave no mark here, so it does not matter how the model slices, stacks or transposes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+NONE = -1
+LEAVES = ("literal", "weight", "symbol")
+ODD = np.uint64(0x9E3779B97F4A7C15)
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where an operation ran: `key` tells call stacks apart, and `source` is the user's line."""
+
+    key: int = 0
+    source: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """Scalars that were made together. `data`: a weight's values, or the elements of each vector."""
+
+    op: str
+    name: str
+    parameters: tuple[float, ...]
+    site: Site
+    data: Any = None
+
+
+def _mixed(*parts: Any) -> np.ndarray:
+    mixed = np.zeros(1, dtype=np.uint64)
+    for part in parts:
+        mixed = (mixed ^ np.asarray(part).astype(np.uint64, copy=False)) * ODD
+        mixed ^= mixed >> np.uint64(31)
+    return mixed
+
+
+class Tape:
+    """Scalars are numbered in the order of their making. For each there is:
+
+    - `call`, and its `index` within that call; `kind`, the same for calls of the same operation;
+    - its arguments `a` and `b`, which for a dot product or a softmax are vectors of scalars;
+    - `time`, the last position of the word that it depends on, or NONE;
+    - `weighted`, whether a weight feeds it with no squash in between;
+    - `hash`, the same for the same computation on the same positions.
+    """
+
+    COLUMNS = (
+        *((name, np.int64) for name in ("a", "b")),
+        *((name, np.int32) for name in ("call", "index", "kind", "site", "time")),
+        ("weighted", bool),
+        ("hash", np.uint64),
+        ("value", np.float64),
+    )
+    a: np.ndarray
+    b: np.ndarray
+    call: np.ndarray
+    index: np.ndarray
+    kind: np.ndarray
+    site: np.ndarray
+    time: np.ndarray
+    weighted: np.ndarray
+    hash: np.ndarray
+    value: np.ndarray
+
+    def __init__(self, n_symbols: int) -> None:
+        self.n_symbols, self.size, self.here = n_symbols, 0, Site()
+        self.calls: list[Call] = []
+        self._kinds: dict[Hashable, int] = {}
+        for name, dtype in self.COLUMNS:
+            setattr(self, name, np.empty(1 << 14, dtype=dtype))
+
+    def is_op(self, ids: np.ndarray, *ops: str) -> np.ndarray:
+        return np.array([key[0] in ops for key in self._kinds])[self.kind[ids]]  # type: ignore[index]
+
+    def call_of(self, scalar: Any) -> Call:
+        return self.calls[self.call[scalar]]
+
+    def literal(self, values: Any) -> np.ndarray:
+        values = np.asarray(values, dtype=np.float64) + 0.0  # which makes -0.0 into 0.0
+        distinct, places = np.unique(values, return_inverse=True)
+        ids = self._add("literal", distinct.shape, (distinct.view(np.uint64),), value=distinct)
+        return ids[places].reshape(values.shape)
+
+    def weight(self, name: str, values: np.ndarray) -> np.ndarray:
+        flat = values.astype(np.float64).ravel()
+        key = (np.arange(len(flat)),) if name else (flat.view(np.uint64), np.arange(len(flat)))
+        return self._add("weight", flat.shape, key, name, data=flat, weighted=True, value=flat).reshape(values.shape)
+
+    def lookup(self, times: np.ndarray, choices: np.ndarray) -> np.ndarray:
+        """Scalars that are `choices[..., s]` when the symbol at their time is s."""
+        result = choices[..., 0].copy()
+        varies = (self.hash[choices] != self.hash[result][..., None]).any(-1) & (times != NONE)
+        if varies.any():
+            positions, symbols = np.ogrid[: times.max() + 1, : self.n_symbols]
+            shape = (len(positions), self.n_symbols)
+            one_hot = self.vectors(self._add("symbol", shape, (positions, symbols), time=positions, index=symbols))
+            result[varies] = self.dot(one_hot[times[varies]], self.vectors(choices[varies]))
+        return result
+
+    def table(self, ids: np.ndarray) -> np.ndarray | None:
+        """Each scalar's value for each symbol, if all are constants or depend on one symbol alone."""
+        flat = ids.ravel()
+        values = np.repeat(self.value[flat][:, None], self.n_symbols, 1)
+        looked_up = ~self.is_op(flat, "literal", "weight")
+        if looked_up.any():
+            dots = flat[looked_up]
+            if not self.is_op(dots, "dot").all():
+                return None
+            if not all(self.is_op(rows, "symbol").all() for _, rows in self.rows(np.unique(self.a[dots]))):
+                return None
+            for places, rows in self.rows(self.b[dots]):
+                if not self.is_op(rows, "literal", "weight").all():
+                    return None
+                values[np.flatnonzero(looked_up)[places]] = self.value[rows]
+        return values.reshape(*ids.shape, self.n_symbols)
+
+    def unary(self, name: str, a: np.ndarray, parameters: tuple[float, ...] = (), squash: bool = False) -> np.ndarray:
+        weighted = self.weighted[a] & (not squash)
+        return self._add("function", a.shape, (self.hash[a],), name, parameters, a=a, time=self.time[a], weighted=weighted)
+
+    def binary(self, op: str, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        time, weighted = np.maximum(self.time[a], self.time[b]), self.weighted[a] | self.weighted[b]
+        return self._add(op, np.shape(time), (self.hash[a], self.hash[b]), a=a, b=b, time=time, weighted=weighted)
+
+    def vectors(self, elements: np.ndarray) -> np.ndarray:
+        """A vector for each row along the last axis."""
+        rows = np.array(elements).reshape(-1, elements.shape[-1])
+        key = (self.hash[rows] * (_mixed(np.arange(1, rows.shape[1] + 1)) | np.uint64(1))).sum(1)
+        time, weighted = self.time[rows].max(1), self.weighted[rows].any(1)
+        return self._add("vector", key.shape, (key,), data=rows, time=time, weighted=weighted).reshape(elements.shape[:-1])
+
+    def dot(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return self.binary("dot", a, b)
+
+    def over_vector(self, op: str, elements: np.ndarray, parameters: tuple[float, ...] = ()) -> np.ndarray:
+        a, index = self.vectors(elements)[..., None], np.arange(elements.shape[-1])
+        weighted = self.weighted[a] & (op != "softmax")
+        key = (self.hash[a], index)
+        return self._add(op, elements.shape, key, "", parameters, a=a, index=index, time=self.time[a], weighted=weighted)
+
+    def opaque(self, name: str, inputs: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """The results of an operation that has no rule. They matter only if the output depends on them."""
+        a, index = self.vectors(inputs), np.arange(int(np.prod(shape))).reshape(shape)
+        return self._add("opaque", shape, (self.hash[a], index), name, a=a, time=self.time[a])
+
+    def rows(self, vectors: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For the vectors of each call: their places in `vectors`, and their elements."""
+        for call, places in by_value(self.call[vectors]):
+            yield places, self.calls[call].data[self.index[vectors[places]]]
+
+    def elements(self, vectors: np.ndarray) -> np.ndarray:
+        """A row for each of some vectors of one length."""
+        elements = np.empty((len(vectors), self.call_of(vectors[0]).data.shape[1]), dtype=np.int64)
+        for places, rows in self.rows(vectors):
+            elements[places] = rows
+        return elements
+
+    def cone(self, targets: np.ndarray, stop: np.ndarray | None = None) -> np.ndarray:
+        """All that the targets depend on, down to leaves and to the scalars marked in `stop`."""
+        reached = np.zeros(self.size + 1, dtype=bool)
+        reached[NONE] = True
+        frontier = targets.ravel()
+        while len(frontier := frontier[~reached[frontier]]):
+            reached[frontier] = True
+            frontier = np.unique(frontier[~self.is_op(frontier, *LEAVES)])
+            frontier = frontier if stop is None else frontier[~stop[frontier]]
+            within = [rows.ravel() for _, rows in self.rows(frontier[self.is_op(frontier, "vector")])]
+            frontier = np.concatenate([self.a[frontier], self.b[frontier], *within])
+        return np.flatnonzero(reached[:-1])
+
+    def merge_equal(self) -> np.ndarray:
+        """Point every argument at the first scalar with its hash. Gives that scalar for each."""
+        first = np.arange(self.size + 1)
+        first[NONE] = NONE
+        named = np.array([call.op == "weight" and bool(call.name) for call in self.calls])
+        computed = np.flatnonzero(~named[self.call[: self.size]])
+        _, leaders, group = np.unique(self.hash[computed], return_index=True, return_inverse=True)
+        first[computed] = computed[leaders][group]
+        for column in (self.a, self.b):
+            column[: self.size] = first[column[: self.size]]
+        for call in self.calls:
+            if call.op == "vector":
+                call.data[:] = first[call.data]
+        return first
+
+    def _add(
+        self,
+        op: str,
+        shape: tuple[int, ...],
+        key: tuple[Any, ...],
+        name: str = "",
+        parameters: tuple[float, ...] = (),
+        data: Any = None,
+        **columns: Any,
+    ) -> np.ndarray:
+        count = int(np.prod(shape))
+        start, self.size = self.size, self.size + count
+        if self.size > len(self.a):
+            for column, _ in self.COLUMNS:
+                setattr(self, column, np.resize(getattr(self, column)[:start], 2 * self.size))
+        kind = self._kinds.setdefault((op, name, parameters), len(self._kinds))
+        plain = {"a": NONE, "b": NONE, "time": NONE, "weighted": False, "value": np.nan}
+        plain |= {"call": len(self.calls), "kind": kind, "site": self.here.key}
+        plain |= {"index": np.arange(count).reshape(shape), "hash": _mixed(kind + 1, *key)}
+        for column, values in (plain | columns).items():
+            getattr(self, column)[start : self.size].reshape(shape or (1,))[...] = values
+        self.calls.append(Call(op, name, parameters, self.here, data))
+        return np.arange(start, self.size).reshape(shape)
+
+
+def by_value(values: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each distinct value in rising order, with the places that hold it."""
+    order = np.argsort(values, kind="stable")
+    for places in np.split(order, np.flatnonzero(np.diff(values[order])) + 1) if len(values) else ():
+        yield int(values[places[0]]), places
