@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 import time
 from collections.abc import Iterator
@@ -33,6 +34,12 @@ class Budget:
     @property
     def elapsed(self) -> float:
         return time.monotonic() - self._began
+
+    def with_states(self, most: int) -> Budget:
+        """A budget for a side trip: on the same clock, with fewer states."""
+        smaller = copy.copy(self)
+        smaller.max_states, smaller.tick = min(most, self.max_states), self.tick  # type: ignore[method-assign]
+        return smaller
 
     def tick(self, position: str) -> None:
         """Record how far the work has got, as a phrase that can follow "while"."""

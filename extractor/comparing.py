@@ -33,12 +33,16 @@ def compare(
     out: by default none, or those that a result left out. `max_length` bounds the test of a predicate.
     """
     given = [side.machine if isinstance(getattr(side, "machine", None), Machine) else side for side in (a, b)]
-    known = [None if needs_alphabet(side) else resolve_target(side) for side in given]
     tokens = list(token_ids(alphabet)) if alphabet is not None else []
+    known = [None if needs_alphabet(side) else resolve_target(side, tokens) for side in given]
+    for i in (0, 1):  # a built-in language over a and b takes on the other side's tokens
+        own, other = known[i], known[1 - i]
+        if own and other and own.origin == "built-in" and other.origin != "built-in" and not tokens:
+            known[i] = resolve_target(given[i], other.language.alphabet)
     tokens = list(dict.fromkeys([*tokens, *(t for side in known if side for t in side.language.alphabet)]))
     for side in given:
         tokens = tokens_named(side, tokens)
-    first, second = (target or resolve_target(side, tokens) for target, side in zip(known, given))
+    first, second = (found or resolve_target(side, tokens) for found, side in zip(known, given))
     if min_length is not None and min_length < 0:
         raise InputError(f"min_length cannot be negative, and is {min_length}.")
     least = max(getattr(side, "min_length", 0) for side in (a, b)) if min_length is None else min_length
@@ -56,6 +60,15 @@ def compare(
             hint = "; no other difference was found, and --min-length 1 leaves this one out."
             return replace(verdict, evidence=verdict.evidence[:-1] + hint)
         return verdict
+
+
+def target(name: Any, alphabet: Alphabet | None = None) -> Machine:
+    """The machine for a built-in name, a file, a regex or an automata-lib automaton."""
+    tokens = tokens_named(name, list(token_ids(alphabet)) if alphabet is not None else [])
+    language = resolve_target(name, tokens).language
+    if not isinstance(language, Machine):
+        raise InputError("A predicate has no machine. Give it to compare or extract as it is.")
+    return language
 
 
 def _name(target: Target, otherwise: str) -> str:

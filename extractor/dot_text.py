@@ -6,8 +6,8 @@ import re
 
 
 def escaped(text: str) -> str:
-    # Graphviz reads entities and backslashes in labels. ", " is kept for lists of tokens.
-    text = text.replace("&", "&amp;").replace("\\", "\\\\").replace('"', '\\"').replace(", ", "&#44; ")
+    # Graphviz reads entities and backslashes in labels.
+    text = text.replace("&", "&amp;").replace("\\", "\\\\").replace('"', '\\"')
     return "".join(c if c.isprintable() else f"&#{ord(c)};" for c in text)
 
 

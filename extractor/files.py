@@ -6,6 +6,7 @@ import codecs
 import os
 import shutil
 import uuid
+from collections.abc import Iterable
 from pathlib import Path
 
 from extractor.errors import InputError, TooLarge
@@ -69,3 +70,14 @@ def write_atomically(path: PathLike, content: str | bytes) -> None:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"{path} cannot be written: {error.strerror}.") from None
+
+
+def require_writable(path: Path, inputs: Iterable[object] = ()) -> None:
+    file = path.expanduser()
+    if not file.resolve().parent.is_dir():
+        raise InputError(f"{path} cannot be written: there is no folder {path.parent}.")
+    if file.is_dir():
+        raise InputError(f"{path} is a folder. Name a file.")
+    for given in inputs:
+        if isinstance(given, str | Path) and file.exists() and os.path.exists(given) and file.samefile(given):
+            raise InputError(f"{path} is one of the inputs, and would be overwritten. Choose another name.")

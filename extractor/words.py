@@ -34,7 +34,7 @@ def show_tokens(tokens: Iterable[str], most: int = 12) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
+    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith(("s", "x")) else "s")
 
 
 def parse_word(text: str, alphabet: Sequence[str]) -> Word:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -77,13 +76,7 @@ class Graph:
         try:
             return self.runner(scale).after(symbols)
         except EverFiner as error:
-            raise self._tie_error(error, symbols) from None
-
-    def limit_along(self, words: np.ndarray) -> np.ndarray:
-        try:
-            return self.limit.along(words)
-        except EverFiner as error:
-            raise self._tie_error(error, words.tolist()) from None
+            raise self.tie_error(error, symbols) from None
 
     def to_networkx(self) -> Any:
         """A DiGraph with a node for each operation on vectors. Edges with `delay=1` close the recurrence."""
@@ -108,7 +101,7 @@ class Graph:
     def _scaled(self, scale: float) -> Runner:
         return Runner(Evaluator(self.circuit, TorchBackend(self.device), scaled_by(scale)), self.framing)
 
-    def _tie_error(self, error: EverFiner, words: list[list[int]]) -> UnsupportedModel:
+    def tie_error(self, error: EverFiner, words: list[list[int]]) -> UnsupportedModel:
         """Find the shortest prefix of these words that meets ever finer fractions."""
         states = self.limit.start(len(words))
         for length in range(1, max(map(len, words)) + 1):

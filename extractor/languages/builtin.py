@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
+from extractor.languages import counting
 from extractor.machines.base import Machine
 from extractor.machines.finite import FiniteMachine
 
@@ -12,11 +15,17 @@ from extractor.machines.finite import FiniteMachine
 @dataclass(frozen=True)
 class Language:
     definition: str
-    build: Callable[[], Machine]
+    letters: str
+    build: Callable[[Sequence[str]], Machine]
+
+    def tokens_for(self, alphabet: Sequence[str]) -> Sequence[str]:
+        """The letters a, b, … stand for the given tokens in order, if there are as many and none is a letter."""
+        fits = len(alphabet) == len(self.letters) and set(alphabet).isdisjoint(self.letters)
+        return alphabet if fits and self.letters.isalpha() else self.letters
 
 
 def _binary(definition: str, rows: list[list[int]], accepting: set[int]) -> Language:
-    return Language(definition, lambda: FiniteMachine("01", rows, [q in accepting for q in range(len(rows))]))
+    return Language(definition, "01", lambda tokens: FiniteMachine(tokens, rows, [q in accepting for q in range(len(rows))]))
 
 
 LANGUAGES: dict[str, Language] = {
@@ -38,9 +47,20 @@ LANGUAGES: dict[str, Language] = {
     "tomita7": _binary("0*1*0*1*", [[0, 1], [2, 1], [2, 3], [4, 3], [4, 4]], {0, 1, 2, 3}),
     "parity": _binary("an even number of 1s", [[0, 1], [1, 0]], {0}),
     "odd-parity": _binary("an odd number of 1s", [[0, 1], [1, 0]], {1}),
+    "anbn": Language("aⁿbⁿ, n ≥ 1", "ab", counting.anbn),
+    "anbnc": Language("aⁿbⁿc, n ≥ 1", "abc", counting.anbnc),
+    "anbncn": Language("aⁿbⁿcⁿ, n ≥ 1", "abc", counting.anbncn),
+    "dyck1": Language("balanced brackets: a opens and b closes", "ab", counting.balanced),
+    "shuffle2": Language("a, b balanced and c, d balanced, in any interleaving", "abcd", counting.balanced),
+    "majority": Language("#a > #b", "ab", partial(counting.difference, accept="c>0")),
+    "equal-ab": Language("#a = #b", "ab", partial(counting.difference, accept="c=0")),
+    "dyck1-depth3": Language("dyck1 with at most 3 brackets open; any depth can be named", "ab", partial(counting.bounded_dyck, depth=3)),
+    "dyck2-depth3": Language("a, b and c, d well nested, at most 3 deep; any depth can be named", "abcd", partial(counting.bounded_dyck, depth=3)),
 }
 
 
-def builtin(name: str) -> Machine | None:
-    language = LANGUAGES.get(name.lower())
-    return language.build() if language else None
+def find_language(name: str) -> Language | None:
+    bounded = re.fullmatch(r"(dyck[12]-depth)(\d{1,5})", name.lower())
+    if bounded:
+        return replace(LANGUAGES[bounded[1] + "3"], build=partial(counting.bounded_dyck, depth=int(bounded[2])))
+    return LANGUAGES.get(name.lower())

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from extractor.errors import InputError
-from extractor.languages.builtin import LANGUAGES, builtin
+from extractor.languages.builtin import LANGUAGES, find_language
 from extractor.languages.machine_files import load
 from extractor.languages.predicate import Predicate
 from extractor.languages.regex import regex_machine, regex_tokens
@@ -23,6 +23,7 @@ class Target:
     language: Machine | Predicate
     name: str
     origin: str  # "built-in", "file", "regex", "machine", "automata-lib" or "predicate"
+    remark: str = ""
 
     @property
     def min_length(self) -> int:
@@ -30,11 +31,11 @@ class Target:
         return int(isinstance(self.language, Machine) and self.language.output(self.language.start) is None)
 
     def __str__(self) -> str:
-        return f"{self.name} ({self.origin})"
+        return f"{self.name} ({self.origin}{self.remark})"
 
 
 def is_regex(target: object) -> bool:
-    return isinstance(target, str) and builtin(target) is None and not os.path.exists(os.path.expanduser(target))
+    return isinstance(target, str) and find_language(target) is None and not os.path.exists(os.path.expanduser(target))
 
 
 def needs_alphabet(target: object) -> bool:
@@ -53,8 +54,10 @@ def resolve_target(target: Any, alphabet: Sequence[str] = ()) -> Target:
     """A string is first a built-in name, then an existing file, then a regex over `alphabet`."""
     if isinstance(target, Machine):
         return Target(target, target.summary(), "machine")
-    if isinstance(target, str) and (machine := builtin(target)):
-        return Target(machine, target.lower(), "built-in")
+    if isinstance(target, str) and (language := find_language(target)):
+        tokens = language.tokens_for(alphabet)
+        renamed = "".join(f", {letter} as {token}" for letter, token in zip(language.letters, tokens) if letter != token)
+        return Target(language.build(tokens), target.lower(), "built-in", renamed)
     if is_regex(target):
         _reject_misspelling(target, alphabet)
         return Target(regex_machine(target, alphabet), target, "regex")

@@ -11,14 +11,13 @@ import numpy as np
 
 from extractor.budget import Budget
 from extractor.languages.predicate import Predicate
-from extractor.machines.base import Label
+from extractor.machines.base import Label, Machine
 from extractor.machines.compare import by_length, first_mismatches, mismatches, same_output
-from extractor.machines.finite import FiniteMachine
-from extractor.machines.sampling import all_words, exhaustive_length, guided_words, random_words
+from extractor.machines.sampling import all_words, distinct, exhaustive_length, leading_words, random_words
 from extractor.machines.verdict import Verdict, different, from_length
 from extractor.words import Word
 
-MOST_EXHAUSTIVE = 4096
+MOST_EXHAUSTIVE = 1024
 MOST_CONFIRMATIONS = 50
 
 
@@ -65,15 +64,14 @@ def word_set(
     guides: Iterable[object] = (),
 ) -> WordSet:
     """All short words, and at each length `count` random words and as many that each guide leads."""
-    complete = exhaustive_length(len(alphabet), MOST_EXHAUSTIVE, max(lengths))
+    most = 4 * MOST_EXHAUSTIVE if len(alphabet) ** max(lengths) <= 4 * MOST_EXHAUSTIVE else MOST_EXHAUSTIVE
+    complete = exhaustive_length(len(alphabet), most, max(lengths))
     batches = [all_words(len(alphabet), complete)]
-    leaders = [
-        g for g in guides if isinstance(g, FiniteMachine) and g.n_states <= 20_000 and set(g.alphabet) == set(alphabet)
-    ]
+    leaders = [g for g in guides if isinstance(g, Machine) and g.alphabet and set(g.alphabet) <= set(alphabet)]
     for length in (n for n in lengths if n > complete):
         parts = [random_words(len(alphabet), count, length, rng)]
-        parts += [places(g.alphabet, alphabet)[guided_words(g, count, length, rng)] for g in leaders]
-        batches.append(np.concatenate(parts))
+        parts += [places(g.alphabet, alphabet)[leading_words(g, count, length, rng)] for g in leaders]
+        batches.append(distinct(np.concatenate(parts)))
     return WordSet(tuple(alphabet), tuple(batches), complete)
 
 
@@ -90,8 +88,19 @@ def places(tokens: Sequence[str], alphabet: Sequence[str]) -> np.ndarray:
 def outputs_along(
     side: Responder, alphabet: Sequence[str], words: np.ndarray, min_length: int
 ) -> tuple[np.ndarray, list[Label]]:
-    words = words if tuple(alphabet) == side.alphabet else places(alphabet, side.alphabet)[words]
-    return side.along(words, min_length) if isinstance(side, Predicate) else side.along(words)
+    """From a token that is not in its own alphabet on, a side rejects or has no output."""
+    own = np.array([side.alphabet.index(token) if token in side.alphabet else -1 for token in alphabet])[words]
+    if not side.alphabet:
+        return np.zeros((len(words), words.shape[1] + 1), dtype=np.int64), [_lost(side)]
+    codes, labels = side.along(own.clip(0), min_length) if isinstance(side, Predicate) else side.along(own.clip(0))
+    if (own >= 0).all():
+        return codes, labels
+    foreign = np.logical_or.accumulate(np.pad(own < 0, ((0, 0), (1, 0))), 1)
+    return np.where(foreign, len(labels), codes), [*labels, _lost(side)]
+
+
+def _lost(side: Responder) -> Label:
+    return False if getattr(side, "is_acceptor", True) else None
 
 
 def compare_on_words(
@@ -107,7 +116,7 @@ def compare_on_words(
             break
     for symbols in by_length(suspects)[:MOST_CONFIRMATIONS]:
         word = tuple(words.alphabet[s] for s in symbols)
-        outputs = a.run(word), b.run(word)
-        if not same_output(*outputs):
-            return different(word, names, outputs, len(word) <= max(words.complete + 1, min_length))
+        first, second = (side.run(word) if set(word) <= set(side.alphabet) else _lost(side) for side in (a, b))
+        if not same_output(first, second):
+            return different(word, names, (first, second), len(word) <= max(words.complete + 1, min_length))
     return Verdict("agrees", None, words.extent(min_length))

@@ -9,15 +9,18 @@ import numpy as np
 from extractor.budget import Budget
 from extractor.errors import InputError
 from extractor.machines.base import Label, Machine, show_output
-from extractor.machines.exact_counter import ExactCounterMachine
+from extractor.machines.array_search import search_arrays
+from extractor.machines.counter import CounterMachine
+from extractor.machines.invariants import prove_equal
 from extractor.machines.finite import FiniteMachine
-from extractor.machines.sampling import guided_words, random_words
+from extractor.machines.sampling import block_words, leading_words, random_words
 from extractor.machines.search import Side, search_pairs
 from extractor.machines.verdict import Verdict, different, from_length
 from extractor.words import Word, counted
 
 TRUTH = {"accept": "1", "true": "1", "reject": "0", "false": "0"}
-MOST_EXACT_PAIRS = 20_000
+FIRST_PAIRS = 20_000  # searched one at a time, where there may be no end to them
+PAIRS_PER_STATE = 3  # of max_states, for the search of counter machines in arrays
 LONG_LENGTHS = (30, 100, 400)
 
 
@@ -42,30 +45,37 @@ def compare_machines(
     alphabet = tuple(dict.fromkeys((*a.alphabet, *b.alphabet)))
     sides = Side(a, alphabet), Side(b, alphabet)
     finite = isinstance(a, FiniteMachine) and isinstance(b, FiniteMachine)
-    unreduced = isinstance(a, ExactCounterMachine) or isinstance(b, ExactCounterMachine)
-    most = min(budget.max_states, MOST_EXACT_PAIRS) if unreduced else budget.max_states
-    if finite:
-        most = max(most, 2 * (a.n_states + b.n_states))
+    most = max(budget.max_states, 2 * (a.n_states + b.n_states)) if finite else min(budget.max_states, FIRST_PAIRS)
+    scope = from_length(min_length)
 
     def differ(word: Word, shortest: bool) -> Verdict:
         return different(word, names, (sides[0].run(word), sides[1].run(word)), shortest)
 
-    found = search_pairs(*sides, alphabet, same_output, min_length, most, budget)
+    tabular = [m.over(alphabet) for m in (a, b) if isinstance(m, FiniteMachine | CounterMachine)]
+    found = search_pairs(*sides, alphabet, same_output, min_length, most if finite or len(tabular) < 2 else most // 10, budget)
     if found.witness is not None:
         return differ(found.witness, True)
     if found.complete:
-        pairs = counted(found.pairs, "pair")
-        return Verdict("equal", None, f"Proved for all {from_length(min_length)}, by checking the {pairs} of states that they reach.")
+        return Verdict("equal", None, f"Proved for all {scope}, by checking the {counted(found.pairs, 'pair')} of states that they reach.")
     if finite:
         raise budget.too_many_states()
-    witness, tested = _test_long_words(a, b, min_length, budget, np.random.default_rng(seed))
+    lengths = list(LONG_LENGTHS)
+    if len(tabular) == 2:
+        invariant = prove_equal(*tabular, same_output, min_length, budget)
+        if invariant is not None:
+            return Verdict("equal", None, f"Proved for all {scope}, by an inductive invariant that z3 checked.", proof=invariant)
+        found = search_arrays(*tabular, same_output, min_length, PAIRS_PER_STATE * budget.max_states, budget)
+        if found.witness is not None:
+            return differ(found.witness, True)
+        lengths += sorted({abs(t.bound) + 1 for m in tabular for t in getattr(m, "tests", ()) if 400 < abs(t.bound) < 10**5})[:4]
+    witness, tested, longest = _test_long_words(a, b, lengths, min_length, budget, np.random.default_rng(seed))
     if witness is not None:
         return differ(witness, len(witness) == found.length + 1)
     return Verdict(
         "agrees",
         None,
-        f"No difference on any of the {from_length(min_length)} up to length {found.length:,}, nor along "
-        f"{tested:,} longer words up to length {LONG_LENGTHS[-1]}.",
+        f"No difference on any of the {scope} up to length {found.length:,}, nor along {tested:,} more words up "
+        f"to length {longest:,}. No proof was found.",
     )
 
 
@@ -92,22 +102,24 @@ def by_length(words: Iterable[tuple[int, ...]]) -> list[tuple[int, ...]]:
 
 
 def _test_long_words(
-    a: Machine, b: Machine, min_length: int, budget: Budget, rng: np.random.Generator
-) -> tuple[Word | None, int]:
-    shared, tested = [token for token in a.alphabet if token in b.alphabet], 0
+    a: Machine, b: Machine, lengths: list[int], min_length: int, budget: Budget, rng: np.random.Generator
+) -> tuple[Word | None, int, int]:
+    """A witness if there is one, how many words were tried, and the length of the longest."""
+    shared, tested, longest = [token for token in a.alphabet if token in b.alphabet], 0, 0
     places = [np.array([m.alphabet.index(token) for token in shared]) for m in (a, b)]
-    for length in LONG_LENGTHS if shared else ():
-        budget.tick(f"comparing on words of length {length}")
-        batches = [random_words(len(shared), 200, length, rng)]
-        for machine, place in zip((a, b), places):
-            if isinstance(machine, FiniteMachine) and machine.n_states < 10_000 and len(place) == len(machine.alphabet):
-                batches.append(np.argsort(place)[guided_words(machine, 200, length, rng)])
-        words = np.concatenate(batches)
-        tested += len(words)
-        found = first_mismatches(words, mismatches(a.along(places[0][words]), b.along(places[1][words])), min_length)
-        if found:
-            return tuple(shared[s] for s in found[0]), tested
-    return None, tested
+    for length in lengths if shared else ():
+        batches = [block_words(len(shared), length)]
+        if length in LONG_LENGTHS:
+            count = min(400, 40_000 // length)
+            led = [np.argsort(p)[leading_words(m, count, length, rng)] for m, p in zip((a, b), places) if len(p) == len(m.alphabet)]
+            batches.insert(0, np.concatenate([random_words(len(shared), count, length, rng), *led]))
+        for words in batches:
+            budget.tick(f"comparing on words of length {words.shape[1]:,}")
+            tested, longest = tested + len(words), max(longest, words.shape[1])
+            wrong = mismatches(a.along(places[0][words]), b.along(places[1][words]))
+            if found := first_mismatches(words, wrong, min_length):
+                return tuple(shared[s] for s in found[0]), tested, longest
+    return None, tested, longest
 
 
 def _as_text(label: Label) -> str:
@@ -117,7 +129,7 @@ def _as_text(label: Label) -> str:
 
 def _require_like_outputs(a: Machine, b: Machine, names: tuple[str, str]) -> None:
     for (one, other), (name, other_name) in zip([(a, b), (b, a)], [names, names[::-1]]):
-        if one.is_acceptor and isinstance(other, FiniteMachine):
+        if one.is_acceptor and isinstance(other, FiniteMachine | CounterMachine):
             odd = [label for label in other.labels if label is not None and _as_text(label) not in ("0", "1")]
             if odd:
                 raise InputError(

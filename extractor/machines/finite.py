@@ -66,6 +66,26 @@ class FiniteMachine(Machine):
     def successors(self, configs: Sequence[int]) -> list[list[int]]:
         return self.transitions[list(configs)].tolist()
 
+    def advance_all(self, configs: np.ndarray, symbols: np.ndarray) -> np.ndarray:
+        """As for a counter machine: a configuration in each row."""
+        return self.transitions[configs[:, 0], symbols, None]
+
+    def codes_of(self, configs: np.ndarray) -> np.ndarray:
+        return self.codes[configs[:, 0]]
+
+    @cached_property
+    def sinks(self) -> frozenset[int]:
+        """The states that are never left."""
+        return frozenset(np.flatnonzero((self.transitions == np.arange(self.n_states)[:, None]).all(1)).tolist())
+
+    def over(self, alphabet: Sequence[str]) -> FiniteMachine:
+        """The same machine over more tokens, which lead to a dead state."""
+        if tuple(alphabet) == self.alphabet:
+            return self
+        columns = [self.alphabet.index(token) if token in self.alphabet else -1 for token in alphabet]
+        table = np.pad(self.transitions, (0, 1), constant_values=self.n_states)[:, columns]
+        return FiniteMachine(alphabet, table, [*self.outputs(range(self.n_states)), False if self.is_acceptor else None])
+
     def states_along(self, words: np.ndarray) -> np.ndarray:
         states = np.zeros((words.shape[1] + 1, len(words)), dtype=np.int64)
         for t, symbols in enumerate(words.T):

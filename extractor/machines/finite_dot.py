@@ -28,7 +28,7 @@ def finite_dot(
         else:
             label, value = quoted(f"s{state}|{show_output(output)}"), quoted(json.dumps(label_to_json(output)))
             lines.append(f"s{state} [label={label}, shape=box, style=rounded, value={value}];")
-    tokens = [escaped(token) for token in alphabet]
+    tokens = [escaped(token).replace(", ", "&#44; ") for token in alphabet]  # ", " parts merged tokens
     for state, row in enumerate(rows):
         edges = list(zip(row, tokens))
         if merge:

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 
+from extractor.machines.base import Machine
+from extractor.machines.counter import CounterMachine
 from extractor.machines.finite import FiniteMachine
 
 MOST_GUIDING_STATES = 20_000
@@ -25,11 +29,44 @@ def distinct(words: np.ndarray) -> np.ndarray:
     return words[list({row.tobytes(): i for i, row in enumerate(words)}.values())]
 
 
-def leading_words(machine: object, count: int, length: int, rng: np.random.Generator) -> np.ndarray:
+def leading_words(machine: Machine, count: int, length: int, rng: np.random.Generator) -> np.ndarray:
     """Words that exercise the machine, as far as its kind lets them be found."""
     if isinstance(machine, FiniteMachine) and machine.n_states <= MOST_GUIDING_STATES:
         return guided_words(machine, count, length, rng)
-    return random_words(len(machine.alphabet), count, length, rng)  # type: ignore[attr-defined]
+    if isinstance(machine, CounterMachine):
+        return counting_words(machine, count, length, rng)
+    return random_words(len(machine.alphabet), count, length, rng)
+
+
+def counting_words(machine: CounterMachine, count: int, length: int, rng: np.random.Generator) -> np.ndarray:
+    """Walks that wind the counters up and bring them back to zero, seldom into a dead end."""
+    n_tokens, rows = len(machine.alphabet), np.arange(count)
+    stuck = np.isin(np.arange(machine.n_states), list(machine.sinks))
+    climb = ((length / 2 + 1) ** rng.random(count) ** 0.6).astype(int)  # steps up, before each way down
+    eagerness, stickiness = 6 * rng.random((count, 1)), 50.0 ** rng.random((count, 1))
+    words, configs = np.zeros((count, length), dtype=np.int64), np.zeros((count, 1 + machine.n_counters), dtype=np.int64)
+    left, symbols = climb.copy(), np.full(count, -1)
+    for t in range(length):
+        following = machine.advance_all(configs.repeat(n_tokens, 0), np.tile(np.arange(n_tokens), count))
+        following = following.reshape(count, n_tokens, -1)
+        rise = np.sign(np.abs(following[..., 1:]).sum(-1) - np.abs(configs[:, None, 1:]).sum(-1))
+        odds = np.exp(eagerness * rise * np.where(left > 0, 1, -1)[:, None])
+        odds *= np.where((np.arange(n_tokens) == symbols[:, None]) & (left != 0)[:, None], stickiness, 1)
+        dead = stuck[following[..., 0]]
+        odds = np.where(dead, (odds * ~dead).sum(1, keepdims=True) / (2 * length) + 1e-12, odds)
+        words[:, t] = symbols = draw(odds, rng)
+        configs = following[rows, symbols]
+        left = np.where((left <= 0) & ~configs[:, 1:].any(1), climb, left - 1)
+    return words
+
+
+def block_words(n_tokens: int, run: int, most: int = 64) -> np.ndarray:
+    """Runs of one length, such as aⁿbⁿcⁿ, and then a few symbols more of the last token."""
+    blocks = max(min(n_tokens, 4), 2)
+    orders = itertools.product(range(n_tokens), repeat=blocks)
+    changing = (order for order in orders if n_tokens == 1 or all(a != b for a, b in itertools.pairwise(order)))
+    chosen = sorted(itertools.islice(changing, 4096), key=lambda order: -len(set(order)))[:most]
+    return np.pad(np.array(chosen).repeat(run, 1), ((0, 0), (0, 2)), mode="edge")
 
 
 def draw(odds: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -39,10 +76,13 @@ def draw(odds: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def random_words(n_tokens: int, count: int, length: int, rng: np.random.Generator) -> np.ndarray:
-    """Uniform words, words with skewed odds, words of long runs, and words that repeat a short pattern."""
+    """Uniform words, and words with skewed odds, long runs, runs of one length, or a repeated pattern."""
     words = rng.integers(n_tokens, size=(count, length))
     positions = np.arange(length)
-    skewed, runs, periodic = words[1::4], words[2::4], words[3::8]
+    skewed, runs, periodic, blocks = words[1::4], words[2::4], words[3::8], words[7::8]
+    changed = rng.integers(1, max(n_tokens, 2), size=blocks.shape).cumsum(1) + blocks[:, :1]
+    run_length = ((length / 2 + 1) ** rng.uniform(0.2, 1, (len(blocks), 1))).astype(int)
+    blocks[:] = np.take_along_axis(changed % n_tokens, positions // run_length, 1)
     palette = rng.integers(n_tokens, size=(len(skewed), 8))
     skewed[:] = np.take_along_axis(palette, (8 * rng.random(skewed.shape) ** 3).astype(int), 1)
     changes = rng.random(runs.shape) < rng.uniform(0.05, 0.6, (len(runs), 1)) ** 1.5

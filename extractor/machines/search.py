@@ -66,7 +66,7 @@ def search_pairs(
         if length >= min_length:
             for place, outputs in enumerate(zip(a.outputs([p for p, _ in level]), b.outputs([q for _, q in level]))):
                 if not same(*outputs):
-                    return Searched(_word_to(place, parents, alphabet), length, pairs, False)
+                    return Searched(word_to(place, parents, alphabet), length, pairs, False)
         following, places = [], []
         if length < min_length:
             seen = set()  # a pair that was met on too short a word has not been checked yet
@@ -88,9 +88,9 @@ def search_pairs(
     return Searched(None, length, pairs, True)
 
 
-def _word_to(place: int, parents: list[list[int]], alphabet: Sequence[str]) -> Word:
+def word_to(place: int, parents: Sequence[Sequence[int]], alphabet: Sequence[str]) -> Word:
     word = []
     for places in reversed(parents):
-        place, symbol = divmod(places[place], len(alphabet))
+        place, symbol = divmod(int(places[place]), len(alphabet))
         word.append(alphabet[symbol])
     return tuple(reversed(word))

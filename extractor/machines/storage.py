@@ -7,6 +7,7 @@ from typing import Any
 
 from extractor.errors import InputError, first_line
 from extractor.machines.base import Machine
+from extractor.machines.counter import CounterMachine
 from extractor.machines.exact_counter import ExactCounterMachine
 from extractor.machines.finite import FiniteMachine
 from extractor.machines.serial import FORMAT, VERSION
@@ -38,6 +39,8 @@ def machine_from_json(text: str, name: str) -> Machine:
 
 
 def _from_fields(fields: dict[str, Any]) -> Machine:
+    if "edges" in fields:
+        return CounterMachine.from_dict(fields)
     if fields["kind"] in ("dfa", "moore"):
         return FiniteMachine.from_dict(fields)
     if fields["kind"] == "counter":

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from extractor.circuits.runner import Framing
+from extractor.circuits.runner import Framing, Runner
 from extractor.errors import UnsupportedModel, first_line
 from extractor.graph.backend import TorchBackend, choose_device
 from extractor.graph.graph import Graph
@@ -58,7 +58,9 @@ class Network:
 
     def with_module(self, module: nn.Module) -> Network:
         """Another module of the same class, read in the same way."""
-        return Network(module, self.convention, self.vocabulary, self.options, self.name, self._assumed)
+        other = Network(module, self.convention, self.vocabulary, self.options, self.name, self._assumed)
+        other.first_tokens = self.first_tokens
+        return other
 
     @cached_property
     def traced(self) -> Graph | UnsupportedModel:
@@ -76,6 +78,11 @@ class Network:
         if isinstance(self.traced, UnsupportedModel):
             raise self.traced
         return self.traced
+
+    @cached_property
+    def runner(self) -> Runner | None:
+        """What steps the hidden state, where there is a graph."""
+        return self.traced.network if isinstance(self.traced, Graph) else None
 
     @cached_property
     def shortest_word(self) -> int:
@@ -107,6 +114,10 @@ class Network:
             columns.append(self.scores_or_nan(words[first, :length])[group])
         return torch.stack(columns, 1)
 
+    def _stepped_along(self, words: np.ndarray) -> Tensor:
+        assert self.runner
+        return torch.from_numpy(self.runner.along(words, self.runner.scores))
+
     def codes_of(self, scores: Tensor) -> np.ndarray:
         return torch.where(scores.isnan().any(-1), NO_OUTPUT, self.framing.head.codes(CPU, scores)).numpy()
 
@@ -114,10 +125,7 @@ class Network:
         """(n, length + 1, outputs): through the graph where there is one. Recent batches are remembered."""
         key = words.shape, words.tobytes()
         if key not in self._recent:
-            if isinstance(self.traced, Graph):
-                scores = torch.from_numpy(self.traced.network.along(words, self.traced.network.scores))
-            else:
-                scores = self._called_along(words)
+            scores = self._stepped_along(words) if self.runner else self._called_along(words)
             if sum(kept.numel() for kept in self._recent.values()) > REMEMBERED_SCORES:
                 self._recent.clear()
             self._recent[key] = scores

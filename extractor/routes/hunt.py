@@ -9,7 +9,6 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from extractor.graph.graph import Graph
 from extractor.machines.base import Machine
 from extractor.networks.network import CPU
 from extractor.routes.task import Symbols, Task
@@ -27,7 +26,7 @@ def hunted(task: Task, machine: Machine, length: int) -> list[Symbols]:
 
 def _hunt(task: Task, machine: Machine, length: int) -> list[Symbols]:
     network, n_tokens, head = task.network, task.n_tokens, task.network.framing.head
-    runner = network.traced.network if isinstance(network.traced, Graph) else None
+    runner = network.runner
     width = max(CANDIDATES // n_tokens, 8)
     words, configs = np.zeros((1, 0), dtype=np.int64), [machine.start]
     states = runner.start() if runner else torch.empty(0)

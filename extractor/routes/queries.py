@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from extractor.graph.graph import Graph
 from extractor.networks.network import NO_OUTPUT
 from extractor.routes.task import Symbols, Task
 
@@ -19,8 +18,7 @@ class Queries:
 
     def __init__(self, task: Task) -> None:
         self.task, self.network = task, task.network
-        graph = task.network.traced
-        self.runner = graph.network if isinstance(graph, Graph) and not graph.framing.head.predicts else None
+        self.runner = None if self.network.framing.head.predicts else self.network.runner
         self._rows: dict[Symbols, int] = {(): 0}
         self._states = self.runner.start() if self.runner else torch.empty(0)
         self._answers: dict[Symbols, int] = {}

@@ -1,4 +1,4 @@
-"""What every route is given, and what it gives back. The target is in neither."""
+"""What every route is given. The target is not in it."""
 
 from __future__ import annotations
 
@@ -37,28 +37,3 @@ class Task:
     def rng(self, purpose: str) -> np.random.Generator:
         """A stream for each purpose, so that no stage's words depend on what ran before it."""
         return np.random.default_rng([self.seed, *purpose.encode()])
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """A machine that the learner went through. The one with the least `score` is the usual choice."""
-
-    machine: Machine
-    wrong: int  # outputs on the test words that are not the network's
-    tested: int
-    score: float
-
-    def __repr__(self) -> str:
-        return f"<{self.machine.summary()}: {self.wrong:,} of {self.tested:,} outputs wrong, score {self.score:g}>"
-
-
-@dataclass(frozen=True)
-class Answer:
-    machine: Machine
-    method: str
-    reason: str
-    length: int  # up to which the network is believed
-    explained: bool = True  # False: the machine is only the nearest small one
-    network: Network | None = None  # a hardened copy
-    candidates: tuple[Candidate, ...] = ()
-    notes: tuple[str, ...] = field(default=())

@@ -1,0 +1,3 @@
+from extractor.cli.main import main
+
+main()

@@ -1,0 +1,117 @@
+"""The driver: load, trace, find the machine, compare, report."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import fields
+from numbers import Integral
+from typing import Any
+
+import torch
+
+from extractor.budget import Budget
+from extractor.errors import InputError
+from extractor.graph.graph import Graph
+from extractor.languages.targets import resolve_target
+from extractor.languages.word_files import read_words
+from extractor.machines.base import Machine
+from extractor.networks.opening import open_network
+from extractor.networks.options import ModelOptions
+from extractor.result import Result
+from extractor.routes.choice import METHODS
+from extractor.routes.first_tokens import settle_first_tokens
+from extractor.routes.judge import judge, require_shared_tokens
+from extractor.routes.task import Task
+from extractor.words import Alphabet
+
+MAX_LENGTH = 10_000
+
+
+def extract(
+    model: Any,
+    alphabet: Alphabet | None = None,
+    target: Any = None,
+    *,
+    method: str = "auto",
+    module: Any = None,
+    bos: int | None = None,
+    eos: int | None = None,
+    inputs: Mapping[str, Any] | None = None,
+    nonlinearity: str | None = None,
+    accept_class: int | None = None,
+    classes: Sequence[Any] | None = None,
+    head: str | None = None,
+    threshold: float | None = None,
+    forward: Callable[..., Any] | None = None,
+    data: Any = None,
+    min_length: int | None = None,
+    max_length: int | None = None,
+    device: Any = "auto",
+    seed: int = 0,
+    max_states: int | None = None,
+    timeout: float | None = None,
+    progress: bool = True,
+) -> Result:
+    """Say which automaton a model is. `model` is an nn.Module, a state dict or a checkpoint's path.
+
+    `alphabet` lists the tokens in id order. `target` is only compared against, and never steers the
+    extraction. `method` is "auto", "limit", "observed" or "hardened". docs/reference.md has the rest.
+    """
+    given = locals()
+    options = ModelOptions(**{field.name: given[field.name] for field in fields(ModelOptions)})
+    if method not in METHODS:
+        raise InputError(f"The method is one of {', '.join(METHODS)}, not {method!r}.")
+    _require_lengths(min_length, max_length, seed)
+    with Budget(max_states, timeout, progress).running() as budget, _own_torch_modes():
+        budget.tick("loading and tracing the model")
+        network = open_network(model, options)
+        if isinstance(getattr(target, "machine", None), Machine):
+            target = target.machine
+        hoped = None if target is None else resolve_target(target, network.alphabet)
+        if hoped:
+            require_shared_tokens(network, hoped)
+        words = () if data is None else tuple(read_words(data, network.alphabet))
+        least = network.shortest_word if min_length is None else min_length
+        task = Task(network, budget, seed, least, max_length, words)
+        assumed = (*network.assumed, *settle_first_tokens(task))
+
+        answer = METHODS[method](task)
+        judgement = judge(task, answer, hoped)
+    return Result(
+        **{key: getattr(answer, key) for key in ("machine", "method", "reason", "explained", "hardened")},
+        **{key: getattr(answer, key) for key in ("machine_vs_limit", "candidates")},
+        **vars(judgement),
+        target=None if hoped is None else str(hoped),
+        assumed=assumed,
+        min_length=least,
+        max_length=answer.length,
+        seed=seed,
+        seconds=budget.elapsed,
+        _network=answer.network or network,
+    )
+
+
+def trace(model: Any, alphabet: Alphabet | None = None, **options: Any) -> Graph:
+    """The model's discrete computation graph. `options` are the keywords of `extract` that describe a model."""
+    unknown = set(options) - {field.name for field in fields(ModelOptions)}
+    if unknown:
+        raise InputError(f"trace takes only keywords that describe the model, and {min(unknown)} is not one.")
+    with _own_torch_modes():
+        return open_network(model, ModelOptions(alphabet, **options)).graph
+
+
+@contextmanager
+def _own_torch_modes() -> Iterator[None]:
+    """The caller's inference mode, autocast and random state neither touch our work nor are touched by it."""
+    with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False), torch.random.fork_rng([]):
+        yield
+
+
+def _require_lengths(min_length: int | None, max_length: int | None, seed: int) -> None:
+    limits = (("min_length", min_length, 0, MAX_LENGTH), ("max_length", max_length, 1, MAX_LENGTH), ("seed", seed, 0, 2**63 - 1))
+    for name, value, least, most in limits:
+        if value is not None and not (isinstance(value, Integral) and least <= value <= most):
+            raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
+    if min_length is not None and max_length is not None and min_length > max_length:
+        raise InputError(f"min_length ({min_length}) is more than max_length ({max_length}).")

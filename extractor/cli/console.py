@@ -1,0 +1,62 @@
+"""Results go to stdout and errors to stderr, each error with its exit status and no traceback."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import typer
+
+from extractor.errors import ExtractorError, first_line
+from extractor.render.report import as_text
+
+BUG, INTERRUPTED = 4, 130
+
+
+@contextmanager
+def handled() -> Iterator[None]:
+    try:
+        yield
+    except (typer.Exit, BrokenPipeError):
+        raise
+    except KeyboardInterrupt as interrupt:
+        _stop(str(interrupt) or "Interrupted.", INTERRUPTED)
+    except MemoryError:
+        _stop("error: Out of memory. Lower --max-states.", 3)
+    except Exception as error:
+        if os.environ.get("EXTRACTOR_DEBUG"):
+            raise
+        if isinstance(error, ExtractorError):
+            _stop(f"error: {error}", error.exit_status)
+        _stop(f"error: This is a bug in extractor ({first_line(error)}). EXTRACTOR_DEBUG=1 shows where.", BUG)
+
+
+def show_rows(rows: Sequence[tuple[str, str]]) -> None:
+    if not sys.stdout.isatty():
+        print(as_text(rows, 10**6))
+        return
+    from rich.console import Console
+    from rich.text import Text
+
+    text = Text(as_text(rows, min(shutil.get_terminal_size().columns, 120)))
+    for pattern, style in ((r"(?m)^\S+( \S+)*", "bold"), (r"  (equal|agrees):", "green"), (r"  different:", "red")):
+        text.highlight_regex(pattern, style)
+    Console(soft_wrap=True).print(text)
+
+
+def show_json(content: Any) -> None:
+    print(json.dumps(content))
+
+
+def note(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def _stop(message: str, status: int) -> None:
+    note(message)
+    raise typer.Exit(status)

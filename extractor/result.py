@@ -1,0 +1,140 @@
+"""What an extraction returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from extractor.errors import InputError
+from extractor.machines.base import Machine
+from extractor.machines.finite import FiniteMachine
+from extractor.machines.next_symbols import allowed_language, predicts
+from extractor.machines.verdict import Verdict
+from extractor.render.report import as_html, as_text
+from extractor.version import __version__
+from extractor.words import END, counted, show_tokens
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from extractor.graph.graph import Graph
+    from extractor.networks.network import Network
+    from extractor.routes.faults import Faults
+    from extractor.routes.fidelity import Fidelity
+    from extractor.routes.answer import Candidate
+
+REPORT_VERSION = 1
+LISTED_STATES = 1000  # `to_dict` leaves out the tables of a larger machine
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """The machine, how it was reached, and how it compares with the network and with the target."""
+
+    machine: Machine
+    method: str  # "limit", "observed" or "hardened"
+    reason: str
+    explained: bool  # False: no small machine explains the network, and this one is only the nearest
+    hardened: bool | None  # whether hardening got there; None where it was not tried
+    machine_vs_network: Verdict
+    machine_vs_target: Verdict | None
+    network_vs_target: Verdict | None
+    machine_vs_limit: Verdict | None  # the limit of `model`; None where they were not compared
+    fidelity: Fidelity  # of the original network's limit
+    faults: Faults
+    candidates: tuple[Candidate, ...]
+    target: str | None
+    assumed: tuple[str, ...]
+    min_length: int
+    max_length: int
+    seed: int
+    seconds: float
+    _network: Network
+
+    @property
+    def model(self) -> nn.Module:
+        """A copy of the module behind the answer: after hardening, the tuned one."""
+        return self._network.module
+
+    @property
+    def graph(self) -> Graph:
+        return self._network.graph
+
+    @property
+    def limit_vs_network(self) -> Verdict | None:
+        return self.fidelity.verdict
+
+    @cached_property
+    def language(self) -> Machine:
+        """For a next-symbol model, the acceptor of the words that it allows. Otherwise the machine."""
+        if isinstance(self.machine, FiniteMachine) and predicts(self.machine):
+            return allowed_language(self.machine, END in self._network.framing.head.labels)
+        return self.machine
+
+    @cached_property
+    def dfa(self) -> Any:
+        """The answer as an automata-lib DFA."""
+        if not isinstance(self.language, FiniteMachine) or not self.language.is_acceptor:
+            raise InputError(f"The answer is a {self.machine.summary()}, which is no DFA. Use result.machine.")
+        return self.language.to_automata()
+
+    @property
+    def exit_status(self) -> int:
+        if any(v is not None and v.status == "different" for v in (self.machine_vs_target, self.network_vs_target)):
+            return 1
+        return 0 if self.explained else 3
+
+    def to_dict(self) -> dict[str, Any]:
+        machine = self.machine
+        verdicts = ("machine_vs_network", "machine_vs_target", "network_vs_target", "machine_vs_limit", "limit_vs_network")
+        size = {"kind": machine.kind, "n_states": machine.n_states, "n_counters": machine.n_counters}
+        tables = machine.to_dict() if machine.n_states <= LISTED_STATES and not hasattr(machine, "circuit") else {}
+        return {
+            "format": "extractor-report",
+            "version": REPORT_VERSION,
+            "extractor": __version__,
+            "network": self._network.name,
+            "assumed": list(self.assumed),
+            **{key: getattr(self, key) for key in ("method", "reason", "explained", "hardened", "target")},
+            "machine": {**size, "alphabet": list(machine.alphabet), **tables},
+            **{key: None if (v := getattr(self, key)) is None else v.to_dict() for key in verdicts},
+            "fidelity": self.fidelity.to_dict(),
+            "faults": self.faults.to_dict(),
+            "candidates": [candidate.to_dict() for candidate in self.candidates],
+            **{key: getattr(self, key) for key in ("min_length", "max_length", "seed")},
+        }
+
+    def rows(self) -> list[tuple[str, str]]:
+        """The report, as headings and texts."""
+        machine = self.machine.summary() + ("" if self.explained else ", which is only an approximation")
+        if self.language is not self.machine:
+            machine += f"; the language that it allows has {counted(self.language.n_states, 'state')}"
+        rows = [
+            ("network", self._network.name),
+            ("assumed", "; ".join(self.assumed)),
+            ("machine", machine),
+            ("counters", self._cells()),
+            ("method", f"{self.method}: {self.reason}"),
+            ("target", self.target),
+            ("machine vs target", self.machine_vs_target),
+            ("proof", self.machine_vs_target and self.machine_vs_target.proof or None),
+            ("network vs target", self.network_vs_target),
+            ("machine vs network", self.machine_vs_network),
+            ("machine vs hardened limit" if self.hardened else "machine vs limit", self.machine_vs_limit),
+            ("limit vs network", self.fidelity),
+            ("network's faults", self.faults),
+        ]
+        return [(heading, str(text)) for heading, text in rows if text is not None]
+
+    def _cells(self) -> str | None:
+        cells = getattr(self.machine, "cells", None)
+        if not isinstance(cells, dict):
+            return None
+        return "; ".join(f"{name} is kept in {show_tokens(units, 6) or 'no single unit'}" for name, units in cells.items())
+
+    def __repr__(self) -> str:
+        return as_text(self.rows())
+
+    def _repr_html_(self) -> str:
+        return as_html(self.rows())

@@ -1,0 +1,68 @@
+"""The machine that the network's limit is."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from extractor.circuits.exact import EverFiner
+from extractor.graph.explore import Unbounded, explore
+from extractor.graph.graph import Graph
+from extractor.machines.base import Machine
+from extractor.machines.compare import compare_machines
+from extractor.machines.exact_counter import ExactCounterMachine
+from extractor.machines.finite import FiniteMachine
+from extractor.machines.next_symbols import following_allowed
+from extractor.machines.sampling import random_words
+from extractor.machines.verdict import Verdict
+from extractor.routes.reduction import NAMES, Small, proved_limit, versus_limit
+from extractor.routes.task import Task
+
+GROWTH = 8  # a unit that moves this far on the test words is a counter
+
+
+def exact_limit(task: Task, graph: Graph) -> Machine:
+    """A minimal finite machine where the states can be listed, and otherwise the unreduced counter machine."""
+    counting = counter_machine(task, graph, GROWTH)
+    if counting:
+        return counting
+    try:
+        return finite_limit(task, graph)
+    except Unbounded:
+        return counter_machine(task, graph, -1) or finite_limit(task, graph)
+
+
+def machine_vs_limit(task: Task, machine: Small, thorough: bool = True) -> Verdict | None:
+    """Unless `thorough`, a limit with counters is only given to the prover, and None means no proof."""
+    limit = exact_limit(task, task.network.graph)
+    if isinstance(limit, ExactCounterMachine):
+        return (versus_limit if thorough else proved_limit)(task, limit, machine)
+    return compare_machines(machine, limit, NAMES, task.min_length, task.budget, task.seed)
+
+
+def finite_limit(task: Task, graph: Graph) -> FiniteMachine:
+    machine = explore(graph.limit, task.budget)
+    if graph.framing.head.predicts:
+        first = (task.network.first_tokens or graph.alphabet) if graph.framing.bos is None else None
+        return following_allowed(machine, first)
+    return machine.minimized(task.budget)
+
+
+def counter_machine(task: Task, graph: Graph, growth: float) -> ExactCounterMachine | None:
+    """None if no unit grows by more than `growth` on test words. Each slot in which one grows holds cells."""
+    circuit = graph.limit_circuit
+    if all(circuit.nodes[index].op == "switch" for index in circuit.nexts):
+        return None
+    task.budget.tick("running the limit on test words")
+    words = random_words(task.n_tokens, 96, 80, task.rng("growth"))
+    try:
+        states = graph.limit.along(words, lambda states: states).reshape(-1, len(circuit.units))
+    except EverFiner as error:
+        raise graph.tie_error(error, words.tolist()) from None
+    grown = np.abs(states).max(0) - np.abs(states[0]) > growth
+    switched = {slot.node for slot in circuit.slots if circuit.nodes[slot.next].op in ("switch", "constant")}
+    spans = [span for node, span in circuit.spans.items() if node not in switched and grown[span].any()]
+    cells = [i for span in spans for i in range(span.start, span.stop)]
+    if not cells:
+        return None
+    controls = {row.tobytes() for row in np.delete(states, cells, 1) + 0.0}
+    return ExactCounterMachine(circuit, graph.framing, cells, len(controls))

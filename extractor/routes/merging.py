@@ -1,0 +1,76 @@
+"""State merging: the smallest automaton that it finds for a tree of labelled words (Oncina and García's RPNI)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+Table = list[dict[int, int]]
+
+
+class PrefixTree:
+    """A node has a child for each letter, and an output for each situation in which it was seen."""
+
+    def __init__(self) -> None:
+        self.children: Table = [{}]
+        self.outputs: Table = [{}]
+
+    def add(self, letters: Sequence[int], situations: Sequence[int], outputs: Sequence[int]) -> None:
+        """There is a situation and an output for each prefix. A negative output is unknown."""
+        node = 0
+        for letter, situation, output in zip([None, *letters], situations, outputs):
+            if letter is not None:
+                node = self.children[node].setdefault(letter, len(self.children))
+                if node == len(self.children):
+                    self.children.append({})
+                    self.outputs.append({})
+            if output >= 0:
+                self.outputs[node][situation] = output
+
+    def merged(self, most_states: int, usual: int) -> tuple[Table, Table] | None:
+        """The transitions and outputs of each state, or None if more than `most_states` are needed.
+
+        A branch in which only the `usual` output is ever seen goes to a dead state, if it can.
+        """
+        children, outputs = [dict(row) for row in self.children] + [{}], [dict(row) for row in self.outputs] + [{}]
+        dead = len(children) - 1
+        children[dead] = {letter: dead for row in self.children for letter in row}
+        outputs[dead] = {situation: usual for row in self.outputs for situation in row}
+        states, waiting = [0], [(0, letter) for letter in sorted(children[0])]
+        while waiting:
+            source, letter = waiting.pop(0)
+            node = children[source][letter]
+            for state in [dead, *sorted(states, key=lambda s: s != source)]:
+                children[source][letter] = state
+                if _fold(children, outputs, state, node):
+                    break
+            else:
+                children[source][letter] = node
+                states.append(node)
+                if len(states) > most_states:
+                    return None
+            waiting = [(s, x) for s in states for x in sorted(children[s]) if children[s][x] not in (dead, *states)]
+        states += [dead] * any(dead in children[s].values() for s in states)
+        number = {node: i for i, node in enumerate(states)}
+        return [{x: number[to] for x, to in children[s].items()} for s in states], [outputs[s] for s in states]
+
+
+def _fold(children: Table, outputs: Table, state: int, node: int) -> bool:
+    """Fold the tree at `node` into `state`. If outputs clash, leave everything as it was."""
+    added: list[tuple[dict[int, int], int]] = []
+    waiting = [(state, node)]
+    for into, tree in waiting:
+        for situation, output in list(outputs[tree].items()):
+            if situation not in outputs[into]:
+                outputs[into][situation] = output
+                added.append((outputs[into], situation))
+            elif outputs[into][situation] != output:
+                for row, key in added:
+                    del row[key]
+                return False
+        for letter, child in list(children[tree].items()):
+            if letter in children[into]:
+                waiting.append((children[into][letter], child))
+            else:
+                children[into][letter] = child
+                added.append((children[into], letter))
+    return True
