@@ -72,7 +72,7 @@ def extract(
         if hoped:
             require_shared_tokens(network, hoped)
         words = () if data is None else tuple(read_words(data, network.alphabet))
-        least = network.shortest_word if min_length is None else min_length
+        least = network.shortest_word * (not network.framing.head.predicts) if min_length is None else min_length
         task = Task(network, budget, seed, least, max_length, words)
         assumed = (*network.assumed, *settle_first_tokens(task))
 
@@ -104,12 +104,21 @@ def trace(model: Any, alphabet: Alphabet | None = None, **options: Any) -> Graph
 @contextmanager
 def _own_torch_modes() -> Iterator[None]:
     """The caller's inference mode, autocast and random state neither touch our work nor are touched by it."""
-    with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False), torch.random.fork_rng([]):
+    with (
+        torch.inference_mode(False),
+        torch.no_grad(),
+        torch.autocast("cpu", enabled=False),
+        torch.random.fork_rng([]),
+    ):
         yield
 
 
 def _require_lengths(min_length: int | None, max_length: int | None, seed: int) -> None:
-    limits = (("min_length", min_length, 0, MAX_LENGTH), ("max_length", max_length, 1, MAX_LENGTH), ("seed", seed, 0, 2**63 - 1))
+    limits = (
+        ("min_length", min_length, 0, MAX_LENGTH),
+        ("max_length", max_length, 1, MAX_LENGTH),
+        ("seed", seed, 0, 2**63 - 1),
+    )
     for name, value, least, most in limits:
         if value is not None and not (isinstance(value, Integral) and least <= value <= most):
             raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")

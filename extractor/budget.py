@@ -17,9 +17,7 @@ QUIET_SECONDS = 2.0
 class Budget:
     """Long loops call `tick`, which shows progress on stderr and stops them when time is up."""
 
-    def __init__(
-        self, max_states: int | None = None, timeout: float | None = None, progress: bool = False
-    ) -> None:
+    def __init__(self, max_states: int | None = None, timeout: float | None = None, progress: bool = False) -> None:
         if max_states is not None and max_states < 1:
             raise InputError(f"max_states must be at least 1, not {max_states}.")
         if timeout is not None and not timeout > 0:

@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 
     from extractor.graph.graph import Graph
     from extractor.networks.network import Network
+    from extractor.routes.answer import Candidate
     from extractor.routes.faults import Faults
     from extractor.routes.fidelity import Fidelity
-    from extractor.routes.answer import Candidate
 
 REPORT_VERSION = 1
 LISTED_STATES = 1000  # `to_dict` leaves out the tables of a larger machine
@@ -87,7 +87,13 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         machine = self.machine
-        verdicts = ("machine_vs_network", "machine_vs_target", "network_vs_target", "machine_vs_limit", "limit_vs_network")
+        verdicts = (
+            "machine_vs_network",
+            "machine_vs_target",
+            "network_vs_target",
+            "machine_vs_limit",
+            "limit_vs_network",
+        )
         size = {"kind": machine.kind, "n_states": machine.n_states, "n_counters": machine.n_counters}
         tables = machine.to_dict() if machine.n_states <= LISTED_STATES and not hasattr(machine, "circuit") else {}
         return {
@@ -118,7 +124,7 @@ class Result:
             ("method", f"{self.method}: {self.reason}"),
             ("target", self.target),
             ("machine vs target", self.machine_vs_target),
-            ("proof", self.machine_vs_target and self.machine_vs_target.proof or None),
+            ("proof", (self.machine_vs_target and self.machine_vs_target.proof) or None),
             ("network vs target", self.network_vs_target),
             ("machine vs network", self.machine_vs_network),
             ("machine vs hardened limit" if self.hardened else "machine vs limit", self.machine_vs_limit),
@@ -131,7 +137,9 @@ class Result:
         cells = getattr(self.machine, "cells", None)
         if not isinstance(cells, dict):
             return None
-        return "; ".join(f"{name} is kept in {show_tokens(units, 6) or 'no single unit'}" for name, units in cells.items())
+        return "; ".join(
+            f"{name} is kept in {show_tokens(units, 6) or 'no single unit'}" for name, units in cells.items()
+        )
 
     def __repr__(self) -> str:
         return as_text(self.rows())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 from numbers import Integral
 
 from extractor.errors import InputError
@@ -25,7 +26,7 @@ def show_word(word: Sequence[str], most: int | None = 60) -> str:
     starts = [i for i in range(len(word)) if i == 0 or word[i] != word[i - 1]] + [len(word)]
     if len(starts) > 12:
         return f"{show_word(word[:most])}… ({len(word):,} symbols)"
-    return " ".join(tokens[i] + (f"^{j - i}" if j - i > 1 else "") for i, j in zip(starts, starts[1:]))
+    return " ".join(tokens[i] + (f"^{j - i}" if j - i > 1 else "") for i, j in pairwise(starts))
 
 
 def show_tokens(tokens: Iterable[str], most: int = 12) -> str:

@@ -60,7 +60,10 @@ class ExactEvaluator(Evaluator):
         starts = xp.to_numpy(states[xp.indices(rows // n_symbols if every_symbol else rows)])
         fed = rows % n_symbols if symbols is None else xp.to_numpy(symbols)[rows]
         cases, first, case_of = np.unique(
-            np.column_stack([starts.reshape(len(rows), -1), fed]), axis=0, return_index=True, return_inverse=True
+            np.column_stack([starts.reshape(len(rows), -1), fed]),
+            axis=0,
+            return_index=True,
+            return_inverse=True,
         )
         settled = np.stack(
             [self._settle(targets, c[:-1], int(c[-1]), errors, int(row)) for c, row in zip(cases, rows[first])]
@@ -176,4 +179,6 @@ def _state_grid(circuit: Circuit, initial: np.ndarray) -> np.ndarray:
             elif node.op != "hardmax" and index not in seen:
                 seen.add(index)
                 waiting += node.args
-    return grid - MAX_HALVINGS
+        if circuit.nodes[slot.next].op != "switch":
+            grid[circuit.spans[slot.node]] -= MAX_HALVINGS
+    return grid

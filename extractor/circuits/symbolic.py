@@ -42,7 +42,11 @@ def limit_levels(name: str, parameters: tuple[float, ...]) -> tuple[float, float
     """What f(N·z) tends to as N grows, for z below, at and above 0."""
     x = sympy.Symbol("x", real=True)
     unit = apply_function(name, x, parameters)
-    return float(sympy.limit(unit, x, -sympy.oo)), float(unit.subs(x, 0)), float(sympy.limit(unit, x, sympy.oo))
+    return (
+        float(sympy.limit(unit, x, -sympy.oo)),
+        float(unit.subs(x, 0)),
+        float(sympy.limit(unit, x, sympy.oo)),
+    )
 
 
 def exact_sign(number: Expr) -> int:

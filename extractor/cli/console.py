@@ -44,7 +44,11 @@ def show_rows(rows: Sequence[tuple[str, str]]) -> None:
     from rich.text import Text
 
     text = Text(as_text(rows, min(shutil.get_terminal_size().columns, 120)))
-    for pattern, style in ((r"(?m)^\S+( \S+)*", "bold"), (r"  (equal|agrees):", "green"), (r"  different:", "red")):
+    for pattern, style in (
+        (r"(?m)^\S+( \S+)*", "bold"),
+        (r"  (equal|agrees):", "green"),
+        (r"  different:", "red"),
+    ):
         text.highlight_regex(pattern, style)
     Console(soft_wrap=True).print(text)
 

@@ -22,9 +22,16 @@ Target = Annotated[str | None, _option("A built-in name, a file or a regex to co
 Json = Annotated[bool, Option("--json", help="Print the report as JSON.")]
 Outputs = Annotated[
     list[Path] | None,
-    Option("--output", "-o", help="Write the machine: .json, .dot, .svg, .png or .pdf. Can be repeated.", show_default=False),
+    Option(
+        "--output",
+        "-o",
+        help="Write the machine: .json, .dot, .svg, .png or .pdf. Can be repeated.",
+        show_default=False,
+    ),
 ]
-Module = Annotated[str | None, _option("The class that the weights belong to. Its file is run.", MODEL, "FILE.py:CLASS")]
+Module = Annotated[
+    str | None, _option("The class that the weights belong to. Its file is run.", MODEL, "FILE.py:CLASS")
+]
 Bos = Annotated[int | None, _option("An id that is fed before each word.", MODEL, "ID")]
 Eos = Annotated[int | None, _option("An id that is fed, or predicted, after each word.", MODEL, "ID")]
 Inputs = Annotated[str | None, _option("What each token is fed as: 0=0,1=1, or 'a=1 0,b=0 1'.", MODEL, "VECTORS")]
@@ -32,7 +39,10 @@ Nonlinearity = Annotated[str | None, _option("Of a plain RNN: tanh (default), re
 AcceptClass = Annotated[int | None, _option("The output class that accepts. Default 1.", MODEL, "N")]
 Classes = Annotated[str | None, _option("A label for each output class, for a Moore machine.", MODEL, "A,B,C")]
 Head = Annotated[str | None, _option("accept, classes, next or next-set.", MODEL, "KIND")]
-Threshold = Annotated[float | None, _option("With --head next: the least probability, as a share of the highest. Default 0.1.", MODEL)]
+Threshold = Annotated[
+    float | None,
+    _option("With --head next: the least probability, as a share of the highest. Default 0.1.", MODEL),
+]
 Data = Annotated[Path | None, _option("Words like those of training, one on each line.", MODEL, "FILE")]
 MinLength = Annotated[int | None, _option("Leave shorter words out of every comparison.", LIMITS, "N")]
 MaxLength = Annotated[int | None, _option("The length up to which the network is believed and tested.", LIMITS, "N")]

@@ -28,7 +28,9 @@ def compare(
     with handled():
         from extractor.comparing import compare
 
-        verdict = compare(a, b, alphabet=alphabet, min_length=min_length, seed=seed, max_states=max_states, timeout=timeout)
+        verdict = compare(
+            a, b, alphabet=alphabet, min_length=min_length, seed=seed, max_states=max_states, timeout=timeout
+        )
         if as_json:
             show_json(verdict.to_dict())
         else:
@@ -38,7 +40,9 @@ def compare(
 
 def run(
     machine: Language,
-    words: Annotated[list[str] | None, typer.Argument(help="With none, a word on each line of stdin.", show_default=False)] = None,
+    words: Annotated[
+        list[str] | None, typer.Argument(help="With none, a word on each line of stdin.", show_default=False)
+    ] = None,
     trace: Annotated[bool, typer.Option("--trace", help="Show every step.")] = False,
     as_json: f.Json = False,
 ) -> None:
@@ -71,6 +75,8 @@ def languages(as_json: f.Json = False) -> None:
 
         listed = [(name, language.definition, language.build(language.letters)) for name, language in LANGUAGES.items()]
         if as_json:
-            show_json([{"name": n, "definition": d, "alphabet": list(m.alphabet), "kind": m.kind} for n, d, m in listed])
+            show_json(
+                [{"name": n, "definition": d, "alphabet": list(m.alphabet), "kind": m.kind} for n, d, m in listed]
+            )
         else:
             show_rows([(n, f"{d} (over {show_tokens(m.alphabet)}; {m.summary()})") for n, d, m in listed])

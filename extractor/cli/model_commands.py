@@ -110,7 +110,9 @@ def inspect(
         if as_json:
             return show_json(facts)
         width = max(map(len, facts["tensors"]))
-        facts["tensors"] = "\n".join(f"{key:{width}}  {'×'.join(map(str, shape))}" for key, shape in facts["tensors"].items())
+        facts["tensors"] = "\n".join(
+            f"{key:{width}}  {'×'.join(map(str, shape))}" for key, shape in facts["tensors"].items()
+        )
         return show_rows([(key, f"{text:,}" if isinstance(text, int) else text) for key, text in facts.items()])
 
 
@@ -118,7 +120,8 @@ def demo(output: f.Outputs = None, as_json: f.Json = False) -> None:
     """Run the whole pipeline on a small network that ships with extractor."""
     from extractor.demo import ALPHABET, CHECKPOINT, TARGET
 
-    note(f'A GRU that was trained on "no 000":\n  extractor extract {CHECKPOINT} --alphabet {ALPHABET} --target {TARGET}\n')
+    note('A GRU that was trained on "no 000":')
+    note(f"  extractor extract {CHECKPOINT} --alphabet {ALPHABET} --target {TARGET}\n")
     extract(CHECKPOINT, ALPHABET, TARGET, output=output, as_json=as_json)
 
 
@@ -126,7 +129,8 @@ def _extracted(given: dict[str, Any]) -> Any:
     from extractor.api import extract
 
     keywords = {key: value for key, value in given.items() if key not in ("checkpoint", "output", "as_json")}
-    result = extract(given["checkpoint"], **keywords | {"inputs": f.parse_inputs(given["inputs"])})
+    keywords["inputs"] = f.parse_inputs(given["inputs"])
+    result = extract(given["checkpoint"], **keywords)
     if given["as_json"]:
         show_json(result.to_dict())
     else:

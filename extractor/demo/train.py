@@ -11,7 +11,11 @@ from extractor.demo import CHECKPOINT
 class Acceptor(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.embedding, self.gru, self.head = nn.Embedding(2, 4), nn.GRU(4, 8, batch_first=True), nn.Linear(8, 1)
+        self.embedding, self.gru, self.head = (
+            nn.Embedding(2, 4),
+            nn.GRU(4, 8, batch_first=True),
+            nn.Linear(8, 1),
+        )
 
     def forward(self, ids: Tensor) -> Tensor:
         return self.head(self.gru(self.embedding(ids))[0])[..., 0]

@@ -16,8 +16,14 @@ from extractor.errors import InputError
 class TorchBackend(NumpyBackend):
     """In float64 by default, which TF32 never touches."""
 
-    tanh, exp, log, sqrt, erf = map(staticmethod, (torch.tanh, torch.exp, torch.log, torch.sqrt, torch.erf))
-    sign, clip, maximum = map(staticmethod, (torch.sign, torch.clamp, torch.maximum))
+    tanh = staticmethod(torch.tanh)
+    exp = staticmethod(torch.exp)
+    log = staticmethod(torch.log)
+    sqrt = staticmethod(torch.sqrt)
+    erf = staticmethod(torch.erf)
+    sign = staticmethod(torch.sign)
+    clip = staticmethod(torch.clamp)
+    maximum = staticmethod(torch.maximum)
     broadcast_to = staticmethod(torch.broadcast_to)
 
     def __init__(self, device: torch.device, dtype: torch.dtype = torch.float64) -> None:

@@ -61,7 +61,9 @@ def _require_limit(circuit: Circuit) -> None:
         node = circuit.nodes[index]
         by_constant = node.op == "div" and not circuit.reads[node.args[1]]
         if node.op in SMOOTH and not is_squash(node) and not by_constant:
-            problems.append(f"the recurrence runs through {node.name or node.op}, which does not saturate, at {node.source}")
+            problems.append(
+                f"the recurrence runs through {node.name or node.op}, which does not saturate, at {node.source}"
+            )
     if not problems:
         unbroken = _on_cycles(circuit, through_switches=False) & _soft_nodes(circuit)
         for slot in circuit.slots:
@@ -108,9 +110,20 @@ def _replace_by_causes(circuit: Circuit, slot: Slot, soft: set[int]) -> Circuit:
 
     new: list[int] = []
     for index, node in enumerate(circuit.nodes):
-        new.append(value if index == slot.node else states[index] if index in states else builder.copy(node, (new[a] for a in node.args)))
+        new.append(
+            value
+            if index == slot.node
+            else states[index]
+            if index in states
+            else builder.copy(node, (new[a] for a in node.args))
+        )
     extra = [
-        Slot(_name(circuit, slot, index, len(added)), held[index], builder.constant(np.zeros(circuit.nodes[index].width)), new[index])
+        Slot(
+            _name(circuit, slot, index, len(added)),
+            held[index],
+            builder.constant(np.zeros(circuit.nodes[index].width)),
+            new[index],
+        )
         for index in added
     ]
     return builder.finish([*moved(kept, new), *extra, *flags], new[circuit.output], circuit.n_symbols)

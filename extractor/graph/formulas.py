@@ -21,7 +21,7 @@ def formulas(circuit: Circuit, symbol_names: Sequence[str]) -> dict[str, Any]:
         return sympy.Symbol(f"{names[index]}[{i}]", real=True) if index in names else None
 
     elements = Elements(circuit, given, _readable)
-    result = {}
+    result: dict[str, Any] = {}
     for index in circuit.cone([*circuit.nexts, circuit.output]):
         node = circuit.nodes[index]
         if index in names and node.args:

@@ -35,7 +35,7 @@ class RowSet:
         self.size += len(new)
         self._rows[size : self.size] = rows.index_select(0, new)
         self._slots[slots[new]] = final[new]
-        return torch.where(owners < size, owners, final[(owners - size).clamp(min=0)])
+        return torch.where(owners < size, owners, final.index_select(0, (owners - size).clamp(min=0)))
 
     def _insert(self, rows: Tensor, numbers: Tensor, distinct: bool = False) -> tuple[Tensor, Tensor]:
         """For each row, the number and slot of the first equal row. Equal rows probe in step with each other."""
@@ -46,15 +46,16 @@ class RowSet:
         owners, slots = torch.empty_like(numbers), torch.empty_like(numbers)
         waiting = torch.arange(len(rows), device=self.device)
         while len(waiting):
-            found = self._slots[probe]
+            found = self._slots.index_select(0, probe)
             self._slots.scatter_reduce_(0, probe, torch.where(found == EMPTY, numbers, found), "amin")
-            found = self._slots[probe]
+            found = self._slots.index_select(0, probe)
             owners[waiting], slots[waiting] = found, probe
             other = (found != numbers).nonzero()[:, 0]
             if not distinct:
-                mine = rows.index_select(0, waiting[other])
-                other = other[(self._rows.index_select(0, found[other]) != mine).any(1)]
-            waiting, numbers, probe = waiting[other], numbers[other], (probe[other] + 1) & mask
+                mine = rows.index_select(0, waiting.index_select(0, other))
+                other = other[(self._rows.index_select(0, found.index_select(0, other)) != mine).any(1)]
+            waiting, numbers, probe = (column.index_select(0, other) for column in (waiting, numbers, probe))
+            probe = (probe + 1) & mask
         return owners, slots
 
     def _reserve(self, size: int) -> None:

@@ -25,7 +25,11 @@ class Language:
 
 
 def _binary(definition: str, rows: list[list[int]], accepting: set[int]) -> Language:
-    return Language(definition, "01", lambda tokens: FiniteMachine(tokens, rows, [q in accepting for q in range(len(rows))]))
+    return Language(
+        definition,
+        "01",
+        lambda tokens: FiniteMachine(tokens, rows, [q in accepting for q in range(len(rows))]),
+    )
 
 
 LANGUAGES: dict[str, Language] = {
@@ -54,8 +58,16 @@ LANGUAGES: dict[str, Language] = {
     "shuffle2": Language("a, b balanced and c, d balanced, in any interleaving", "abcd", counting.balanced),
     "majority": Language("#a > #b", "ab", partial(counting.difference, accept="c>0")),
     "equal-ab": Language("#a = #b", "ab", partial(counting.difference, accept="c=0")),
-    "dyck1-depth3": Language("dyck1 with at most 3 brackets open; any depth can be named", "ab", partial(counting.bounded_dyck, depth=3)),
-    "dyck2-depth3": Language("a, b and c, d well nested, at most 3 deep; any depth can be named", "abcd", partial(counting.bounded_dyck, depth=3)),
+    "dyck1-depth3": Language(
+        "dyck1 with at most 3 brackets open; any depth can be named",
+        "ab",
+        partial(counting.bounded_dyck, depth=3),
+    ),
+    "dyck2-depth3": Language(
+        "a, b and c, d well nested, at most 3 deep; any depth can be named",
+        "abcd",
+        partial(counting.bounded_dyck, depth=3),
+    ),
 }
 
 

@@ -30,12 +30,17 @@ def balanced(tokens: Tokens) -> CounterMachine:
     names = ["c"] if len(tokens) == 2 else [f"c{i + 1}" for i in range(len(tokens) // 2)]
     edges = []
     for name, opening, closing in zip(names, tokens[::2], tokens[1::2]):
-        edges += [("open", opening, "", f"{name}+1", "open"), ("open", closing, f"{name}>0", f"{name}-1", "open")]
+        edges += [
+            ("open", opening, "", f"{name}+1", "open"),
+            ("open", closing, f"{name}>0", f"{name}-1", "open"),
+        ]
     return CounterMachine(tokens, names, edges, accept={"open": ", ".join(f"{name}=0" for name in names)})
 
 
 def difference(tokens: Tokens, accept: str) -> CounterMachine:
-    return CounterMachine(tokens, ["c"], [("q", t, "", u, "q") for t, u in zip(tokens, ("c+1", "c-1"))], accept={"q": accept})
+    return CounterMachine(
+        tokens, ["c"], [("q", t, "", u, "q") for t, u in zip(tokens, ("c+1", "c-1"))], accept={"q": accept}
+    )
 
 
 def bounded_dyck(tokens: Tokens, depth: int) -> FiniteMachine:

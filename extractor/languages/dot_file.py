@@ -41,7 +41,10 @@ def machine_from_dot(text: str, name: str) -> FiniteMachine:
         table = _table(starts, arcs, name)
         return _crawled(arcs, starts[0], lambda q, t: table[q, t].target if (q, t) in table else None, outputs.get)
     nfa = Nfa()
-    nfa.starts, nfa.finals = list(starts), {node for node, attributes in states.items() if _accepts(attributes)}
+    nfa.starts, nfa.finals = (
+        list(starts),
+        {node for node, attributes in states.items() if _accepts(attributes)},
+    )
     for edge, token in arcs:
         nfa.add(edge.source, None if kind is None and token == EMPTY else token, edge.target)
     return nfa.determinized(nfa.tokens, name)
@@ -72,7 +75,7 @@ def _own_tokens(label: str) -> list[str]:
 def _tokens(label: str) -> list[str]:
     """`a`, `b,d`, `a-c`, or a token on each line."""
     parts = [part.strip() for part in re.split(r",|\\n|\n", label)]
-    tokens = []
+    tokens: list[str] = []
     for part in parts if all(parts) else [label.strip() or label]:
         span = re.fullmatch(r"[a-z]-[a-z]|[A-Z]-[A-Z]|[0-9]-[0-9]", part) and range(ord(part[0]), ord(part[2]) + 1)
         tokens += map(chr, span) if span else [unescaped(part)]

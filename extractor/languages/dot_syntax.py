@@ -81,7 +81,7 @@ class _Parser:
             depth += 1 if bracket[0] == "<" else -1
             if not depth:
                 return bracket.end()
-        self.fail("a < is not closed")
+        return self.fail("a < is not closed")
 
     def take(self, *kinds: str) -> bool:
         found = self.kind in kinds

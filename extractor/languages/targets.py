@@ -35,7 +35,7 @@ class Target:
 
 
 def is_regex(target: object) -> bool:
-    return isinstance(target, str) and find_language(target) is None and not os.path.exists(os.path.expanduser(target))
+    return isinstance(target, str) and find_language(target) is None and not os.path.isfile(os.path.expanduser(target))
 
 
 def needs_alphabet(target: object) -> bool:
@@ -56,7 +56,9 @@ def resolve_target(target: Any, alphabet: Sequence[str] = ()) -> Target:
         return Target(target, target.summary(), "machine")
     if isinstance(target, str) and (language := find_language(target)):
         tokens = language.tokens_for(alphabet)
-        renamed = "".join(f", {letter} as {token}" for letter, token in zip(language.letters, tokens) if letter != token)
+        renamed = "".join(
+            f", {letter} as {token}" for letter, token in zip(language.letters, tokens) if letter != token
+        )
         return Target(language.build(tokens), target.lower(), "built-in", renamed)
     if is_regex(target):
         _reject_misspelling(target, alphabet)
@@ -91,7 +93,9 @@ def _from_automata(automaton: Any) -> Machine:
     from automata.fa.nfa import NFA
 
     if not isinstance(automaton, DFA | NFA):
-        raise InputError(f"automata-lib's {type(automaton).__name__} is not supported. Give a DFA, an NFA or a predicate.")
+        raise InputError(
+            f"automata-lib's {type(automaton).__name__} is not supported. Give a DFA, an NFA or a predicate."
+        )
     nfa = Nfa()
     nfa.starts, nfa.finals = [automaton.initial_state], set(automaton.final_states)
     for source, row in automaton.transitions.items():

@@ -30,7 +30,13 @@ def compare_languages(
     if isinstance(a, Machine) and isinstance(b, Machine):
         return compare_machines(a, b, names, min_length, budget, int(rng.integers(2**31)))
     longest = max(max_length or PREDICATE_LENGTH, min_length)
-    words = word_set(list(dict.fromkeys((*a.alphabet, *b.alphabet))), sorted({min(20, longest), longest}), 300, rng, guides=(a, b))
+    words = word_set(
+        list(dict.fromkeys((*a.alphabet, *b.alphabet))),
+        sorted({min(20, longest), longest}),
+        300,
+        rng,
+        guides=(a, b),
+    )
     return compare_on_words(a, b, names, words, min_length, budget)
 
 

@@ -110,7 +110,8 @@ def compare_on_words(
     suspects: set[tuple[int, ...]] = set()
     for batch in words.batches:
         budget.tick(f"comparing {names[0]} with {names[1]} on words of length {batch.shape[1]}")
-        wrong = mismatches(*(outputs_along(side, words.alphabet, batch, min_length) for side in (a, b)))
+        left, right = (outputs_along(side, words.alphabet, batch, min_length) for side in (a, b))
+        wrong = mismatches(left, right)
         suspects.update(first_mismatches(batch, wrong, min_length))
         if suspects and min(map(len, suspects)) <= words.complete:
             break

@@ -18,7 +18,12 @@ LEAST_DEPTH, MOST_DEPTH = 4000, 50_000
 
 
 def search_arrays(
-    a: Tabular, b: Tabular, same: Callable[[Label, Label], bool], min_length: int, most_pairs: int, budget: Budget
+    a: Tabular,
+    b: Tabular,
+    same: Callable[[Label, Label], bool],
+    min_length: int,
+    most_pairs: int,
+    budget: Budget,
 ) -> Searched:
     """Pairs are told apart by a 64-bit hash, so an empty frontier is not taken for a proof."""
     n_tokens, split = len(a.alphabet), 1 + a.n_counters
@@ -38,7 +43,12 @@ def search_arrays(
         if len(parents) + 1 >= min_length:
             wrong = differ[a.codes_of(left), b.codes_of(right)]
             if wrong.any():
-                return Searched(word_to(int(wrong.argmax()), [*parents, places], a.alphabet), len(parents), len(seen), False)
+                return Searched(
+                    word_to(int(wrong.argmax()), [*parents, places], a.alphabet),
+                    len(parents),
+                    len(seen),
+                    False,
+                )
             places = places[~(stuck[0][left[:, 0]] & stuck[1][right[:, 0]])]
         if len(parents) < min_length:
             seen.clear()

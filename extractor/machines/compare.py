@@ -8,11 +8,11 @@ import numpy as np
 
 from extractor.budget import Budget
 from extractor.errors import InputError
-from extractor.machines.base import Label, Machine, show_output
 from extractor.machines.array_search import search_arrays
+from extractor.machines.base import Label, Machine, show_output
 from extractor.machines.counter import CounterMachine
-from extractor.machines.invariants import prove_equal
 from extractor.machines.finite import FiniteMachine
+from extractor.machines.invariants import prove_equal
 from extractor.machines.sampling import block_words, leading_words, random_words
 from extractor.machines.search import Side, search_pairs
 from extractor.machines.verdict import Verdict, different, from_length
@@ -52,22 +52,37 @@ def compare_machines(
         return different(word, names, (sides[0].run(word), sides[1].run(word)), shortest)
 
     tabular = [m.over(alphabet) for m in (a, b) if isinstance(m, FiniteMachine | CounterMachine)]
-    found = search_pairs(*sides, alphabet, same_output, min_length, most if finite or len(tabular) < 2 else most // 10, budget)
+    found = search_pairs(
+        *sides, alphabet, same_output, min_length, most if finite or len(tabular) < 2 else most // 10, budget
+    )
     if found.witness is not None:
         return differ(found.witness, True)
     if found.complete:
-        return Verdict("equal", None, f"Proved for all {scope}, by checking the {counted(found.pairs, 'pair')} of states that they reach.")
+        return Verdict(
+            "equal",
+            None,
+            f"Proved for all {scope}, by checking the {counted(found.pairs, 'pair')} of states that they reach.",
+        )
     if finite:
         raise budget.too_many_states()
     lengths = list(LONG_LENGTHS)
     if len(tabular) == 2:
-        invariant = prove_equal(*tabular, same_output, min_length, budget)
+        invariant = prove_equal(tabular[0], tabular[1], same_output, min_length, budget)
         if invariant is not None:
-            return Verdict("equal", None, f"Proved for all {scope}, by an inductive invariant that z3 checked.", proof=invariant)
-        found = search_arrays(*tabular, same_output, min_length, PAIRS_PER_STATE * budget.max_states, budget)
+            return Verdict(
+                "equal",
+                None,
+                f"Proved for all {scope}, by an inductive invariant that z3 checked.",
+                proof=invariant,
+            )
+        found = search_arrays(
+            tabular[0], tabular[1], same_output, min_length, PAIRS_PER_STATE * budget.max_states, budget
+        )
         if found.witness is not None:
             return differ(found.witness, True)
-        lengths += sorted({abs(t.bound) + 1 for m in tabular for t in getattr(m, "tests", ()) if 400 < abs(t.bound) < 10**5})[:4]
+        lengths += sorted(
+            {abs(t.bound) + 1 for m in tabular for t in getattr(m, "tests", ()) if 400 < abs(t.bound) < 10**5}
+        )[:4]
     witness, tested, longest = _test_long_words(a, b, lengths, min_length, budget, np.random.default_rng(seed))
     if witness is not None:
         return differ(witness, len(witness) == found.length + 1)
@@ -111,7 +126,11 @@ def _test_long_words(
         batches = [block_words(len(shared), length)]
         if length in LONG_LENGTHS:
             count = min(400, 40_000 // length)
-            led = [np.argsort(p)[leading_words(m, count, length, rng)] for m, p in zip((a, b), places) if len(p) == len(m.alphabet)]
+            led = [
+                np.argsort(p)[leading_words(m, count, length, rng)]
+                for m, p in zip((a, b), places)
+                if len(p) == len(m.alphabet)
+            ]
             batches.insert(0, np.concatenate([random_words(len(shared), count, length, rng), *led]))
         for words in batches:
             budget.tick(f"comparing on words of length {words.shape[1]:,}")

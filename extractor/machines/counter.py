@@ -13,7 +13,19 @@ import numpy as np
 from extractor.errors import InputError
 from extractor.machines.base import Label, Machine, checked_alphabet
 from extractor.machines.counter_dot import counter_dot
-from extractor.machines.guards import KEEP, NAME, Guard, Test, Update, covers_all, is_zero_test, parse_guard, parse_updates, show_guard, show_updates
+from extractor.machines.guards import (
+    KEEP,
+    NAME,
+    Guard,
+    Test,
+    Update,
+    covers_all,
+    is_zero_test,
+    parse_guard,
+    parse_updates,
+    show_guard,
+    show_updates,
+)
 from extractor.machines.serial import label_from_json, label_to_json
 from extractor.words import symbols_of, unknown_token
 
@@ -95,7 +107,9 @@ class CounterMachine(Machine):
     def sinks(self) -> frozenset[int]:
         """The states that are never left, and whose output no counter changes."""
         stuck = [all(edge.target == q for edges in row for edge in edges) for q, row in enumerate(self.edges)]
-        return frozenset(q for q, cases in enumerate(self.readout) if stuck[q] and len({label for _, label in cases}) == 1)
+        return frozenset(
+            q for q, cases in enumerate(self.readout) if stuck[q] and len({label for _, label in cases}) == 1
+        )
 
     @property
     def is_simplified(self) -> bool:
@@ -103,7 +117,9 @@ class CounterMachine(Machine):
         counter, and guards only tell zero from not zero. Edges into a sink do not count."""
         live = [edges for q, row in enumerate(self.edges) if q not in self.sinks for edges in row]
         for symbol in range(len(self.alphabet)):
-            used = {e.updates for edges in live[symbol :: len(self.alphabet)] for e in edges if e.target not in self.sinks}
+            used = {
+                e.updates for edges in live[symbol :: len(self.alphabet)] for e in edges if e.target not in self.sinks
+            }
             if len(used) > 1 or any(abs(u.amount) > u.keeps for updates in used for u in updates):
                 return False
         signs = self._signs()
@@ -170,7 +186,13 @@ class CounterMachine(Machine):
             "cells": {name: list(cells) for name, cells in self.cells.items()},
             "start": self.states[0],
             "edges": [
-                [state, token, show_guard(edge.guard, names), show_updates(edge.updates, names), self.states[edge.target]]
+                [
+                    state,
+                    token,
+                    show_guard(edge.guard, names),
+                    show_updates(edge.updates, names),
+                    self.states[edge.target],
+                ]
                 for state, row in zip(self.states, self.edges)
                 for token, edges in zip(self.alphabet, row)
                 for edge in edges
@@ -203,7 +225,11 @@ class CounterMachine(Machine):
     def _readout(self, accept: Any, outputs: Mapping[Any, Any] | None) -> tuple[tuple[tuple[Guard, Label], ...], ...]:
         """For each state, (guard, label) pairs of which one always holds."""
         if outputs is None:
-            accept = accept if isinstance(accept, Mapping) else dict.fromkeys([accept] if isinstance(accept, str) else accept, "")
+            accept = (
+                accept
+                if isinstance(accept, Mapping)
+                else dict.fromkeys([accept] if isinstance(accept, str) else accept, "")
+            )
             outputs = {state: [(guard, True)] for state, guard in accept.items()}
         given = {str(state): cases if isinstance(cases, list) else [("", cases)] for state, cases in outputs.items()}
         if not given.keys() <= set(self.states):
@@ -212,7 +238,9 @@ class CounterMachine(Machine):
         self._otherwise: Label = False if all(isinstance(label, bool) for label in labels) else None
         if labels and all(isinstance(label, frozenset) for label in labels):
             self._otherwise = frozenset()
-        parsed = ([(parse_guard(guard, self.counters), label) for guard, label in given.get(s, [])] for s in self.states)
+        parsed = (
+            [(parse_guard(guard, self.counters), label) for guard, label in given.get(s, [])] for s in self.states
+        )
         return tuple(_until_certain([*cases, ((), self._otherwise)], [g for g, _ in cases]) for cases in parsed)
 
     def _edges(self, rows: list[Sequence[Any]]) -> tuple[tuple[tuple[Edge, ...], ...], ...]:
@@ -225,10 +253,16 @@ class CounterMachine(Machine):
             edge = Edge(parse_guard(guard, self.counters), parse_updates(updates, self.counters), number[str(target)])
             table[number[str(source)]][self.alphabet.index(token)].append(edge)
         dead = next(
-            (q for q, row in enumerate(table) if all(e.target == q for es in row for e in es) and self.readout[q] == (((), self._otherwise),)),
+            (
+                q
+                for q, row in enumerate(table)
+                if all(e.target == q for es in row for e in es) and self.readout[q] == (((), self._otherwise),)
+            ),
             len(table),
         )
-        complete = [tuple(_until_certain([*es, Edge((), keep, dead)], [e.guard for e in es]) for es in row) for row in table]
+        complete = [
+            tuple(_until_certain([*es, Edge((), keep, dead)], [e.guard for e in es]) for es in row) for row in table
+        ]
         if any(edges[-1].target == len(table) for row in complete for edges in row):
             self.states += (DEAD + "'" * (DEAD in self.states),)
             self.readout += ((((), self._otherwise),),)
@@ -248,7 +282,10 @@ class CounterMachine(Machine):
     @cached_property
     def _guard_tables(self) -> list[tuple[np.ndarray, list[Any], np.ndarray]]:
         tables = []
-        for groups in ([[e.guard for e in es] for row in self.edges for es in row], [[g for g, _ in cs] for cs in self.readout]):
+        for groups in (
+            [[e.guard for e in es] for row in self.edges for es in row],
+            [[g for g, _ in cs] for cs in self.readout],
+        ):
             guards = [guard for group in groups for guard in group]
             tests = list(dict.fromkeys(test for guard in guards for test in guard))
             needs = np.array([[test in guard for test in tests] for guard in guards], dtype=bool)
@@ -258,7 +295,10 @@ class CounterMachine(Machine):
     @cached_property
     def _edge_table(self) -> np.ndarray:
         edges = [edge for row in self.edges for edges in row for edge in edges]
-        return np.array([[e.target, *(u.amount for u in e.updates), *(u.keeps for u in e.updates)] for e in edges], dtype=np.int64)
+        return np.array(
+            [[e.target, *(u.amount for u in e.updates), *(u.keeps for u in e.updates)] for e in edges],
+            dtype=np.int64,
+        )
 
     @cached_property
     def _label_table(self) -> np.ndarray:

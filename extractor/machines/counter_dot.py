@@ -43,4 +43,8 @@ def _condition(guards: list[Guard], names: tuple[str, ...]) -> str:
     *earlier, own = guards
     if own or not earlier:
         return show_guard(own, names)
-    return show_guard(tuple(guard[0].negated() for guard in earlier), names) if all(len(g) == 1 for g in earlier) else "else"
+    return (
+        show_guard(tuple(guard[0].negated() for guard in earlier), names)
+        if all(len(g) == 1 for g in earlier)
+        else "else"
+    )

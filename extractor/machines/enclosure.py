@@ -28,7 +28,11 @@ Place = tuple[int, tuple[int, ...], bytes]
 
 
 def prove_limit(
-    limit: Runner, machine: FiniteMachine | CounterMachine, min_length: int, budget: Budget, effort: int = 40_000
+    limit: Runner,
+    machine: FiniteMachine | CounterMachine,
+    min_length: int,
+    budget: Budget,
+    effort: int = 40_000,
 ) -> int | None:
     """The number of boxes in a proof that the two agree from `min_length` on, or None if none was found."""
     small = as_counter_machine(machine)
@@ -88,7 +92,9 @@ class _Enclosure:
     def _successors(self, places: list[Place], boxes: np.ndarray) -> Iterator[tuple[Place, np.ndarray]] | None:
         """None if a value leaves the grid on which this arithmetic is exact."""
         circuit, n_tokens = self.limit.circuit, len(self.small.alphabet)
-        moves = [(i, a, *move) for i, place in enumerate(places) for a in range(n_tokens) for move in self._moves(place, a)]
+        moves = [
+            (i, a, *move) for i, place in enumerate(places) for a in range(n_tokens) for move in self._moves(place, a)
+        ]
         source, symbols, states, counters, before, keeps, amounts = (np.array(column) for column in zip(*moves))
         related = self._tightened((-boxes[source, 0], boxes[source, 1]), self._range(before))
         own: Interval = related[0][:, 0], related[1][:, 0]
@@ -126,11 +132,20 @@ class _Enclosure:
             landings = range(landing, value + np.sign(value), np.sign(value)) if beyond else ()
             outcomes.append({min(max(v, -self.reach), self.reach) for v in landings or [landing]})
         for after in itertools.product(*outcomes):
-            yield edge.target, after, counters, [int(u.keeps) for u in edge.updates], [u.amount for u in edge.updates]
+            yield (
+                edge.target,
+                after,
+                counters,
+                [int(u.keeps) for u in edge.updates],
+                [u.amount for u in edge.updates],
+            )
 
     def _range(self, counters: np.ndarray) -> Interval:
         """The range of each sum of counters, shaped (n, sums, 1)."""
-        ends = np.where(counters == -self.reach, -np.inf, counters), np.where(counters == self.reach, np.inf, counters)
+        ends = (
+            np.where(counters == -self.reach, -np.inf, counters),
+            np.where(counters == self.reach, np.inf, counters),
+        )
         low, high = linear(ends, self.sums.T)
         return low[..., None], high[..., None]
 

@@ -49,7 +49,10 @@ class Facts:
         return tests
 
     def about(self, x: Sequence[Any]) -> list[Any]:
-        return [*(test.holds(x) for test in self.tests()), *(x[i] % 2 == self.origin[i] % 2 for i in self.parities)]
+        return [
+            *(test.holds(x) for test in self.tests()),
+            *(x[i] % 2 == self.origin[i] % 2 for i in self.parities),
+        ]
 
     def show(self, names: Sequence[str], x: Sequence[Any], implies: Callable[[list[Any], Any], bool]) -> str:
         """Without the facts that follow from the others."""

@@ -84,7 +84,9 @@ class FiniteMachine(Machine):
             return self
         columns = [self.alphabet.index(token) if token in self.alphabet else -1 for token in alphabet]
         table = np.pad(self.transitions, (0, 1), constant_values=self.n_states)[:, columns]
-        return FiniteMachine(alphabet, table, [*self.outputs(range(self.n_states)), False if self.is_acceptor else None])
+        return FiniteMachine(
+            alphabet, table, [*self.outputs(range(self.n_states)), False if self.is_acceptor else None]
+        )
 
     def states_along(self, words: np.ndarray) -> np.ndarray:
         states = np.zeros((words.shape[1] + 1, len(words)), dtype=np.int64)

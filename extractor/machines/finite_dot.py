@@ -26,7 +26,10 @@ def finite_dot(
         if kind == "dfa":
             lines.append(f's{state} [label="s{state}", shape={"doublecircle" if output else "circle"}];')
         else:
-            label, value = quoted(f"s{state}|{show_output(output)}"), quoted(json.dumps(label_to_json(output)))
+            label, value = (
+                quoted(f"s{state}|{show_output(output)}"),
+                quoted(json.dumps(label_to_json(output))),
+            )
             lines.append(f"s{state} [label={label}, shape=box, style=rounded, value={value}];")
     tokens = [escaped(token).replace(", ", "&#44; ") for token in alphabet]  # ", " parts merged tokens
     for state, row in enumerate(rows):

@@ -115,7 +115,9 @@ def parse_updates(text: str, names: Sequence[str]) -> tuple[Update, ...]:
     for part in _parts(text):
         match = re.fullmatch(rf"({NAME})(?:([+-])=?|:?=(-?))(\d{{1,9}})", part.replace(" ", ""))
         if not match or match[1] not in names or match[1] in updates:
-            raise InputError(f"The update {part!r} is not c+1, c-1 or c:=0, once for a counter among {', '.join(names)}.")
+            raise InputError(
+                f"The update {part!r} is not c+1, c-1 or c:=0, once for a counter among {', '.join(names)}."
+            )
         updates[match[1]] = Update(bool(match[2]), int((match[2] or match[3]) + match[4]))
     return tuple(updates.get(name, KEEP) for name in names)
 

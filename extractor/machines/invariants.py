@@ -37,7 +37,12 @@ def prove_equal(
         return None
     for by_region in (False, True):  # the plain form first, as it is easier to read
         proof = _Proof(as_counter_machine(a), as_counter_machine(b), by_region, budget)
-        if proof.sample(min_length) and proof.outputs_agree(same) and proof.make_inductive() and proof.outputs_agree(same):
+        if (
+            proof.sample(min_length)
+            and proof.outputs_agree(same)
+            and proof.make_inductive()
+            and proof.outputs_agree(same)
+        ):
             return proof.text()
     return None
 
@@ -47,7 +52,9 @@ def as_counter_machine(machine: FiniteMachine | CounterMachine) -> CounterMachin
         return machine
     rows = enumerate(machine.transitions.tolist())
     edges = [(f"s{q}", token, "", "", f"s{to}") for q, row in rows for token, to in zip(machine.alphabet, row)]
-    return CounterMachine(machine.alphabet, [], edges, outputs={f"s{q}": machine.output(q) for q in range(machine.n_states)})
+    return CounterMachine(
+        machine.alphabet, [], edges, outputs={f"s{q}": machine.output(q) for q in range(machine.n_states)}
+    )
 
 
 class _Proof:
@@ -67,7 +74,9 @@ class _Proof:
         self.splits += [Test(unit, r, 0) for unit in units for r in "<>"] if by_region else []
         for (u, v), sign in itertools.product(itertools.combinations(units, 2), (1, -1) if by_region else ()):
             self.sums.append(tuple(p + sign * q for p, q in zip(u, v)))
-        self.marks = sorted({s * (t + d) for t in {0, *(test.bound for test in tests)} for d in range(-2, 3) for s in (1, -1)})
+        self.marks = sorted(
+            {s * (t + d) for t in {0, *(test.bound for test in tests)} for d in range(-2, 3) for s in (1, -1)}
+        )
         self.facts: dict[Pair, dict[tuple[bool, ...], Facts]] = {}
         self.solver = z3.SimpleSolver()
         self.solver.set("rlimit", SOLVER_STEPS)
@@ -123,7 +132,9 @@ class _Proof:
         lines = []
         for (p, q), regions in sorted(self.facts.items()):
             settled = p in self.a.sinks and q in self.b.sinks
-            cases = ["any"] if settled else [facts.show(self.names, self.x, self._implies) for facts in regions.values()]
+            cases = (
+                ["any"] if settled else [facts.show(self.names, self.x, self._implies) for facts in regions.values()]
+            )
             lines.append(f"{self.a.states[p]} with {self.b.states[q]}: {'; or '.join(cases)}")
         return "\n".join(lines)
 

@@ -51,4 +51,6 @@ def prefixes(machine: FiniteMachine) -> FiniteMachine:
     graph.add_node("accept")
     graph.add_edges_from(("accept", q) for q in range(machine.n_states) if machine.output(q))
     live = nx.descendants(graph, "accept")
-    return FiniteMachine(machine.alphabet, machine.transitions, [q in live for q in range(machine.n_states)]).minimized()
+    return FiniteMachine(
+        machine.alphabet, machine.transitions, [q in live for q in range(machine.n_states)]
+    ).minimized()

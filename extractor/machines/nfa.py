@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from extractor.errors import TooLarge
 from extractor.machines.finite import FiniteMachine, crawl
 
-MAX_SUBSET_WORK = 5_000_000  # NFA states, summed over all the subsets that are built
+MAX_SUBSET_WORK = 2_000_000  # NFA states, summed over all the subsets that are built
 
 
 class Nfa:

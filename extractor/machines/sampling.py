@@ -44,7 +44,10 @@ def counting_words(machine: CounterMachine, count: int, length: int, rng: np.ran
     stuck = np.isin(np.arange(machine.n_states), list(machine.sinks))
     climb = ((length / 2 + 1) ** rng.random(count) ** 0.6).astype(int)  # steps up, before each way down
     eagerness, stickiness = 6 * rng.random((count, 1)), 50.0 ** rng.random((count, 1))
-    words, configs = np.zeros((count, length), dtype=np.int64), np.zeros((count, 1 + machine.n_counters), dtype=np.int64)
+    words, configs = (
+        np.zeros((count, length), dtype=np.int64),
+        np.zeros((count, 1 + machine.n_counters), dtype=np.int64),
+    )
     left, symbols = climb.copy(), np.full(count, -1)
     for t in range(length):
         following = machine.advance_all(configs.repeat(n_tokens, 0), np.tile(np.arange(n_tokens), count))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from extractor.budget import Budget
 from extractor.machines.base import Config, Label, Machine
@@ -67,7 +68,8 @@ def search_pairs(
             for place, outputs in enumerate(zip(a.outputs([p for p, _ in level]), b.outputs([q for _, q in level]))):
                 if not same(*outputs):
                     return Searched(word_to(place, parents, alphabet), length, pairs, False)
-        following, places = [], []
+        following: list[tuple[Config, Config]] = []
+        places = []
         if length < min_length:
             seen = set()  # a pair that was met on too short a word has not been checked yet
         for offset in range(0, len(level), CHUNK):
@@ -88,7 +90,7 @@ def search_pairs(
     return Searched(None, length, pairs, True)
 
 
-def word_to(place: int, parents: Sequence[Sequence[int]], alphabet: Sequence[str]) -> Word:
+def word_to(place: int, parents: Sequence[Any], alphabet: Sequence[str]) -> Word:
     word = []
     for places in reversed(parents):
         place, symbol = divmod(int(places[place]), len(alphabet))

@@ -50,7 +50,9 @@ class _NotRepeatable(Exception):
 
 def _words(convention: Convention, batch: int, length: int, seed: int) -> Tensor:
     generator = torch.Generator().manual_seed(seed)
-    return torch.randint(len(convention.encoding.table), (1 if convention.single else batch, length), generator=generator)
+    return torch.randint(
+        len(convention.encoding.table), (1 if convention.single else batch, length), generator=generator
+    )
 
 
 def _close(a: Tensor, b: Tensor, tolerance: float = 1e-6) -> bool:

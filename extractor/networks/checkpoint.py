@@ -70,7 +70,9 @@ def _unpickled(file: Path, name: str) -> Any:
     except Exception as error:
         needed = re.search(r"GLOBAL (\S+)", str(error)) if isinstance(error, pickle.UnpicklingError) else None
         if needed:
-            raise InputError(f"{name} holds a pickled {needed[1]}, and loading that could run code. {SAVE_WEIGHTS}") from None
+            raise InputError(
+                f"{name} holds a pickled {needed[1]}, and loading that could run code. {SAVE_WEIGHTS}"
+            ) from None
         if "TorchScript" in str(error):
             raise InputError(f"{name} is a TorchScript archive, which carries code. {SAVE_WEIGHTS}") from None
         cause = "" if isinstance(error, pickle.UnpicklingError) else f" ({first_line(error, 80)})"

@@ -128,7 +128,11 @@ def _tensors(result: Any) -> dict[Any, Tensor]:
         return {None: result}
     if hasattr(result, "_asdict"):
         result = result._asdict()
-    items = enumerate(result) if isinstance(result, list | tuple) else (result if isinstance(result, Mapping) else vars(result)).items()
+    items = (
+        enumerate(result)
+        if isinstance(result, list | tuple)
+        else (result if isinstance(result, Mapping) else vars(result)).items()
+    )
     return {key: value for key, value in items if isinstance(value, Tensor)}
 
 

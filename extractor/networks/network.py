@@ -34,9 +34,21 @@ class Network:
     """The model as trained. The module stays on the CPU; its graph runs on `device`."""
 
     def __init__(
-        self, module: nn.Module, convention: Convention, vocabulary: Vocabulary, options: ModelOptions, name: str, assumed: Iterable[str]
+        self,
+        module: nn.Module,
+        convention: Convention,
+        vocabulary: Vocabulary,
+        options: ModelOptions,
+        name: str,
+        assumed: Iterable[str],
     ) -> None:
-        self.module, self.convention, self.vocabulary, self.options, self.name = module, convention, vocabulary, options, name
+        self.module, self.convention, self.vocabulary, self.options, self.name = (
+            module,
+            convention,
+            vocabulary,
+            options,
+            name,
+        )
         self.alphabet, self.device = tuple(vocabulary.ids), choose_device(options.device)
         self._recent: dict[object, Tensor] = {}
         self.first_tokens: frozenset[str] | None = None  # what may begin a word, where nothing predicts it
@@ -184,7 +196,9 @@ class Network:
                 warnings.simplefilter("ignore")
                 return self.convention(self.module, symbols)
         except Exception as error:
-            raise UnsupportedModel(f"The model fails on words of length {symbols.shape[1]}", [first_line(error)]) from error
+            raise UnsupportedModel(
+                f"The model fails on words of length {symbols.shape[1]}", [first_line(error)]
+            ) from error
 
     def _last(self, symbols: Tensor) -> Tensor:
         outputs = self._call(symbols)

@@ -53,7 +53,9 @@ def private_copy(module: nn.Module) -> nn.Module:
     try:
         duplicate = copy.deepcopy(module, memo).cpu().eval()
     except Exception as error:
-        raise UnsupportedModel("The model cannot be copied", [first_line(error)], "Take that attribute off it.") from error
+        raise UnsupportedModel(
+            "The model cannot be copied", [first_line(error)], "Take that attribute off it."
+        ) from error
     for part in duplicate.modules():
         for key, value in vars(part).items():
             if isinstance(value, Tensor) and value.device.type != "cpu":
@@ -69,14 +71,21 @@ def _module_of(source: Any, options: ModelOptions) -> tuple[nn.Module, str, list
         if options.module is not None:
             raise InputError("module names the class of a checkpoint, and this is a module already. Leave it out.")
         require_finite(dict(source.named_parameters()), type(source).__name__)
-        return private_copy(source), "network" if isinstance(source, StockNetwork) else type(source).__name__, []
+        return (
+            private_copy(source),
+            "network" if isinstance(source, StockNetwork) else type(source).__name__,
+            [],
+        )
     if isinstance(source, str | os.PathLike):
         checkpoint = load_checkpoint(source)
     elif isinstance(source, Mapping):
         checkpoint = checkpoint_of(source, "the state dict")
     else:
         raise InputError(f"A model is an nn.Module, a state dict or a path, not {source!r:.60}.")
-    name, assumed = Path(checkpoint.name).name, [f"the weights under {checkpoint.key!r}"] * bool(checkpoint.key)
+    name, assumed = (
+        Path(checkpoint.name).name,
+        [f"the weights under {checkpoint.key!r}"] * bool(checkpoint.key),
+    )
     if options.module is None:
         stock = stock_network(checkpoint, options.nonlinearity or "tanh")
         assumed += ["tanh units"] * (options.nonlinearity is None and has_plain_rnn(stock))

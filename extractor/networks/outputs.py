@@ -42,9 +42,9 @@ def scoring(circuit: Circuit, form: str, head: Head) -> Circuit:
         output, form = circuit.nodes[output].args[0], "probabilities"
     node = circuit.nodes[output]
     by_sign = head.by_sign(node.width)
-    if node.name == "sigmoid" if by_sign else node.op in ("softmax", "log_softmax"):
-        output = node.args[0]
-    elif node.name == "sigmoid" and head.kind != "next":
+    if (node.name == "sigmoid" if by_sign else node.op in ("softmax", "log_softmax")) or (
+        node.name == "sigmoid" and head.kind != "next"
+    ):
         output = node.args[0]
     elif form != "logits" and by_sign:
         output = builder.binary("sub", output, builder.constant(np.full(node.width, _even_odds(form))))
@@ -63,7 +63,11 @@ def head_of(options: ModelOptions, n_outputs: int, ids: dict[str, int], form: st
     kind = options.head or ("accept" if plain else "classes")
     if kind not in HEADS:
         raise InputError(f"The head is one of {', '.join(HEADS)}, not {kind!r}.")
-    for name, value, needs in (("classes", options.classes, "classes"), ("accept_class", options.accept_class, "accept"), ("threshold", options.threshold, "next")):
+    for name, value, needs in (
+        ("classes", options.classes, "classes"),
+        ("accept_class", options.accept_class, "accept"),
+        ("threshold", options.threshold, "next"),
+    ):
         if value is not None and kind != needs:
             raise InputError(f'{name} goes with the head "{needs}", and the head here is "{kind}". Leave one out.')
     n_classes = max(n_outputs, 2)
@@ -71,7 +75,9 @@ def head_of(options: ModelOptions, n_outputs: int, ids: dict[str, int], form: st
         accepting = 1 if options.accept_class is None else options.accept_class
         if accepting not in range(n_classes):
             raise InputError(f"accept_class is {accepting!r}, and the model has classes 0 to {n_classes - 1}.")
-        even = {"logits": "a logit {} 0", "probabilities": "a probability {} 1/2"}.get(form, "a log-probability {} log 1/2")
+        even = {"logits": "a logit {} 0", "probabilities": "a probability {} 1/2"}.get(
+            form, "a log-probability {} log 1/2"
+        )
         how = even.format("above" if accepting else "of at most") if n_outputs == 1 else f"class {accepting}"
         return Head(kind, tuple(c == accepting for c in range(n_classes))), f"{how} accepts"
     if kind == "classes":
@@ -85,7 +91,9 @@ def _class_labels(options: ModelOptions, n_classes: int) -> tuple[Hashable, ...]
         classes = [label.strip() for label in classes.split(",")] if "," in classes else list(classes)
     labels = tuple(label.item() if isinstance(label, np.generic) else label for label in classes)
     if len(labels) != n_classes:
-        raise InputError(f"classes has {counted(len(labels), 'label')}, and the model has {n_classes} classes. Give one for each.")
+        raise InputError(
+            f"classes has {counted(len(labels), 'label')}, and the model has {n_classes} classes. Give one for each."
+        )
     if not all(isinstance(label, str | int) for label in labels):
         raise InputError("The labels in classes must be strings or whole numbers.")
     return labels

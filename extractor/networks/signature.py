@@ -15,8 +15,12 @@ from torch.utils._pytree import tree_map_only
 
 from extractor.networks.convention import LAYOUTS, STEP_LAYOUTS, Convention, Encoding, InitialState
 
-INITIAL_STATE_METHOD = re.compile(r"(?i)_?(get_|make_)?(init|initial|initialize|begin|zero|start)_?(hidden|state|h|h0|hx)s?(_?states?)?")
-STATE_NAME = re.compile(r"(?i)(prev_?|last_|init(ial)?_)?(hidden|hid|state|cell|carry|memory|h|c|s|hx|cx|hc)s?(_?(states?|0|t|prev|tm1))?")
+INITIAL_STATE_METHOD = re.compile(
+    r"(?i)_?(get_|make_)?(init|initial|initialize|begin|zero|start)_?(hidden|state|h|h0|hx)s?(_?states?)?"
+)
+STATE_NAME = re.compile(
+    r"(?i)(prev_?|last_|init(ial)?_)?(hidden|hid|state|cell|carry|memory|h|c|s|hx|cx|hc)s?(_?(states?|0|t|prev|tm1))?"
+)
 
 
 def candidates(module: nn.Module, encodings: list[Encoding]) -> Iterator[Convention]:
@@ -29,7 +33,9 @@ def candidates(module: nn.Module, encodings: list[Encoding]) -> Iterator[Convent
         extras = with_state if stepping else required
         if stepping and not _count_states(extras):
             continue
-        initials = _initial_states(module, _count_states(extras), extras != required) if _count_states(extras) else [None]
+        initials = (
+            _initial_states(module, _count_states(extras), extras != required) if _count_states(extras) else [None]
+        )
         for encoding, initial, layout in itertools.product(encodings, initials, STEP_LAYOUTS if stepping else layouts):
             if single or "one word" not in layout:
                 yield Convention(encoding, layout, extras, initial, single)
@@ -52,7 +58,9 @@ def _further_arguments(module: nn.Module) -> tuple[tuple[tuple[str, str], ...], 
         arguments = [(a.name, a.has_default_value()) for a in module.forward.schema.arguments[2:]]  # type: ignore[attr-defined]
     else:
         parameters = list(inspect.signature(module.forward).parameters.values())[1:]
-        arguments = [(p.name, p.default is not p.empty) for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        arguments = [
+            (p.name, p.default is not p.empty) for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        ]
 
     def role(name: str) -> str:
         if "mask" in name.lower():
@@ -60,7 +68,9 @@ def _further_arguments(module: nn.Module) -> tuple[tuple[tuple[str, str], ...], 
         return "lengths" if re.search(r"(?i)len|sizes", name) else "state"
 
     required = tuple((name, role(name)) for name, has_default in arguments if not has_default)
-    return required, tuple((name, "state") for name, has_default in arguments if has_default and STATE_NAME.fullmatch(name))
+    return required, tuple(
+        (name, "state") for name, has_default in arguments if has_default and STATE_NAME.fullmatch(name)
+    )
 
 
 def _initial_states(module: nn.Module, count: int, optional: bool) -> list[InitialState | None]:
@@ -72,11 +82,17 @@ def _initial_states(module: nn.Module, count: int, optional: bool) -> list[Initi
         return states
     states.insert(0, InitialState("no initial state", lambda module, batch: None))
     dtype = next((p.dtype for p in module.parameters()), torch.float32)
-    stacks = [(part.num_layers * (1 + part.bidirectional),) for part in module.modules() if isinstance(part, nn.RNNBase)]
-    sizes = [getattr(part, name, None) for part in module.modules() for name in ("hidden_size", "hidden_dim", "out_features")]
+    stacks = [
+        (part.num_layers * (1 + part.bidirectional),) for part in module.modules() if isinstance(part, nn.RNNBase)
+    ]
+    sizes = [
+        getattr(part, name, None) for part in module.modules() for name in ("hidden_size", "hidden_dim", "out_features")
+    ]
     sizes += [size for p in module.parameters() for size in p.shape]
     for size, stack, parts in itertools.product(
-        list(dict.fromkeys(s for s in sizes if isinstance(s, int)))[:6], [*stacks[:1], ()], {max(count, 1), max(count, 2)}
+        list(dict.fromkeys(s for s in sizes if isinstance(s, int)))[:6],
+        [*stacks[:1], ()],
+        {max(count, 1), max(count, 2)},
     ):
         states.append(InitialState("a zero state", partial(_zeros, stack, size, parts, dtype)))
     return states

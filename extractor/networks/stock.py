@@ -49,7 +49,9 @@ class StockNetwork(nn.Module):
     def _stepped(self, part: Any, x: Tensor) -> Tensor:
         suffixes = [f"_l{i}" for i in range(part.num_layers)] if isinstance(part, nn.RNN) else [""]
         for suffix in suffixes:
-            w_ih, w_hh, b_ih, b_hh = (getattr(part, n + suffix, None) for n in ("weight_ih", "weight_hh", "bias_ih", "bias_hh"))
+            w_ih, w_hh, b_ih, b_hh = (
+                getattr(part, n + suffix, None) for n in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+            )
             h = x.new_zeros(len(x), part.hidden_size)
             state, outputs = (h, torch.zeros_like(h)) if isinstance(part, nn.LSTMCell) else h, []
             for x_t in x.unbind(1):
@@ -81,7 +83,9 @@ def describe(network: StockNetwork) -> str:
         else:
             layers = f"{part.num_layers}×" if getattr(part, "num_layers", 1) > 1 else ""
             squash = f"{network._squash} " if isinstance(part, nn.RNN | nn.RNNCell) else ""
-            parts.append(f"{squash}{type(part).__name__} {layers}{part.hidden_size}" + ("" if part.bias else " (no bias)"))
+            parts.append(
+                f"{squash}{type(part).__name__} {layers}{part.hidden_size}" + ("" if part.bias else " (no bias)")
+            )
     return " → ".join(parts)
 
 
@@ -95,7 +99,9 @@ def stock_network(checkpoint: Checkpoint, nonlinearity: str) -> StockNetwork:
     weights = checkpoint.weights
 
     def refuse(*problems: str) -> UnsupportedModel:
-        return UnsupportedModel(f"The architecture of {checkpoint.name} cannot be told from its keys", problems, OWN_CLASS)
+        return UnsupportedModel(
+            f"The architecture of {checkpoint.name} cannot be told from its keys", problems, OWN_CLASS
+        )
 
     prefixes = list(dict.fromkeys(match[1] or "" for key in weights if (match := RECURRENT_KEY.fullmatch(key))))
     tables = [key.removesuffix(".weight") for key in weights if key.endswith(".weight") and weights[key].ndim == 2]
@@ -116,11 +122,19 @@ def stock_network(checkpoint: Checkpoint, nonlinearity: str) -> StockNetwork:
         raise refuse(f"beside the recurrent layers it has {shapes}, and not an optional embedding and one linear head")
     network = StockNetwork({**ends[0], **layers, **ends[1]}, nonlinearity)
     expected = network.state_dict()
-    odd = [key for key in {**weights, **expected} if key not in weights or key not in expected or weights[key].shape != expected[key].shape]
+    odd = [
+        key
+        for key in {**weights, **expected}
+        if key not in weights or key not in expected or weights[key].shape != expected[key].shape
+    ]
     if odd:
-        raise refuse(*(f"{key} is {'not part of the usual architecture' if key in weights else 'missing'}" for key in odd[:8]))
+        raise refuse(
+            *(f"{key} is {'not part of the usual architecture' if key in weights else 'missing'}" for key in odd[:8])
+        )
     if nonlinearity != "tanh" and not has_plain_rnn(network):
-        raise InputError(f"{checkpoint.name} is {describe(network)}, which has no nonlinearity to choose. Leave it out.")
+        raise InputError(
+            f"{checkpoint.name} is {describe(network)}, which has no nonlinearity to choose. Leave it out."
+        )
     dtype = torch.float64 if any(t.dtype == torch.float64 for t in weights.values()) else torch.float32
     network.load_state_dict({key: t.detach().to("cpu", dtype, copy=True) for key, t in weights.items()}, assign=True)
     return network.eval()
@@ -156,7 +170,9 @@ def _chained(layers: dict[str, Any]) -> dict[str, Any]:
     raise ValueError
 
 
-def _ends(weights: StateDict, tables: list[str], n_inputs: int, width: int) -> tuple[dict[str, Any], dict[str, Any]] | None:
+def _ends(
+    weights: StateDict, tables: list[str], n_inputs: int, width: int
+) -> tuple[dict[str, Any], dict[str, Any]] | None:
     """What comes before the recurrent layers, and the head. Where shapes leave a choice, names and order decide."""
 
     def linear(name: str) -> nn.Linear:

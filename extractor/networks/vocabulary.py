@@ -36,7 +36,9 @@ class Vocabulary:
     def as_rows(self, width: int, dtype: type) -> Encoding:
         if self.vectors is not None:
             return Encoding("the given inputs", self.vectors.astype(dtype))
-        return Encoding(f"one-hot rows of width {width}", (np.array(self.fed)[:, None] == np.arange(width)).astype(dtype))
+        return Encoding(
+            f"one-hot rows of width {width}", (np.array(self.fed)[:, None] == np.arange(width)).astype(dtype)
+        )
 
     def require_fit(self, takes_ids: bool, width: int) -> list[str]:
         """Check against a model whose input is known. Gives what is being assumed."""
@@ -73,7 +75,7 @@ def vocabulary_of(options: ModelOptions, width: int | None) -> Vocabulary:
         raise InputError("The model's tokens cannot be told from its layers. Give them, as in --alphabet 01.")
     if alphabet is None:
         alphabet = {str(i): i for i in range(width or 0) if i not in (options.bos, options.eos)}
-    ids = token_ids(alphabet)  # type: ignore[arg-type]
+    ids = token_ids(alphabet)
     if len(ids) > MAX_SYMBOLS or max(ids.values()) > 10**7:
         raise InputError(f"An alphabet can have {MAX_SYMBOLS:,} tokens. Choose some, as in --alphabet a=4,b=5.")
     clash = [token for token, i in ids.items() if i in (options.bos, options.eos)]
@@ -82,7 +84,7 @@ def vocabulary_of(options: ModelOptions, width: int | None) -> Vocabulary:
             f"The token {clash[0]!r} has id {ids[clash[0]]}, which is also bos or eos. Leave those out of the "
             "alphabet, and give each token's id, as in --alphabet a=1,b=2."
         )
-    explicit = isinstance(alphabet, Mapping) or "=" in alphabet[1:] or (options.bos, options.eos) != (None, None)  # type: ignore[index]
+    explicit = isinstance(alphabet, Mapping) or "=" in alphabet[1:] or (options.bos, options.eos) != (None, None)
     fed_eos = None if options.head in ("next", "next-set") else options.eos
     return Vocabulary(ids, options.bos, fed_eos, _vectors(options, ids), explicit)
 

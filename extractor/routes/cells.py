@@ -30,7 +30,7 @@ def counters_in_cells(task: Task) -> list[Counter]:
 
 
 def _usual_update(before: np.ndarray, after: np.ndarray) -> Update:
-    options = []
+    options: list[tuple[int, bool, int]] = []
     for keeps in (True, False):
         amounts, counts = np.unique(after - keeps * before, return_counts=True)
         options += [(counts.max(), keeps, int(amounts[counts.argmax()]))] if len(counts) else [(0, keeps, 0)]
@@ -59,5 +59,7 @@ def with_cells(task: Task, machine: CounterMachine, length: int) -> CounterMachi
     states = runner.along(words, lambda states: states)[:, 1:]
     fitted, fit = slopes(states[live], configs[live][:, 1:], (configs[..., 0] * task.n_tokens + words)[live])
     follows = (np.abs(fitted) > 0.25) & (fit > LEAST_FIT)
-    cells = {name: [runner.circuit.units[u] for u in np.flatnonzero(row)] for name, row in zip(machine.counters, follows)}
+    cells = {
+        name: [runner.circuit.units[u] for u in np.flatnonzero(row)] for name, row in zip(machine.counters, follows)
+    }
     return CounterMachine.from_dict(machine.to_dict() | {"cells": cells})

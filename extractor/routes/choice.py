@@ -99,7 +99,14 @@ def _observed(task: Task, seen: Observation) -> Answer:
         reason = f"the network counts: no finite machine explains it as simply, up to length {seen.length}."
     else:
         reason = f"this is the simplest machine that explains the network up to length {seen.length}."
-    return Answer(seen.machine, "observed", reason, _believed(task, seen.length), seen.explained, candidates=seen.candidates)
+    return Answer(
+        seen.machine,
+        "observed",
+        reason,
+        _believed(task, seen.length),
+        seen.explained,
+        candidates=seen.candidates,
+    )
 
 
 def _hardened(task: Task, answer: Answer) -> Answer:
@@ -118,7 +125,14 @@ def _hardened(task: Task, answer: Answer) -> Answer:
     how = f"After {counted(found.steps, 'step')} of tuning, a copy has" if found.steps else "With no tuning, it has"
     answer = _with_limit_cells(replace(task, network=found.network), answer)
     reason = f"{answer.reason} {how} this machine as its limit."
-    return replace(answer, method="hardened", reason=reason, hardened=True, network=found.network, machine_vs_limit=found.verdict)
+    return replace(
+        answer,
+        method="hardened",
+        reason=reason,
+        hardened=True,
+        network=found.network,
+        machine_vs_limit=found.verdict,
+    )
 
 
 def _limit_as(task: Task, machine: Small) -> Verdict | None:

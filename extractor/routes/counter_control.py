@@ -27,14 +27,18 @@ class Regions:
         choices = []
         for unit in np.eye(k, dtype=int).tolist():
             bounds = sorted(range(1 - reach, reach), key=abs)
-            choices.append([None, *(Test(tuple(unit), r, b) for b in bounds for r in ("=", ">", "<", ">=", "<=", "!="))])
+            choices.append(
+                [None, *(Test(tuple(unit), r, b) for b in bounds for r in ("=", ">", "<", ">=", "<=", "!="))]
+            )
         guards = sorted((tuple(filter(None, tests)) for tests in itertools.product(*choices)), key=len)
         self._guards = [(g, {i for i, p in enumerate(self.points) if all(t.holds(p) for t in g)}) for g in guards]
 
     def along(self, words: np.ndarray) -> np.ndarray:
         region = np.zeros((len(words), words.shape[1] + 1), dtype=np.int64)
         for counter in self.counters:
-            region = region * (2 * self.reach + 1) + values_along(counter, words).clip(-self.reach, self.reach) + self.reach
+            region = (
+                region * (2 * self.reach + 1) + values_along(counter, words).clip(-self.reach, self.reach) + self.reach
+            )
         return region
 
     def cases(self, outcomes: Mapping[int, Outcome], otherwise: Outcome) -> list[tuple[Guard, Outcome]]:
@@ -43,14 +47,21 @@ class Regions:
         for outcome in dict.fromkeys(o for o in outcomes.values() if o != otherwise):
             left, others = ({r for r, o in outcomes.items() if (o == outcome) == mine} for mine in (True, False))
             while left:
-                guard, covered = max((g for g in self._guards if others.isdisjoint(g[1])), key=lambda g: len(left & g[1]))
+                guard, covered = max(
+                    (g for g in self._guards if others.isdisjoint(g[1])), key=lambda g: len(left & g[1])
+                )
                 cases.append((guard, outcome))
                 left -= covered
         return [*cases, ((), otherwise)]
 
 
 def counter_machine(
-    alphabet: Sequence[str], regions: Regions, transitions: Table, outputs: Table, usual: int, label: Callable[[int], Label]
+    alphabet: Sequence[str],
+    regions: Regions,
+    transitions: Table,
+    outputs: Table,
+    usual: int,
+    label: Callable[[int], Label],
 ) -> CounterMachine:
     """A letter is a region and a token. What was never seen goes wherever makes the guards simplest."""
     n, counters = len(alphabet), regions.names
@@ -61,7 +72,9 @@ def counter_machine(
     for q, row in enumerate(transitions):
         for symbol, token in enumerate(alphabet):
             targets = {letter // n: to for letter, to in sorted(row.items()) if letter % n == symbol}
-            last = dead if dead in targets.values() else [q if dead is None or sinks[q] else dead, *targets.values()][-1]
+            last = (
+                dead if dead in targets.values() else [q if dead is None or sinks[q] else dead, *targets.values()][-1]
+            )
             for guard, to in regions.cases(targets, last or 0):
                 updates = "" if sinks[to] else show_updates([c[symbol] for c in regions.counters], counters)
                 edges.append((names[q], token, show_guard(guard, counters), updates, names[to]))

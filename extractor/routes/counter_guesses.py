@@ -31,9 +31,14 @@ def likely_counters(evidence: Evidence, from_cells: list[Counter]) -> Iterator[l
     """Sets of one counter, then of two, then of three. Those whose signs say most about the output lead."""
     n_tokens = evidence.task.n_tokens
     guesses = list(dict.fromkeys([*(_guesses(n_tokens) if n_tokens <= MOST_TOKENS else ()), *from_cells]))
-    sample = [(words[:: len(words) // RANKED_WORDS + 1], codes[:: len(words) // RANKED_WORDS + 1]) for words, codes in evidence.batches]
+    sample = [
+        (words[:: len(words) // RANKED_WORDS + 1], codes[:: len(words) // RANKED_WORDS + 1])
+        for words, codes in evidence.batches
+    ]
     outputs = np.unique(np.concatenate([codes[codes != NO_OUTPUT] for _, codes in sample]), return_inverse=True)[1]
-    signs = {c: np.concatenate([np.sign(values_along(c, w))[codes != NO_OUTPUT] + 1 for w, codes in sample]) for c in guesses}
+    signs = {
+        c: np.concatenate([np.sign(values_along(c, w))[codes != NO_OUTPUT] + 1 for w, codes in sample]) for c in guesses
+    }
 
     def doubt(counters: tuple[Counter, ...]) -> tuple[float, int]:
         """The entropy of the output given the signs, and then the size of the updates."""
@@ -68,7 +73,9 @@ def _guesses(n_tokens: int) -> Iterator[Counter]:
     if n_tokens <= 5:
         vectors = list(itertools.product(range(-reach, reach + 1), repeat=n_tokens))
     else:
-        vectors = [tuple((t == i) - (t == j) for t in range(n_tokens)) for i, j in itertools.combinations(range(n_tokens), 2)]
+        vectors = [
+            tuple((t == i) - (t == j) for t in range(n_tokens)) for i, j in itertools.combinations(range(n_tokens), 2)
+        ]
     for amounts in vectors:
         if min(amounts) < 0 < max(amounts) and math.gcd(*amounts) == 1:
             yield upright(tuple(Update(True, amount) for amount in amounts))

@@ -14,11 +14,12 @@ from extractor.routes.counter_control import Regions, counter_machine
 from extractor.routes.counter_guesses import Counter, likely_counters
 from extractor.routes.evidence import Evidence
 from extractor.routes.merging import PrefixTree, Table
-from extractor.routes.observer import STATE_COST
+from extractor.routes.observer import STATE_COST, TOLERATED
 
 COUNTER_COST = 3 * STATE_COST
 MOST_STATES = 14
-MOST_ROUNDS = 40
+MOST_ROUNDS = 25
+MOST_WORK = 1_500_000  # nodes of the tree times states tried, over all rounds: a few seconds
 SEED_WORDS = 64
 NEW_WORDS = 12  # counterexamples taken in at each round
 WIDE_REACH = 3  # of thresholds, tried where signs alone do not explain the outputs
@@ -45,28 +46,37 @@ class CounterLearner:
         codes, counts = np.unique(np.concatenate([c[c != NO_OUTPUT] for _, c in evidence.batches]), return_counts=True)
         self.usual = int(codes[counts.argmax()])
 
+    @property
+    def room(self) -> float:
+        """How many errors a machine may make, and still be said to explain the evidence."""
+        return 0 if self.exact else TOLERATED * int(self.evidence.output_counts()[1:].sum())
+
     def learn(self, to_beat: float) -> Candidate | None:
         """The best machine whose score is under `to_beat`."""
         fit = self._search(to_beat)
         for _ in range(4):
-            if fit is None:
+            if fit is None or fit.wrong > self.room:
                 return None
             machine, before = self._machine(fit), len(self.evidence.batches)
             self.evidence.add(counting_words(machine, 400, self.length, self.rng))
             if not self.evidence.count_wrong(machine, before):
                 break
             to_beat += self.evidence.count_wrong(machine, before)
-            fit, earlier = self._search(to_beat), fit
-            if fit and (fit.regions.counters, len(fit.transitions)) == (earlier.regions.counters, len(earlier.transitions)):
+            shape = fit.regions.counters, len(fit.transitions)
+            fit = self._search(to_beat)
+            if fit and (fit.regions.counters, len(fit.transitions)) == shape:
                 break
         if fit is None:
             return None
         machine = self._machine(fit)
         wrong = self.evidence.count_wrong(machine)
-        return None if self.exact and wrong else Candidate(machine, wrong, self.evidence.size, fit.score - fit.wrong + wrong)
+        return (
+            None if wrong > self.room else Candidate(machine, wrong, self.evidence.size, fit.score - fit.wrong + wrong)
+        )
 
     def _search(self, to_beat: float) -> Fit | None:
         best: Fit | None = None
+        self.work = 0
         for sets in likely_counters(self.evidence, self.from_cells):
             tries = [(s, 1) for s in sets] + [(s, WIDE_REACH) for s in sets[:2] if len(s) == 1]
             for counters, reach in tries:
@@ -84,12 +94,17 @@ class CounterLearner:
         tree, listed = PrefixTree(), all_words(n, exhaustive_length(n, SEED_WORDS, self.task.first_length))
         region, codes = regions.along(listed), self.task.network.codes_along(listed).copy()
         codes[:, : self.task.min_length] = NO_OUTPUT
-        for row in zip((region[:, :-1] * n + listed).tolist(), region.tolist(), codes.tolist()):
-            tree.add(*row)
+        for labelled in zip((region[:, :-1] * n + listed).tolist(), region.tolist(), codes.tolist()):
+            tree.add(*labelled)
         for _ in range(MOST_ROUNDS):
             self.task.budget.tick(f"looking for a machine with {len(regions.counters)} counters")
+            self.work += len(tree.children) * MOST_STATES
             affordable = (to_beat - 1 - COUNTER_COST * len(regions.counters)) // STATE_COST
-            merged = tree.merged(int(min(MOST_STATES, affordable)), self.usual) if affordable >= 1 else None
+            merged = (
+                tree.merged(int(min(MOST_STATES, affordable)), self.usual)
+                if affordable >= 1 and self.work < MOST_WORK
+                else None
+            )
             if merged is None:
                 break
             wrong = [self._wrong(*merged, regions, *batch) for batch in batches]
@@ -104,7 +119,13 @@ class CounterLearner:
         return best
 
     def _wrong(
-        self, transitions: Table, outputs: Table, regions: Regions, letters: np.ndarray, region: np.ndarray, codes: np.ndarray
+        self,
+        transitions: Table,
+        outputs: Table,
+        regions: Regions,
+        letters: np.ndarray,
+        region: np.ndarray,
+        codes: np.ndarray,
     ) -> np.ndarray:
         """Where the automaton is wrong, or does not know."""
         lost = len(transitions)

@@ -46,7 +46,10 @@ class Evidence:
             groups.setdefault((len(word) // 16).bit_length(), []).append(word)
         for group in groups.values():
             lengths = np.array([len(word) for word in group])
-            self.add(np.array([word + (0,) * (lengths.max() - len(word)) for word in group], dtype=np.int64), lengths)
+            self.add(
+                np.array([word + (0,) * (lengths.max() - len(word)) for word in group], dtype=np.int64),
+                lengths,
+            )
 
     @property
     def size(self) -> int:
@@ -59,7 +62,10 @@ class Evidence:
 
     def wrong(self, machine: Machine, first: int = 0) -> list[np.ndarray]:
         """For each batch from `first` on, where the machine's output is not the network's."""
-        return [(coded_along(self.task, machine, words) != codes) & (codes != NO_OUTPUT) for words, codes in self.batches[first:]]
+        return [
+            (coded_along(self.task, machine, words) != codes) & (codes != NO_OUTPUT)
+            for words, codes in self.batches[first:]
+        ]
 
     def count_wrong(self, machine: Machine, first: int = 0) -> int:
         return sum(int(wrong.sum()) for wrong in self.wrong(machine, first))

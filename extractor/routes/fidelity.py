@@ -90,7 +90,8 @@ def least_saturated(network: Network, word: Word) -> tuple[SoftUnit, ...]:
     from extractor.circuits.symbolic import limit_levels
 
     circuit, framing = network.graph.circuit, network.framing
-    evaluator, found = Evaluator(circuit, NUMPY), {}
+    evaluator = Evaluator(circuit, NUMPY)
+    found: dict[str, SoftUnit] = {}
     fed = [s for s in (framing.bos, *symbols_of(word, network.alphabet), framing.eos) if s is not None]
     state = evaluator.initial()[None]
     for step, symbol in enumerate([*fed, None], framing.bos is None):

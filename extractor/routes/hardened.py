@@ -20,7 +20,9 @@ from extractor.routes.reduction import Small
 from extractor.routes.task import Task
 from extractor.routes.tuning import Recipe, Tuner
 
-RECIPES = (Recipe(1600, 1000, 0.02, 0.6), Recipe(2400, 1600, 0.03, 0.4), Recipe(2400, 1600, 0.01, 0.8))
+FIRST = Recipe(1600, 1000, 0.02, 0.6)
+FINITE_RECIPES = (FIRST, Recipe(2400, 1600, 0.03, 0.4), Recipe(2400, 1600, 0.01, 0.8))
+COUNTER_RECIPES = (FIRST, replace(FIRST, cells="counting"), Recipe(1200, 600, 0.01, 1.0, 6, "free"))
 WORK = 1.5e8  # steps times (weights + OVERHEAD), over all recipes: under a minute on two cores
 OVERHEAD = 25_000
 MOST_CODES = 3000
@@ -38,10 +40,10 @@ def harden(task: Task, machine: Small) -> Hardened | None:
     """None if it did not get there. It goes on for a proof, and settles for a check if it runs out of steps."""
     lesson, total = lesson_of(machine, task.network.framing), 0
     size = sum(weight.numel() for weight in task.network.module.parameters())
-    allowed = max(int(WORK / (size + OVERHEAD)), RECIPES[0].steps)
+    allowed = max(int(WORK / (size + OVERHEAD)), FIRST.steps)
     checked = None
-    for number, recipe in enumerate(RECIPES if size else ()):
-        if checked or allowed - total < recipe.ramp:
+    for number, recipe in enumerate(COUNTER_RECIPES if machine.n_counters else FINITE_RECIPES):
+        if checked or not size or allowed - total < recipe.ramp:
             break
         recipe = replace(recipe, steps=min(recipe.steps, allowed - total))
         tuner, next_try = Tuner(task, lesson, recipe, int(task.rng(f"hardening {number}").integers(2**62))), 0
@@ -49,7 +51,10 @@ def harden(task: Task, machine: Small) -> Hardened | None:
         for step in tuner.train():
             if step < next_try or not (_passes(tuner, *tests) if tests else _closes(tuner, lesson)):
                 continue
-            found, next_try = _verified(task, tuner, machine, total + step, thorough=not checked), step + STEPS_BETWEEN_PROOFS
+            found, next_try = (
+                _verified(task, tuner, machine, total + step, thorough=not checked),
+                step + STEPS_BETWEEN_PROOFS,
+            )
             if found and found.verdict.status == "equal":
                 return found
             checked = checked or found
@@ -59,15 +64,20 @@ def harden(task: Task, machine: Small) -> Hardened | None:
 
 def _closes(tuner: Tuner, lesson: Lesson) -> bool:
     """Whether the tuned limit has only a few codes, each with the output of the state that it stands for."""
-    runner, seen = tuner.hard, set()
+    runner = tuner.hard
+    seen: set[tuple[bytes, int]] = set()
     states, configs = runner.start(), np.zeros(1, dtype=np.int64)
     if tuner.task.min_length == 0 and int(runner.codes(states)) != lesson.codes[0]:
         return False
     while len(configs) and len(seen) < MOST_CODES + 4 * lesson.table.size:
         states, configs = runner.step_all(states).flatten(0, 1), lesson.table[configs].ravel()
-        if ((runner.xp.to_numpy(runner.codes(states)) != lesson.codes[configs]) & (configs >= 0)).any() or states.abs().max() > 16:
+        if (
+            (runner.xp.to_numpy(runner.codes(states)) != lesson.codes[configs]) & (configs >= 0)
+        ).any() or states.abs().max() > 16:
             return False
-        keys = {(row.tobytes(), q): i for i, (row, q) in enumerate(zip(runner.xp.to_numpy(states + 0.0), configs.tolist()))}
+        keys = {
+            (row.tobytes(), q): i for i, (row, q) in enumerate(zip(runner.xp.to_numpy(states + 0.0), configs.tolist()))
+        }
         new = [i for key, i in keys.items() if key not in seen and key[1] >= 0]
         seen.update(keys)
         states, configs = states[new], configs[new]

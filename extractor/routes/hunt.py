@@ -43,7 +43,10 @@ def _hunt(task: Task, machine: Machine, length: int) -> list[Symbols]:
         configs = [config for row in machine.successors(configs) for config in row]
         if runner:
             states = runner.step_all(states).flatten(0, 1)
-            scores, cells = runner.scores(states).cpu(), ((2 * states.clamp(-3, 3)).round() * mixer).sum(1).tolist()
+            scores, cells = (
+                runner.scores(states).cpu(),
+                ((2 * states.clamp(-3, 3)).round() * mixer).sum(1).tolist(),
+            )
         else:
             scores, cells = network.scores_or_nan(words), [None] * len(words)
         expected = np.array([head.code(label) for label in machine.outputs(configs)])

@@ -16,12 +16,11 @@ from extractor.machines.finite import FiniteMachine
 from extractor.machines.next_symbols import predicts, prefixes
 from extractor.machines.verdict import Verdict
 from extractor.networks.network import Network
-from extractor.routes.faults import Faults, find_faults
 from extractor.routes.answer import Answer
+from extractor.routes.faults import Faults, find_faults
 from extractor.routes.fidelity import TEST_WORDS, Fidelity, measure_fidelity, verdict_words
 from extractor.routes.task import Task
 from extractor.words import END, Word, show_tokens, symbols_of
-
 
 
 @dataclass(frozen=True)
@@ -65,13 +64,21 @@ def judge(task: Task, answer: Answer, target: Target | None) -> Judgement:
         asked = _Allowing(network)
         if END not in network.framing.head.labels and isinstance(language, FiniteMachine) and language.is_acceptor:
             language, remark = prefixes(language), " With no end symbol, the target is taken as its prefixes."
-    versus_target = compare_languages(machine, language, ("the machine", "the target"), least, None, budget, task.rng("target"))
+    versus_target = compare_languages(
+        machine, language, ("the machine", "the target"), least, None, budget, task.rng("target")
+    )
     words = words.plus(within([versus_target.witness]))
     if versus_target.status != "equal":
         led = word_set(network.alphabet, [answer.length], TEST_WORDS, task.rng("target"), [language])
         words = replace(words, batches=(*words.batches, *led.batches[1:]))
     direct = compare_on_words(asked, language, ("the network", "the target"), words, least, budget)
-    return Judgement(versus_network, replace(versus_target, evidence=versus_target.evidence + remark), direct, fidelity, faults)
+    return Judgement(
+        versus_network,
+        replace(versus_target, evidence=versus_target.evidence + remark),
+        direct,
+        fidelity,
+        faults,
+    )
 
 
 class _Allowing:

@@ -31,7 +31,10 @@ class PrefixTree:
 
         A branch in which only the `usual` output is ever seen goes to a dead state, if it can.
         """
-        children, outputs = [dict(row) for row in self.children] + [{}], [dict(row) for row in self.outputs] + [{}]
+        children, outputs = (
+            [dict(row) for row in self.children] + [{}],
+            [dict(row) for row in self.outputs] + [{}],
+        )
         dead = len(children) - 1
         children[dead] = {letter: dead for row in self.children for letter in row}
         outputs[dead] = {situation: usual for row in self.outputs for situation in row}

@@ -7,14 +7,14 @@ from dataclasses import replace
 from extractor.machines.counter import CounterMachine
 from extractor.routes.cells import counters_in_cells, with_cells
 from extractor.routes.counter_learner import COUNTER_COST, CounterLearner
-from extractor.routes.observer import TOLERATED, Observation, Observer
+from extractor.routes.observer import Observation, Observer
 from extractor.routes.task import Task
 
 
 def observe(task: Task) -> Observation:
     observer = Observer(task)
     deep = observer.first_look()
-    if deep or not observer.flawless:
+    if deep or not observer.clearly_finite:
         counting = _counting(task, observer)
         if counting:
             return counting
@@ -31,9 +31,7 @@ def _counting(task: Task, observer: Observer) -> Observation | None:
     found = CounterLearner(rival.evidence, rival.length, counters_in_cells(task)).learn(
         8 * observer.score(finite) + 4 * COUNTER_COST
     )
-    if found is None or found.wrong > TOLERATED * rival.evidence.output_counts()[1:].sum():
-        return None
-    if rival.score(rival.settle()) <= found.score:
+    if found is None or rival.score(rival.settle()) <= found.score:
         return None
     faults = rival.faults(found.machine)
     if faults and rival.is_sharp(found.machine, faults) and rival.mend(faults, 200) is not None:

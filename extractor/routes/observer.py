@@ -10,12 +10,12 @@ from extractor.machines.base import Machine
 from extractor.machines.finite import FiniteMachine
 from extractor.machines.sampling import guided_words, random_words
 from extractor.networks.network import CPU, NO_OUTPUT
+from extractor.routes.answer import Candidate
 from extractor.routes.evidence import Evidence
 from extractor.routes.faults import long_words, search_length
 from extractor.routes.hunt import hunted
 from extractor.routes.learner import Learner, without_short_words
 from extractor.routes.queries import Queries
-from extractor.routes.answer import Candidate
 from extractor.routes.task import Symbols, Task
 
 STATE_COST = 4  # wrong outputs that a state must mend to be worth having
@@ -56,7 +56,11 @@ class Observer:
         """Learn from short words. True if the machine is so deep that longer ones are called for."""
         best = self.settle()
         self.sizes.append((self.length, self.machines[best].n_states))
-        return self.reaches[best] + 2 > self.length and self.length < (self.task.max_length or LONGEST) and self._fits(best)
+        return (
+            self.reaches[best] + 2 > self.length
+            and self.length < (self.task.max_length or LONGEST)
+            and self._fits(best)
+        )
 
     @property
     def settled(self) -> bool:
@@ -65,8 +69,11 @@ class Observer:
         return self._fits(best) and self._stands_out(best) and not (grown and self.reaches[best] + 2 > self.length)
 
     @property
-    def flawless(self) -> bool:
-        return self.settled and not self._errors(self.best())
+    def clearly_finite(self) -> bool:
+        """No error at all, or only a few on words far longer than it takes to tell the states apart."""
+        best = self.best()
+        first = self.evidence.counterexamples(self.machines[best])[:1]
+        return self.settled and all(len(word) > max(SURE_LENGTH, self.reaches[best] + 2) for word in first)
 
     def lengthen(self, learn: bool = True) -> bool:
         self.length = min(self.length * 3 // 2, self.task.max_length or LONGEST)
@@ -85,20 +92,28 @@ class Observer:
             small = [i for i, machine in enumerate(self.machines) if machine.n_states <= SMALL or not i]
             best = min(small, key=lambda i: candidates[i].score)
         explained |= exact is not None
-        return Observation(self.machines[best], explained, self.length, candidates, not explained and self._fits(self.best()))
+        return Observation(
+            self.machines[best], explained, self.length, candidates, not explained and self._fits(self.best())
+        )
 
     def settle(self) -> int:
         """Learn until no larger machine can score better, and the best has led test words of its own."""
         led: set[int] = set()
         while True:
-            while self._advance(self.most_states if not self.machines else int(self.score(self.best()) // STATE_COST) + self.task.min_length):
+            while self._advance(
+                self.most_states
+                if not self.machines
+                else int(self.score(self.best()) // STATE_COST) + self.task.min_length
+            ):
                 pass
             best = self.best()
             if best in led:
                 return best
             led.add(best)
             machine = self.machines[best]
-            self.evidence.add(guided_words(machine, min(300 + 2 * machine.transitions.size, 5000), self.length, self.rng))
+            self.evidence.add(
+                guided_words(machine, min(300 + 2 * machine.transitions.size, 5000), self.length, self.rng)
+            )
 
     def _advance(self, most_states: int) -> bool:
         """Go on to the next larger machine, if there is evidence for one."""
@@ -108,7 +123,9 @@ class Observer:
             if not found or not (self.learner.refine(shortest[:8]) or self.learner.refine(found)):
                 return False
             self._current = False
-        if not self.learner.close(max(min(most_states, self.most_states), 1 + self.task.min_length * self.task.n_tokens)):
+        if not self.learner.close(
+            max(min(most_states, self.most_states), 1 + self.task.min_length * self.task.n_tokens)
+        ):
             if not self.machines:
                 raise self.task.budget.too_many_states()
             return False
@@ -123,7 +140,10 @@ class Observer:
 
     def _errors(self, i: int) -> int:
         counted, errors = self._wrong[i]
-        self._wrong[i] = len(self.evidence.batches), errors + self.evidence.count_wrong(self.machines[i], counted)
+        self._wrong[i] = (
+            len(self.evidence.batches),
+            errors + self.evidence.count_wrong(self.machines[i], counted),
+        )
         return self._wrong[i][1]
 
     def score(self, i: int) -> int:
@@ -154,7 +174,9 @@ class Observer:
         if not faults:
             return best
         constant = machine.n_states == 1
-        if not (constant or len(faults[0]) <= max(SURE_LENGTH, self.reaches[best] + 2) or self.is_sharp(machine, faults)):
+        if not (
+            constant or len(faults[0]) <= max(SURE_LENGTH, self.reaches[best] + 2) or self.is_sharp(machine, faults)
+        ):
             return None
         return self.mend(faults, 4 * machine.n_states + 2 * LONGEST)
 
@@ -177,7 +199,10 @@ class Observer:
         evidence = Evidence(task)
         evidence.add(long_words(task, machine))
         found = [*self.evidence.counterexamples(machine), *evidence.counterexamples(machine)]
-        return sorted((w for w in [*found, *hunted(task, machine, search_length(task, machine))] if len(w) <= longest), key=len)
+        return sorted(
+            (w for w in [*found, *hunted(task, machine, search_length(task, machine))] if len(w) <= longest),
+            key=len,
+        )
 
     def is_sharp(self, machine: Machine, faults: list[Symbols]) -> bool:
         """Drift passes through doubt. A network that is never in doubt, even near its faults, means them."""

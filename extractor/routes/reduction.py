@@ -78,5 +78,6 @@ def _checked(task: Task, exact: ExactCounterMachine, machine: Small) -> Verdict:
             word = tuple(machine.alphabet[s] for s in found[0])
             return different(word, NAMES, (machine.run(word), view.network.run(word)), False)
     verdict = compare_machines(machine, exact, NAMES, task.min_length, task.budget, task.seed)
-    more = f" Nor was there one along {sum(len(words) for words, _ in evidence.batches):,} words up to length {CHECKS[-1][0]}."
+    tested = sum(len(words) for words, _ in evidence.batches)
+    more = f" A further {tested:,} words up to length {CHECKS[-1][0]} showed no difference either."
     return replace(verdict, evidence=verdict.evidence + more) if verdict.status == "agrees" else verdict

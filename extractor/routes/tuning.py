@@ -4,13 +4,15 @@ Each step starts from a pool of the network's own hidden states, with several fo
 transitions weigh as much as common ones. It reads two symbols with noise before each squash, and asks for
 the right output, for a linear probe to read off the state, and for the hidden state to be the rounded
 mean of its transition. Once that holds, the limit has a finite set of codes that is closed under the step.
-Cells that follow a counter are asked to be that counter plus their code.
+Cells that follow a counter are asked to be that counter plus their code. "Tidy" ones must also stop in a sink,
+which makes a proof easier to find; "free" ones are left to the other losses.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import torch
@@ -25,7 +27,7 @@ from extractor.routes.cells import slopes
 from extractor.routes.lesson import Lesson
 from extractor.routes.task import Task
 
-BATCH, UNROLLED, REPLICAS = 256, 2, 4
+BATCH, REPLICAS = 256, 4
 PULL, MARGIN = 15.0, 2.0
 CHECK_EVERY, RESEED_EVERY = 20, 5
 SHARP = 100.0  # times a sign: where every squash has reached its limit in float32
@@ -37,6 +39,8 @@ class Recipe:
     ramp: int  # steps over which the noise and the pull reach full strength
     rate: float
     noise: float
+    unrolled: int = 2
+    cells: Literal["tidy", "counting", "free"] = "tidy"  # what is asked of the cells when the machine counts
 
 
 class Tuner:
@@ -56,11 +60,16 @@ class Tuner:
         sources, symbols = np.nonzero(lesson.table >= 0)
         targets = lesson.table[sources, symbols]
         self.words = [(*lesson.words[q], a) for q, a in zip(sources.tolist(), symbols.tolist())]
-        kinds = np.unique([lesson.groups[sources], symbols, lesson.groups[targets]], axis=1, return_inverse=True)[1].ravel()
+        kinds = np.unique([lesson.groups[sources], symbols, lesson.groups[targets]], axis=1, return_inverse=True)[
+            1
+        ].ravel()
         edges = np.full(lesson.table.shape, -1)
         edges[sources, symbols] = np.arange(len(sources))
         self.edges, self.targets, self.kinds = map(self.xp.indices, (edges, targets, kinds))
-        self.codes, self.groups = self.xp.indices(lesson.codes[targets]), self.xp.indices(lesson.groups[targets])
+        self.codes, self.groups = (
+            self.xp.indices(lesson.codes[targets]),
+            self.xp.indices(lesson.groups[targets]),
+        )
         self.odds = self.xp.floats(1 / np.sqrt(np.bincount(kinds)[kinds]))
         self.pool = self.soft.after(self.words)[:, None].repeat(1, REPLICAS, 1)
         self._choose_codes(targets, kinds)
@@ -94,7 +103,7 @@ class Tuner:
         states = torch.cat([self.pool[edges, self._draw(REPLICAS, BATCH)], self.soft.start(n_starts)])
         configs = functional.pad(self.targets[edges], (0, n_starts))
         visited, taken = [], []
-        for _ in range(UNROLLED):
+        for _ in range(self.recipe.unrolled):
             symbols = self._draw(self.task.n_tokens, len(configs))
             inside = self.edges[configs, symbols] >= 0
             edges = self.edges[configs, symbols][inside]
@@ -107,7 +116,9 @@ class Tuner:
         guesses = self._features(states) @ self.probe
         loss = functional.softplus(MARGIN - margins).mean() + functional.cross_entropy(guesses, self.groups[edges])
         if self.task.min_length == 0:
-            first = self.head.margins(self.xp, self.soft.scores(self.soft.start()), self.xp.indices(self.lesson.codes[:1]))
+            first = self.head.margins(
+                self.xp, self.soft.scores(self.soft.start()), self.xp.indices(self.lesson.codes[:1])
+            )
             loss = loss + 0.1 * functional.softplus(MARGIN - first).mean()
         with torch.no_grad():
             goals = self._goals(states, edges, strength)
@@ -118,10 +129,12 @@ class Tuner:
 
     def _goals(self, states: Tensor, edges: Tensor, strength: float) -> Tensor:
         kinds, counted = self.kinds[edges], self.counted[edges]
-        members = functional.one_hot(kinds).float()
+        members = functional.one_hot(kinds, len(self.counting)).float()
         means = members.T @ (states - counted) / members.sum(0).clamp(min=1)[:, None]
         means = torch.where(self.counting, means, means.clamp(self.low, self.high))
-        codes = torch.where(self.two_valued, torch.where(2 * means > self.low + self.high, self.high, self.low), means.round())
+        codes = torch.where(
+            self.two_valued, torch.where(2 * means > self.low + self.high, self.high, self.low), means.round()
+        )
         return means.lerp(codes, strength)[kinds] + counted
 
     def _refill(self, edges: Tensor, states: Tensor) -> None:
@@ -141,19 +154,34 @@ class Tuner:
             span = self.circuit.spans[slot.node]
             adds[span] = np.abs(seen[:, span]).max() > np.abs(self.xp.to_numpy(self.hard.start())[0, span]).max() + 1.5
             squashed = self.circuit.nodes[slot.next].saturated and seen[:, span].max() > seen[:, span].min()
-            low[span], high[span] = (seen[:, span].min(), seen[:, span].max()) if squashed else (-1.0 * (seen[:, span].min() < 0), 1)
+            low[span], high[span] = (
+                (seen[:, span].min(), seen[:, span].max()) if squashed else (-1.0 * (seen[:, span].min() < 0), 1)
+            )
         live, counters = lesson.live[targets], lesson.counters[targets]
         follows = np.zeros((counters.shape[1], states.shape[1]))
         if counters.size and live.any():
             fitted, fit = slopes(states[live], counters[live], kinds[live])
             follows = np.sign(fitted) * (np.abs(fitted) > 0.4) * (fit > 0.8) * adds
-        self.low, self.high, self.counted = map(self.xp.floats, (low, high, counters @ follows))
-        self.two_valued, self.counting = self.xp.floats(adds) == 0, self.xp.floats(follows.any(0)) > 0
-        self.pulled = self.xp.floats(live[:, None] | ~follows.any(0))
+        self.low, self.high, self.counted = map(self.xp.floats, (low, high, counters @ follows * live[:, None]))
+        free = np.outer(~live, follows.any(0)) & (self.recipe.cells == "counting")
+        free |= (adds > 0) & (self.recipe.cells == "free")
+        self.pulled = self.xp.floats(~free)
+        live_kinds = np.bincount(kinds, live) > 0
+        self.two_valued, self.counting = (
+            self.xp.floats(adds) == 0,
+            self.xp.floats(np.outer(live_kinds, follows.any(0))) > 0,
+        )
 
     def _first_probe(self) -> Tensor:
-        x, y = self._features(self.pool[:, 0]), 5.0 * functional.one_hot(self.groups, int(self.lesson.groups.max()) + 1)
-        return torch.linalg.solve(x.T @ x + 0.3 * torch.eye(x.shape[1], device=x.device), x.T @ y).contiguous().requires_grad_()
+        x, y = (
+            self._features(self.pool[:, 0]),
+            5.0 * functional.one_hot(self.groups, int(self.lesson.groups.max()) + 1),
+        )
+        return (
+            torch.linalg.solve(x.T @ x + 0.3 * torch.eye(x.shape[1], device=x.device), x.T @ y)
+            .contiguous()
+            .requires_grad_()
+        )
 
     def _features(self, states: Tensor) -> Tensor:
         return functional.pad(states.clamp(-1.5, 1.5), (0, 1), value=1)

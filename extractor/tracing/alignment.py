@@ -6,6 +6,7 @@ shorter one reads its initial state and the longer one a value that it computed.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -21,16 +22,14 @@ class Alignment:
     problems: list[str] = field(default_factory=list)
 
 
-def align(tape: Tape, short: np.ndarray, long: np.ndarray) -> Alignment:
-    deep = _align(tape, short, long, through_constants=True)
-    if deep.problems:  # perhaps the initial state is itself made by a step, as on a built-in start symbol
-        shallow = _align(tape, short, long, through_constants=False)
-        if not shallow.problems:
-            return shallow
-    return deep
+def alignments(tape: Tape, short: np.ndarray, long: np.ndarray) -> Iterator[Alignment]:
+    """The usual way first. Then for an initial state that a step makes, as on a built-in start symbol; and
+    for a first step that is written apart from the others."""
+    for through_constants, by_site in ((True, False), (False, False), (True, True)):
+        yield _align(tape, short, long, through_constants, by_site)
 
 
-def _align(tape: Tape, p: np.ndarray, q: np.ndarray, through_constants: bool) -> Alignment:
+def _align(tape: Tape, p: np.ndarray, q: np.ndarray, through_constants: bool, by_site: bool) -> Alignment:
     later, seen = np.full(tape.size + 1, NONE), np.zeros(tape.size, dtype=bool)
     before, after, problems = [], [], []
     users = q
@@ -49,7 +48,8 @@ def _align(tape: Tape, p: np.ndarray, q: np.ndarray, through_constants: bool) ->
         seen[q] = True
 
         constant = tape.time[p] == NONE
-        alike = (tape.kind[p] == tape.kind[q]) & ~(constant & (tape.site[p] != tape.site[q]))
+        placed = constant & ~tape.is_op(q, "vector") | by_site & tape.is_op(q, "add", "sub", "mul")
+        alike = (tape.kind[p] == tape.kind[q]) & ~(placed & (tape.site[p] != tape.site[q]))
         if not through_constants:
             alike &= ~constant | tape.is_op(q, "vector", "dot") | (tape.time[tape.b[q]] == NONE) & (tape.b[q] != NONE)
         before.append(p[~alike])

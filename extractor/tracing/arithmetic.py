@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from extractor.circuits.functions import FUNCTIONS
-from extractor.tracing.tape import NONE, Tape
+from extractor.tracing.tape import Tape
 
 Ids = np.ndarray
 
@@ -59,6 +59,8 @@ class Arithmetic:
         return self.sub(b, a, alpha)
 
     def mul(self, a: Any, b: Any) -> Ids:
+        if isinstance(a, np.ndarray) and not isinstance(b, np.ndarray) and b == 1:  # as in 1 / x
+            return a.copy()
         return self._binary("mul", a, b)
 
     def div(self, a: Any, b: Any, rounding_mode: str | None = None) -> Ids:
@@ -100,9 +102,7 @@ class Arithmetic:
         tape = self._tape
         left, right = np.atleast_2d(a), b[None] if b.ndim == 1 else b.swapaxes(-1, -2)
         rows, columns = tape.vectors(left)[..., :, None], tape.vectors(right)[..., None, :]
-        weights_first = tape.time[rows].max() == NONE and tape.time[columns].max() != NONE
-        product = tape.dot(columns, rows) if weights_first else tape.dot(rows, columns)
-        return product.reshape(a.shape[:-1] + b.shape[-1:] * (b.ndim > 1))
+        return tape.dot(rows, columns).reshape(a.shape[:-1] + b.shape[-1:] * (b.ndim > 1))
 
     def addmm(self, bias: Ids, a: Ids, b: Ids, beta: float = 1, alpha: float = 1) -> Ids:
         product = self._times(self.mm(a, b), alpha)
@@ -173,7 +173,9 @@ class Arithmetic:
         normal = self.mul(self.sub(x.swapaxes(1, -1), mean), self.div(1, spread))
         return (self._affine(normal, weight, bias).swapaxes(1, -1),)
 
-    def native_batch_norm(self, x: Ids, weight: Any, bias: Any, mean: Any, var: Any, training: bool, *rest: float) -> tuple[Ids]:
+    def native_batch_norm(
+        self, x: Ids, weight: Any, bias: Any, mean: Any, var: Any, training: bool, *rest: float
+    ) -> tuple[Ids]:
         if training:
             raise NoRule
         return self.batch_norm(x, weight, bias, mean, var, *rest)

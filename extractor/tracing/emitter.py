@@ -41,6 +41,8 @@ class Emitter:
             self.node[ids], self.index[ids] = self.weights[number], tape.index[ids]
         elif call.op == "dot":
             (lefts, i), (rights, j) = (np.unique(arg[ids], return_inverse=True) for arg in (tape.a, tape.b))
+            if tape.time[lefts].max() == NONE != tape.time[rights].max():  # the constant side goes on the right
+                lefts, i, rights, j = rights, j, lefts, i
             left, right = tape.elements(lefts), tape.elements(rights)
             shape = (len(lefts), left.shape[1], len(rights))
             self.node[ids] = add("matmul", len(lefts) * len(rights), (self._wire(left), self._wire(right)), shape)
@@ -52,12 +54,18 @@ class Emitter:
             self.index[ids] = tape.index[ids]
         else:
             args = (tape.a[ids],) if call.op == "function" else (tape.a[ids], tape.b[ids])
-            self.node[ids], self.index[ids] = add(call.op, len(ids), tuple(map(self._wire, args))), np.arange(len(ids))
+            self.node[ids], self.index[ids] = (
+                add(call.op, len(ids), tuple(map(self._wire, args))),
+                np.arange(len(ids)),
+            )
 
     def _wire(self, ids: np.ndarray) -> int:
         ids = ids.ravel()
         nodes, indices = self.node[ids], self.index[ids]
         literal = nodes == NONE
         if literal.any():
-            nodes[literal], indices[literal] = self.builder.constant(self.tape.value[ids[literal]]), np.arange(literal.sum())
+            nodes[literal], indices[literal] = (
+                self.builder.constant(self.tape.value[ids[literal]]),
+                np.arange(literal.sum()),
+            )
         return self.builder.gather(nodes, indices)

@@ -28,7 +28,7 @@ def follow_move(tape: Tape, shadow: Shadow, name: str, op: Any, args: tuple[Any,
     """Run the operation on scalar numbers. If symbols say where they go, run it for each symbol in each place."""
     if kwargs.get("reduce") or (name == "index_put" and (args[3:] == (True,) or kwargs.get("accumulate"))):
         raise NoRule
-    given = [*args, 0] if name == "constant_pad_nd" and len(args) == 2 else list(args)
+    given: list[Any] = [*args, 0] if name == "constant_pad_nd" and len(args) == 2 else list(args)
     for place in MOVED[name]:
         moved = given[place]
         if isinstance(moved, int | float):
@@ -47,14 +47,19 @@ def follow_move(tape: Tape, shadow: Shadow, name: str, op: Any, args: tuple[Any,
             values = np.where(tape.time[ids] == time, tables[i][..., symbol], tables[i][..., 0])
             varied[i] = torch.as_tensor(values).to(flat[i].dtype)
         call = [
-            (given[p].clone() if p == 0 and isinstance(given[p], torch.Tensor) else given[p]) if p in MOVED[name] else arg
+            (given[p].clone() if p == 0 and isinstance(given[p], torch.Tensor) else given[p])
+            if p in MOVED[name]
+            else arg
             for p, arg in enumerate(tree_unflatten(varied, spec))
         ]
         result = op(*call, **{key: value for key, value in kwargs.items() if key != "out"})
         return (result[0] if isinstance(result, tuple) else result).numpy()
 
     base = run()
-    times, choices = np.full(base.shape, NONE), np.repeat(base[..., None], tape.n_symbols if varying else 1, -1)
+    times, choices = (
+        np.full(base.shape, NONE),
+        np.repeat(base[..., None], tape.n_symbols if varying else 1, -1),
+    )
     for time in {int(t) for ids in varying.values() for t in np.unique(tape.time[ids])} - {NONE}:
         results = [run(time, symbol) for symbol in range(tape.n_symbols)]
         if any(result.shape != base.shape for result in results):
@@ -72,7 +77,9 @@ def follow_embedding(tape: Tape, weight: np.ndarray, ids: np.ndarray) -> np.ndar
     return tape.lookup(np.broadcast_to(tape.time[ids][..., None], choices.shape[:-1]), choices)
 
 
-def tabulate(tape: Tape, shadow: Shadow, name: str, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> np.ndarray:
+def tabulate(
+    tape: Tape, shadow: Shadow, name: str, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> np.ndarray:
     """An elementwise operation, or an argmax, on values that each depend on one symbol: try every symbol."""
     by_row = name == "argmax" and len(args) > 1 and args[1] is not None
     if not (by_row or torch.Tag.pointwise in op.tags or name == "_to_copy"):

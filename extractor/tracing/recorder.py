@@ -29,7 +29,18 @@ NOT_THE_MODEL = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__fil
 FACTORIES = ("zeros", "ones", "empty", "full", "zero", "rand", "randn", "empty_strided")
 VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "unsafe_chunk")  # not marked as such
 COPIES = ("clone", "_to_copy", "copy", "contiguous", "detach", "alias")
-ESCAPES = {"item", "tolist", "numpy", "__array__", "__bool__", "__int__", "__float__", "__index__", "equal", "allclose"}
+ESCAPES = {
+    "item",
+    "tolist",
+    "numpy",
+    "__array__",
+    "__bool__",
+    "__int__",
+    "__float__",
+    "__index__",
+    "equal",
+    "allclose",
+}
 
 
 class Recorder(TorchDispatchMode):
@@ -69,7 +80,10 @@ class Recorder(TorchDispatchMode):
             for part in self._owned.get(storage.data_ptr(), [whole]):
                 values = part.detach().double().numpy()
                 name = self._names.get(id(part), "")
-                self.write(part, self.tape.weight(name, values) if part.is_floating_point() else self.tape.literal(values))
+                self.write(
+                    part,
+                    self.tape.weight(name, values) if part.is_floating_point() else self.tape.literal(values),
+                )
         flat = self._shadows[storage.data_ptr()][1]
         strides = [stride * flat.itemsize for stride in tensor.stride()]
         return np.ndarray(tensor.shape, flat.dtype, flat, int(tensor.storage_offset()) * flat.itemsize, strides)
@@ -78,7 +92,10 @@ class Recorder(TorchDispatchMode):
         storage = tensor.untyped_storage()
         if tensor.numel():
             if storage.data_ptr() not in self._shadows:  # the storage is kept, so that its address stays its own
-                self._shadows[storage.data_ptr()] = storage, np.zeros(storage.nbytes() // tensor.element_size(), np.int64)
+                self._shadows[storage.data_ptr()] = (
+                    storage,
+                    np.zeros(storage.nbytes() // tensor.element_size(), np.int64),
+                )
             self.shadow(tensor)[...] = ids
 
     def depends_on_word(self, tensor: Tensor) -> bool:
@@ -126,7 +143,9 @@ class Recorder(TorchDispatchMode):
             self.write(tensor, ids)
         return result
 
-    def _follow(self, name: str, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], output: Tensor, varies: bool) -> Any:
+    def _follow(
+        self, name: str, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], output: Tensor, varies: bool
+    ) -> Any:
         if name in COPIES:
             source = args[1] if name == "copy" else args[0]
             if output.is_floating_point() or output.dtype == source.dtype:

@@ -88,7 +88,7 @@ class Tape:
         values = np.asarray(values, dtype=np.float64) + 0.0  # which makes -0.0 into 0.0
         distinct, places = np.unique(values, return_inverse=True)
         ids = self._add("literal", distinct.shape, (distinct.view(np.uint64),), value=distinct)
-        return ids[places].reshape(values.shape)
+        return np.asarray(ids[places]).reshape(values.shape)
 
     def weight(self, name: str, values: np.ndarray) -> np.ndarray:
         flat = values.astype(np.float64).ravel()
@@ -98,7 +98,8 @@ class Tape:
     def lookup(self, times: np.ndarray, choices: np.ndarray) -> np.ndarray:
         """Scalars that are `choices[..., s]` when the symbol at their time is s."""
         result = choices[..., 0].copy()
-        varies = (self.hash[choices] != self.hash[result][..., None]).any(-1) & (times != NONE)
+        differs = (self.hash[choices] != self.hash[result][..., None]).any(-1)
+        varies = (differs | (self.n_symbols == 1)) & (times != NONE)  # a lone token must still mark its position
         if varies.any():
             positions, symbols = np.ogrid[: times.max() + 1, : self.n_symbols]
             shape = (len(positions), self.n_symbols)
@@ -125,7 +126,9 @@ class Tape:
 
     def unary(self, name: str, a: np.ndarray, parameters: tuple[float, ...] = (), squash: bool = False) -> np.ndarray:
         weighted = self.weighted[a] & (not squash)
-        return self._add("function", a.shape, (self.hash[a],), name, parameters, a=a, time=self.time[a], weighted=weighted)
+        return self._add(
+            "function", a.shape, (self.hash[a],), name, parameters, a=a, time=self.time[a], weighted=weighted
+        )
 
     def binary(self, op: str, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         time, weighted = np.maximum(self.time[a], self.time[b]), self.weighted[a] | self.weighted[b]
@@ -136,7 +139,9 @@ class Tape:
         rows = np.array(elements).reshape(-1, elements.shape[-1])
         key = (self.hash[rows] * (_mixed(np.arange(1, rows.shape[1] + 1)) | np.uint64(1))).sum(1)
         time, weighted = self.time[rows].max(1), self.weighted[rows].any(1)
-        return self._add("vector", key.shape, (key,), data=rows, time=time, weighted=weighted).reshape(elements.shape[:-1])
+        return self._add("vector", key.shape, (key,), data=rows, time=time, weighted=weighted).reshape(
+            elements.shape[:-1]
+        )
 
     def dot(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return self.binary("dot", a, b)
@@ -145,7 +150,9 @@ class Tape:
         a, index = self.vectors(elements)[..., None], np.arange(elements.shape[-1])
         weighted = self.weighted[a] & (op != "softmax")
         key = (self.hash[a], index)
-        return self._add(op, elements.shape, key, "", parameters, a=a, index=index, time=self.time[a], weighted=weighted)
+        return self._add(
+            op, elements.shape, key, "", parameters, a=a, index=index, time=self.time[a], weighted=weighted
+        )
 
     def opaque(self, name: str, inputs: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         """The results of an operation that has no rule. They matter only if the output depends on them."""
@@ -208,7 +215,7 @@ class Tape:
             for column, _ in self.COLUMNS:
                 setattr(self, column, np.resize(getattr(self, column)[:start], 2 * self.size))
         kind = self._kinds.setdefault((op, name, parameters), len(self._kinds))
-        plain = {"a": NONE, "b": NONE, "time": NONE, "weighted": False, "value": np.nan}
+        plain: dict[str, Any] = {"a": NONE, "b": NONE, "time": NONE, "weighted": False, "value": np.nan}
         plain |= {"call": len(self.calls), "kind": kind, "site": self.here.key}
         plain |= {"index": np.arange(count).reshape(shape), "hash": _mixed(kind + 1, *key)}
         for column, values in (plain | columns).items():

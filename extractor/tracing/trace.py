@@ -12,7 +12,7 @@ from extractor.circuits.circuit import Circuit
 from extractor.circuits.evaluate import Evaluator
 from extractor.errors import UnsupportedModel
 from extractor.graph.backend import TorchBackend
-from extractor.tracing.alignment import align
+from extractor.tracing.alignment import alignments
 from extractor.tracing.recorder import Recorder
 from extractor.tracing.rollup import NoSteadyStep, roll_up
 from extractor.tracing.tape import by_value
@@ -56,14 +56,29 @@ class Recording:
         tape = self.tape
         cone = tape.cone(self.long)
         unknown = [tape.calls[call] for call, _ in by_value(tape.call[cone[tape.is_op(cone, "opaque")]])]
-        problems = [*self.escapes, *(f"{call.name} is not supported, at {call.site.source}" for call in unknown)]
-        alignment = align(tape, self.short, self.long)
-        if problems or alignment.problems:
-            raise UnsupportedModel("The model cannot be traced", [*problems, *alignment.problems], ADVICE)
-        try:
-            circuit = roll_up(tape, alignment, self.long, TRACED_LENGTH)
-        except NoSteadyStep:
-            raise UnsupportedModel("The model has no step that it repeats for each symbol", (), ADVICE) from None
+        problems = [
+            *self.escapes,
+            *(f"{call.name} is not supported, at {call.site.source}" for call in unknown),
+        ]
+        refusal = None
+        for alignment in alignments(tape, self.short, self.long):
+            if problems or alignment.problems:
+                refusal = refusal or UnsupportedModel(
+                    "The model cannot be traced", problems + alignment.problems, ADVICE
+                )
+                continue
+            try:
+                return self._checked(roll_up(tape, alignment, self.long, TRACED_LENGTH))
+            except NoSteadyStep:
+                refusal = refusal or UnsupportedModel(
+                    "The model has no step that it repeats for each symbol", (), ADVICE
+                )
+            except UnsupportedModel as error:
+                refusal = refusal or error
+        assert refusal
+        raise refusal
+
+    def _checked(self, circuit: Circuit) -> Circuit:
         for length in CHECKED_LENGTHS:
             if not self.reproduces(circuit, length):
                 raise UnsupportedModel(

@@ -1,0 +1,32 @@
+from hypothesis import strategies as st
+
+from extractor import CounterMachine, FiniteMachine
+
+seeds = st.integers(0, 10**6)
+tokens = st.text(st.characters(exclude_categories=["Cs"]), min_size=1, max_size=4) | st.sampled_from(
+    ['"', "\\", "a,b", ", ", "a-c", "x/y", "<b>", "&amp;", "->", "\\n", "ε", "007", "%", " "]
+)
+
+
+@st.composite
+def finite_machines(draw, alphabet="ab", most_states=8, labels=(False, True)):
+    n = draw(st.integers(1, most_states))
+    rows = [[draw(st.integers(0, n - 1)) for _ in alphabet] for _ in range(n)]
+    return FiniteMachine(alphabet, rows, [draw(st.sampled_from(labels)) for _ in range(n)])
+
+
+GUARDS = ["", "", "c>0", "c=0", "c<0", "c>=2", "c!=0", "c>d", "d=0", "c+d<3"]
+UPDATES = ["", "c+1", "c-1", "c+1", "c-1", "c:=0", "d+1", "c-1, d+1", "d:=2", "c+2"]
+
+
+@st.composite
+def counter_machines(draw):
+    states = list("PQR"[: draw(st.integers(1, 3))])
+    pick = lambda options: draw(st.sampled_from(options))  # noqa: E731
+    edges = [
+        (state, token, guard, pick(UPDATES), pick(states))
+        for state in states
+        for token in "ab"
+        for guard in (pick(GUARDS), pick(["", "", "c>0"]))
+    ]
+    return CounterMachine("ab", "cd", edges, {state: pick(GUARDS) for state in states if draw(st.booleans())})

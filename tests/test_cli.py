@@ -1,0 +1,131 @@
+import json
+import subprocess
+import sys
+
+import models as m
+import pytest
+import torch
+from typer.testing import CliRunner
+
+import extractor
+from extractor.cli.main import app
+from extractor.demo import CHECKPOINT
+
+
+def run(*arguments, **options):
+    return CliRunner().invoke(app, [str(argument) for argument in arguments], **options)
+
+
+def test_demo(tmp_path):
+    done = run("demo", "-o", tmp_path / "m.json", "-o", tmp_path / "m.dot", "-o", tmp_path / "m.svg")
+    assert done.exit_code == 0
+    assert all(text in done.stdout for text in ("DFA with 4 states", "equal:", "limit vs network"))
+    assert (tmp_path / "m.svg").read_text().startswith("<?xml")
+    assert run("compare", tmp_path / "m.json", tmp_path / "m.dot").exit_code == 0
+    assert run("run", tmp_path / "m.json", "0010", "000").stdout == "0010\taccept\n000\treject\n"
+    assert run("run", tmp_path / "m.json", input="1\n\n").stdout == "1\taccept\nε\taccept\n"
+
+
+def test_a_difference_gives_status_1_and_json_alone_on_stdout():
+    done = run("extract", CHECKPOINT, "--alphabet", "01", "--target", "[01]*", "--json")
+    report = json.loads(done.stdout)
+    assert done.exit_code == 1
+    assert report["machine_vs_target"]["witness"] == report["network_vs_target"]["witness"] == list("000")
+    assert report["target"] == "[01]* (regex)"
+    assert run("compare", "tomita3", "tomita3-adjacent").exit_code == 1
+
+
+def test_own_module(tmp_path):
+    model = m.randomized(m.SecondOrder(), 1)
+    torch.save(model.state_dict(), tmp_path / "own.pt")
+    arguments = "extract", tmp_path / "own.pt", "--alphabet", "a,b,c", "--method", "limit", "-o", tmp_path / "m.json"
+    assert "--module" in run(*arguments).stderr
+    assert run(*arguments, "--module", f"{m.__file__}:SecondOrder").exit_code == 0
+    m.assert_is_limit(extractor.load(tmp_path / "m.json"), model)
+    assert "does not fit" in run(*arguments, "--module", f"{m.__file__}:HandLstm").stderr
+
+
+def test_harden_writes_weights_for_the_users_class(tmp_path):
+    from extractor.demo.train import Acceptor
+
+    assert run("harden", CHECKPOINT, "--alphabet", "01", "-o", tmp_path / "hard.pt").exit_code == 0
+    Acceptor().load_state_dict(torch.load(tmp_path / "hard.pt"))
+    assert run("extract", tmp_path / "hard.pt", "--method", "limit", "--target", "tomita4").exit_code == 0
+
+
+def test_inspect_and_languages():
+    assert "GRU 8" in run("inspect", CHECKPOINT).stdout
+    assert {"tomita3", "anbn"} <= {row["name"] for row in json.loads(run("languages", "--json").stdout)}
+
+
+def with_nan():
+    weights = torch.load(CHECKPOINT)
+    weights["head.bias"][0] = torch.nan
+    return weights
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (None, "no such file"),
+        (b"", "is empty"),
+        (CHECKPOINT.read_bytes()[:900], "truncated"),
+        (b"\x80\x02\x8a\nl\xfc", "truncated"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "git lfs pull"),
+        (b"hello", "not a PyTorch checkpoint"),
+        (with_nan(), "head.bias has NaN"),
+        ({"epoch": 1}, "no state dict"),
+    ],
+    ids=range(8),
+)
+def test_a_bad_checkpoint_gets_one_line(tmp_path, content, cause):
+    path = tmp_path / "model.pt"
+    if isinstance(content, bytes):
+        path.write_bytes(content)
+    elif content:
+        torch.save(content, path)
+    done = run("extract", path, "--alphabet", "01")
+    assert (done.exit_code, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert cause in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("--alphabet 012", "does not fit"),
+        ("--alphabet 0", "does not fit"),
+        ("--alphabet 00", "twice"),
+        ("--alphabet ab --target tomita4", "is over 0, 1"),
+        ("--target (01", "never closed"),
+        ("--method best", "one of auto"),
+        ("--classes a,b,c", "3 labels"),
+        ("--device cuda:99", "no CUDA device"),
+        ("--max-length 0", "max_length"),
+        ("-o m.txt", ".json"),
+        ("-o nowhere/m.json", "no folder"),
+    ],
+)
+def test_a_bad_option_gets_one_line(arguments, cause):
+    done = run("extract", CHECKPOINT, *arguments.split())
+    assert (done.exit_code, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert cause in done.stderr
+
+
+def test_a_limit_gives_status_3_and_a_bug_status_4(monkeypatch):
+    assert run("extract", CHECKPOINT, "--method", "limit", "--max-states", "2").exit_code == 3
+    monkeypatch.setattr("extractor.api.open_network", lambda *_: 1 / 0)
+    assert run("extract", CHECKPOINT).exit_code == 4
+
+
+def test_the_input_is_never_overwritten(tmp_path):
+    (tmp_path / "model.pt").write_bytes(CHECKPOINT.read_bytes())
+    assert "overwritten" in run("harden", tmp_path / "model.pt", "-o", tmp_path / "model.pt").stderr
+
+
+def test_commands_on_machines_do_not_import_torch():
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "extractor", "compare", "tomita1", "1*"],
+        capture_output=True,
+        text=True,
+    )
+    assert done.stdout.startswith("equal") and " torch\n" not in done.stderr
