@@ -51,8 +51,8 @@ class NumpyBackend:
     def total(self, x: Array) -> Array:
         return x.sum(-1)[..., None]
 
-    def join(self, parts: Sequence[Array]) -> Array:
-        return np.concatenate(parts, -1)
+    def join(self, parts: Sequence[Array], axis: int = -1) -> Array:
+        return np.concatenate(parts, axis)
 
     def concat(self, parts: Sequence[Array]) -> Array:
         """End to end, with the leading axes broadcast."""

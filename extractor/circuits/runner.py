@@ -13,6 +13,8 @@ from extractor.circuits.circuit import SWITCHES
 from extractor.circuits.evaluate import Evaluator
 from extractor.circuits.heads import Head
 
+READ_AT_ONCE = 2**16  # values of state
+
 
 @dataclass(frozen=True)
 class Framing:
@@ -69,14 +71,22 @@ class Runner:
         """
         read, n_tokens, xp = read or self.codes, len(self.framing.alphabet), self.xp
         states, group = self.start(), np.zeros(len(words), dtype=np.int64)
-        columns = [xp.to_numpy(read(states))[group]]
+        unread, values, places, count = [states], [], [group], 1
         for symbols in words.T:
-            keys, group = np.unique(group * n_tokens + symbols, return_inverse=True)
-            if len(keys) > len(states):
-                states = xp.rows(states, xp.indices(keys // n_tokens))
-            states = self.step(states, xp.indices(keys % n_tokens))
-            columns.append(xp.to_numpy(read(states))[group])
-        return np.stack(columns, 1)
+            if len(states) < len(words):
+                keys, group = np.unique(group * n_tokens + symbols, return_inverse=True)
+                states, fed = xp.rows(states, xp.indices(keys // n_tokens)), keys % n_tokens
+            else:
+                fed = np.empty_like(group)
+                fed[group] = symbols
+            states = self.step(states, xp.indices(fed))
+            if sum(map(len, unread)) * states.shape[1] > READ_AT_ONCE:
+                values.append(xp.to_numpy(read(xp.join(unread, 0))))
+                unread = []
+            unread.append(states)
+            places.append(group + count)
+            count += len(states)
+        return np.concatenate([*values, xp.to_numpy(read(xp.join(unread, 0)))])[np.stack(places, 1)]
 
     def _feed(self, states: Array, symbol: int | None) -> Array:
         return states if symbol is None else self.step(states, self.xp.indices(np.full(len(states), symbol)))

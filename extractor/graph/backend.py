@@ -53,8 +53,8 @@ class TorchBackend(NumpyBackend):
     def largest(self, x: Tensor) -> Tensor:
         return x.amax(-1, keepdim=True)
 
-    def join(self, parts: Sequence[Tensor]) -> Tensor:
-        return torch.cat(list(parts), -1)
+    def join(self, parts: Sequence[Tensor], axis: int = -1) -> Tensor:
+        return torch.cat(list(parts), axis)
 
 
 def choose_device(device: str | torch.device) -> torch.device:

@@ -15,8 +15,8 @@ from extractor.machines.finite import FiniteMachine
 from extractor.words import show_word
 
 LARGEST_FINITE = 32  # a unit that passes this is taken for a counter
-CACHE_SIZED = 2**17  # state values to step at once on a CPU
-TABLE_BATCH = 2**15  # successors to look up at once
+CACHE_SIZED = 2**18  # state values to step at once on a CPU
+TABLE_BATCH = 2**16  # successors to look up at once
 
 
 class Unbounded(ExtractorError):

@@ -9,7 +9,8 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from extractor.machines.base import Machine
+from extractor.circuits.heads import Head
+from extractor.machines.base import Config, Machine
 from extractor.networks.network import CPU
 from extractor.routes.task import Symbols, Task
 
@@ -38,7 +39,7 @@ def _hunt(task: Task, machine: Machine, length: int) -> list[Symbols]:
         words = np.column_stack([words.repeat(n_tokens, 0), np.tile(np.arange(n_tokens), len(words))])
         usable = np.ones(len(words), dtype=bool)
         if head.predicts:
-            allowed = np.array([head.code(label) for label in machine.outputs(configs)])
+            allowed = _codes(machine, configs, head)
             usable = (allowed[:, None] & network.framing.token_bits > 0).ravel()
         configs = [config for row in machine.successors(configs) for config in row]
         if runner:
@@ -49,7 +50,7 @@ def _hunt(task: Task, machine: Machine, length: int) -> list[Symbols]:
             )
         else:
             scores, cells = network.scores_or_nan(words), [None] * len(words)
-        expected = np.array([head.code(label) for label in machine.outputs(configs)])
+        expected = _codes(machine, configs, head)
         margins = head.margins(CPU, scores, torch.from_numpy(expected)).numpy()
         if words.shape[1] >= task.min_length:
             wrong = usable & (network.codes_of(scores) != expected) & ~np.isnan(margins)
@@ -66,3 +67,9 @@ def _hunt(task: Task, machine: Machine, length: int) -> list[Symbols]:
         kept = list(dict.fromkeys([*novel, *(i for _, _, i in sorted(ranked, key=lambda r: r[1:]))]))[:width]
         words, configs, states = words[kept], [configs[i] for i in kept], states[kept] if runner else states
     return found
+
+
+def _codes(machine: Machine, configs: list[Config], head: Head) -> np.ndarray:
+    distinct = list(dict.fromkeys(configs))
+    codes = dict(zip(distinct, map(head.code, machine.outputs(distinct))))
+    return np.array([codes[config] for config in configs])

@@ -19,7 +19,6 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from extractor.tracing.arithmetic import Arithmetic, NoRule
 from extractor.tracing.moves import MOVED, follow_embedding, follow_move, tabulate
@@ -125,11 +124,11 @@ class Recorder(TorchDispatchMode):
         name = name if name.endswith("__") else name.removesuffix("_")
         self.tape.here = self.site()
         fresh = name == "lift_fresh" or name.removeprefix("new_").removesuffix("_like") in FACTORIES
-        given = [] if fresh else [t for t in tree_leaves((args, kwargs)) if isinstance(t, Tensor)]
+        given = [] if fresh else _tensors([*args, *kwargs.values()])
         shadows = [self.shadow(t) for t in given]
         varies = any((self.tape.time[ids] != NONE).any() for ids in shadows)
         result = op(*args, **kwargs)
-        outputs = [t for t in tree_leaves(result) if isinstance(t, Tensor)]
+        outputs = _tensors([result])
         if not outputs or not outputs[0].numel():
             return result
         made: tuple[np.ndarray, ...] = ()
@@ -155,8 +154,7 @@ class Recorder(TorchDispatchMode):
         elif name in MOVED:
             return follow_move(self.tape, self.shadow, name, op, args, kwargs)
         elif (rule := self._arithmetic.rule_for(name)) and output.is_floating_point():
-            shadow_args, shadow_kwargs = tree_map_only(Tensor, self.shadow, (args, kwargs))
-            made = rule(*shadow_args, **shadow_kwargs)
+            made = rule(*(self.shadow(arg) if isinstance(arg, Tensor) else arg for arg in args), **kwargs)
             return made if isinstance(made, tuple) else (made,)
         return (tabulate(self.tape, self.shadow, name, op, args, kwargs),) if varies else ()
 
@@ -185,6 +183,11 @@ class _EscapeWatcher(TorchFunctionMode):
             if varies and ": assert " not in source:
                 self.recorder.escapes.append(f"{name.strip('_')}() takes a value out of torch, at {source}")
         return func(*args, **(kwargs or {}))
+
+
+def _tensors(values: list[Any]) -> list[Tensor]:
+    """aten's arguments and results nest one list deep at most."""
+    return [t for v in values for t in (v if isinstance(v, list | tuple) else (v,)) if isinstance(t, Tensor)]
 
 
 def _line(frame: FrameType) -> str:

@@ -5,6 +5,7 @@ Tensor shapes leave no mark here, so it does not matter how the model slices, st
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,13 @@ import numpy as np
 NONE = -1
 LEAVES = ("literal", "weight", "symbol")
 ODD = np.uint64(0x9E3779B97F4A7C15)
+COLUMNS: dict[str, tuple[type, Any]] = {  # the type of each, and its value where none is given
+    **dict.fromkeys(("a", "b"), (np.int64, NONE)),
+    **dict.fromkeys(("call", "index", "kind", "site", "time"), (np.int32, NONE)),
+    "weighted": (bool, False),
+    "hash": (np.uint64, 0),
+    "value": (np.float64, np.nan),
+}
 
 
 @dataclass(frozen=True)
@@ -35,8 +43,8 @@ class Call:
     data: Any = None
 
 
-def _mixed(*parts: Any) -> np.ndarray:
-    mixed = np.zeros(1, dtype=np.uint64)
+def _mixed(seed: int, *parts: Any) -> np.ndarray:
+    mixed = np.array([seed * int(ODD) % 2**64], dtype=np.uint64)
     for part in parts:
         mixed = (mixed ^ np.asarray(part).astype(np.uint64, copy=False)) * ODD
         mixed ^= mixed >> np.uint64(31)
@@ -53,13 +61,6 @@ class Tape:
     - `hash`, the same for the same computation on the same positions.
     """
 
-    COLUMNS = (
-        *((name, np.int64) for name in ("a", "b")),
-        *((name, np.int32) for name in ("call", "index", "kind", "site", "time")),
-        ("weighted", bool),
-        ("hash", np.uint64),
-        ("value", np.float64),
-    )
     a: np.ndarray
     b: np.ndarray
     call: np.ndarray
@@ -75,8 +76,7 @@ class Tape:
         self.n_symbols, self.size, self.here = n_symbols, 0, Site()
         self.calls: list[Call] = []
         self._kinds: dict[Hashable, int] = {}
-        for name, dtype in self.COLUMNS:
-            setattr(self, name, np.empty(1 << 14, dtype=dtype))
+        self._reserve(1 << 14)
 
     def is_op(self, ids: np.ndarray, *ops: str) -> np.ndarray:
         return np.array([key[0] in ops for key in self._kinds])[self.kind[ids]]  # type: ignore[index]
@@ -137,7 +137,7 @@ class Tape:
     def vectors(self, elements: np.ndarray) -> np.ndarray:
         """A vector for each row along the last axis."""
         rows = np.array(elements).reshape(-1, elements.shape[-1])
-        key = (self.hash[rows] * (_mixed(np.arange(1, rows.shape[1] + 1)) | np.uint64(1))).sum(1)
+        key = (self.hash[rows] * (_mixed(1, np.arange(rows.shape[1])) | np.uint64(1))).sum(1)
         time, weighted = self.time[rows].max(1), self.weighted[rows].any(1)
         return self._add("vector", key.shape, (key,), data=rows, time=time, weighted=weighted).reshape(
             elements.shape[:-1]
@@ -199,6 +199,12 @@ class Tape:
                 call.data[:] = first[call.data]
         return first
 
+    def _reserve(self, size: int) -> None:
+        for name, (dtype, blank) in COLUMNS.items():
+            column, old = np.full(size, blank, dtype=dtype), getattr(self, name, ())
+            column[: len(old)] = old
+            setattr(self, name, column)
+
     def _add(
         self,
         op: str,
@@ -209,17 +215,17 @@ class Tape:
         data: Any = None,
         **columns: Any,
     ) -> np.ndarray:
-        count = int(np.prod(shape))
+        count = math.prod(shape)
         start, self.size = self.size, self.size + count
         if self.size > len(self.a):
-            for column, _ in self.COLUMNS:
-                setattr(self, column, np.resize(getattr(self, column)[:start], 2 * self.size))
+            self._reserve(2 * self.size)
         kind = self._kinds.setdefault((op, name, parameters), len(self._kinds))
-        plain: dict[str, Any] = {"a": NONE, "b": NONE, "time": NONE, "weighted": False, "value": np.nan}
-        plain |= {"call": len(self.calls), "kind": kind, "site": self.here.key}
-        plain |= {"index": np.arange(count).reshape(shape), "hash": _mixed(kind + 1, *key)}
-        for column, values in (plain | columns).items():
-            getattr(self, column)[start : self.size].reshape(shape or (1,))[...] = values
+        new = slice(start, self.size)
+        self.call[new], self.kind[new], self.site[new] = len(self.calls), kind, self.here.key
+        self.index[new] = np.arange(count)
+        columns["hash"] = _mixed(kind + 1, *key)
+        for column, values in columns.items():
+            getattr(self, column)[new].reshape(shape or (1,))[...] = values
         self.calls.append(Call(op, name, parameters, self.here, data))
         return np.arange(start, self.size).reshape(shape)
 
