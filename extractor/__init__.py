@@ -13,13 +13,14 @@ from extractor.version import __version__
 from extractor.words import END
 
 if TYPE_CHECKING:
-    from extractor.api import extract, trace
-    from extractor.comparing import compare, target
+    from extractor.api import attend, extract, trace
+    from extractor.comparing import classify, compare, target
     from extractor.graph.graph import Graph
     from extractor.languages.machine_files import load
     from extractor.machines.base import Machine
     from extractor.machines.counter import CounterMachine
     from extractor.machines.finite import FiniteMachine
+    from extractor.machines.pushdown import PushdownMachine
     from extractor.machines.verdict import Verdict
     from extractor.result import Result
 
@@ -33,6 +34,9 @@ _HOMES = {
     "Machine": "machines.base",
     "CounterMachine": "machines.counter",
     "FiniteMachine": "machines.finite",
+    "PushdownMachine": "machines.pushdown",
+    "classify": "comparing",
+    "attend": "api",
     "Verdict": "machines.verdict",
     "Result": "result",
 }
@@ -44,11 +48,14 @@ __all__ = [
     "Graph",
     "InputError",
     "Machine",
+    "PushdownMachine",
     "Result",
     "TooLarge",
     "UnsupportedModel",
     "Verdict",
     "__version__",
+    "attend",
+    "classify",
     "compare",
     "extract",
     "load",

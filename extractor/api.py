@@ -11,11 +11,13 @@ from typing import Any
 import torch
 
 from extractor.budget import Budget
-from extractor.errors import InputError
+from extractor.errors import InputError, require_choice, require_whole
 from extractor.graph.graph import Graph
 from extractor.languages.targets import resolve_target
 from extractor.languages.word_files import read_words
 from extractor.machines.base import Machine
+from extractor.networks.attention_maps import Attention, attention_on
+from extractor.networks.network import Network
 from extractor.networks.opening import open_network
 from extractor.networks.options import ModelOptions
 from extractor.result import Result
@@ -60,10 +62,9 @@ def extract(
     """
     given = locals()
     options = ModelOptions(**{field.name: given[field.name] for field in fields(ModelOptions)})
-    if method not in METHODS:
-        raise InputError(f"The method is one of {', '.join(METHODS)}, not {method!r}.")
+    require_choice("method", method, METHODS)
     _require_lengths(min_length, max_length, seed)
-    with Budget(max_states, timeout, progress).running() as budget, _own_torch_modes():
+    with Budget(max_states, timeout, progress).running() as budget, own_torch_modes():
         budget.tick("loading and tracing the model")
         network = open_network(model, options)
         if isinstance(getattr(target, "machine", None), Machine):
@@ -94,15 +95,30 @@ def extract(
 
 def trace(model: Any, alphabet: Alphabet | None = None, **options: Any) -> Graph:
     """The model's discrete computation graph. `options` are the keywords of `extract` that describe a model."""
+    with own_torch_modes():
+        return network_of(model, alphabet, options).graph
+
+
+def attend(model: Any, word: Any, alphabet: Alphabet | None = None, *, scale: float | None = None, **options: Any) -> Attention:
+    """Run a model on a word with saturated attention, or at N = `scale`, and see what each head attends to."""
+    if scale is not None and not 0 < scale < float("inf"):
+        raise InputError(f"scale must be a positive number, or None for the limit, not {scale!r}.")
+    with own_torch_modes():
+        return attention_on(network_of(model, alphabet, options), word, scale)
+
+
+def network_of(model: Any, alphabet: Alphabet | None, options: Mapping[str, Any]) -> Network:
+    """The network behind a result, or a model opened with the keywords of `extract` that describe one."""
+    if isinstance(model, Result):
+        return model._network
     unknown = set(options) - {field.name for field in fields(ModelOptions)}
     if unknown:
-        raise InputError(f"trace takes only keywords that describe the model, and {min(unknown)} is not one.")
-    with _own_torch_modes():
-        return open_network(model, ModelOptions(alphabet, **options)).graph
+        raise InputError(f"Only keywords that describe the model are taken here, and {min(unknown)} is not one.")
+    return open_network(model, ModelOptions(alphabet, **options))
 
 
 @contextmanager
-def _own_torch_modes() -> Iterator[None]:
+def own_torch_modes() -> Iterator[None]:
     """The caller's inference mode, autocast and random state neither touch our work nor are touched by it."""
     with (
         torch.inference_mode(False),
@@ -114,13 +130,6 @@ def _own_torch_modes() -> Iterator[None]:
 
 
 def _require_lengths(min_length: int | None, max_length: int | None, seed: int) -> None:
-    limits = (
-        ("min_length", min_length, 0, MAX_LENGTH),
-        ("max_length", max_length, 1, MAX_LENGTH),
-        ("seed", seed, 0, 2**63 - 1),
-    )
-    for name, value, least, most in limits:
-        if value is not None and not (isinstance(value, Integral) and least <= value <= most):
-            raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
+    require_whole(min_length=(min_length, 0, MAX_LENGTH), max_length=(max_length, 1, MAX_LENGTH), seed=(seed, 0, 2**63 - 1))
     if min_length is not None and max_length is not None and min_length > max_length:
         raise InputError(f"min_length ({min_length}) is more than max_length ({max_length}).")

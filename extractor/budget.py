@@ -12,6 +12,7 @@ from extractor.errors import InputError, TimedOut, TooLarge
 
 DEFAULT_MAX_STATES = 2_000_000
 QUIET_SECONDS = 2.0
+BAR = 20  # characters
 
 
 class Budget:
@@ -39,13 +40,14 @@ class Budget:
         smaller.max_states, smaller.tick = min(most, self.max_states), self.tick  # type: ignore[method-assign]
         return smaller
 
-    def tick(self, position: str) -> None:
-        """Record how far the work has got, as a phrase that can follow "while"."""
+    def tick(self, position: str, done: float | None = None) -> None:
+        """Record how far the work has got, as a phrase that can follow "while", and perhaps as a share."""
         self.position, elapsed = position, self.elapsed
         if self.timeout is not None and elapsed > self.timeout:
             raise TimedOut(f"Stopped at the timeout of {self.timeout:g} s while {position}. Raise --timeout.")
         if self.progress and elapsed >= self._next_report:
-            self._report(f"[{elapsed:.0f} s] {position}")
+            bar = "" if done is None else ("█" * round(BAR * done)).ljust(BAR, "░") + " "
+            self._report(f"[{elapsed:.0f} s] {bar}{position}")
 
     def too_many_states(self, advice: str = "Raise --max-states.") -> TooLarge:
         return TooLarge(f"Stopped at max_states = {self.max_states:,} while {self.position}. {advice}")

@@ -12,6 +12,9 @@ from extractor.errors import InputError
 from extractor.languages.targets import Target, needs_alphabet, resolve_target, tokens_named
 from extractor.languages.versus import compare_languages
 from extractor.machines.base import Machine
+from extractor.languages.predicate import Predicate
+from extractor.machines.finite import FiniteMachine
+from extractor.machines.subregular import Classification, classify_dfa
 from extractor.machines.verdict import Verdict
 from extractor.words import Alphabet, token_ids
 
@@ -64,11 +67,26 @@ def compare(
 
 def target(name: Any, alphabet: Alphabet | None = None) -> Machine:
     """The machine for a built-in name, a file, a regex or an automata-lib automaton."""
-    tokens = tokens_named(name, list(token_ids(alphabet)) if alphabet is not None else [])
-    language = resolve_target(name, tokens).language
+    language = language_of(name, alphabet)
     if not isinstance(language, Machine):
         raise InputError("A predicate has no machine. Give it to compare or extract as it is.")
     return language
+
+
+def classify(language: Any, alphabet: Alphabet | None = None, *, timeout: float | None = None) -> Classification:
+    """Place a DFA, a result or a target in the subregular hierarchy."""
+    dfa = target(getattr(language, "language", language), alphabet)
+    if not isinstance(dfa, FiniteMachine) or not dfa.is_acceptor:
+        raise InputError(f"Only a DFA can be classified, and this is a {dfa.summary()}.")
+    with Budget(timeout=timeout, progress=True).running() as budget:
+        return classify_dfa(dfa, budget)
+
+
+def language_of(name: Any, alphabet: Alphabet | None) -> Machine | Predicate:
+    if isinstance(getattr(name, "machine", None), Machine):
+        return name.machine
+    tokens = tokens_named(name, list(token_ids(alphabet)) if alphabet is not None else [])
+    return resolve_target(name, tokens).language
 
 
 def _name(target: Target, otherwise: str) -> str:

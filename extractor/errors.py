@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from numbers import Integral
 
 
 class ExtractorError(Exception):
@@ -46,3 +47,15 @@ def first_line(error: BaseException, most: int = 200) -> str:
     """Another library's error, cut to what fits into one of our messages."""
     lines = str(error).strip().splitlines()
     return f"{type(error).__name__}: {lines[0][:most]}" if lines else type(error).__name__
+
+
+def require_whole(**ranges: tuple[object, int, int]) -> None:
+    """Each keyword is (value, least, most). None passes."""
+    for name, (value, least, most) in ranges.items():
+        if value is not None and not (isinstance(value, Integral) and least <= int(value) <= most):
+            raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
+
+
+def require_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if value not in list(choices):
+        raise InputError(f"The {name} is one of {', '.join(choices)}, not {value!r}.")

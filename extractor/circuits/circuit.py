@@ -11,6 +11,17 @@
 | `function` | the elementwise function `name`, with the parameters `data` |
 | `softmax`, `log_softmax`, `layer_norm` | over the whole vector |
 | `switch`, `hardmax` | the limits of a squash and of softmax. `data`: the values below, at and above 0 |
+| `ratio` | a sum over a count, and the sum itself where the count is 0 |
+
+These need more than the state, and `graph/whole_words.py` gives them their meaning. On one step they only pass
+their argument on.
+
+| op | value |
+|---|---|
+| `memory` | its argument, at each position in turn |
+| `shares`, `attend` | a softmax over the positions; the sum over them of values, times any shares |
+| `reverse` | its argument, after the word has been read backwards |
+| `stack` | the top of a neural stack that is given a value, a pop and a push |
 """
 
 from __future__ import annotations
@@ -23,6 +34,7 @@ from typing import Any
 import numpy as np
 
 SWITCHES = ("switch", "hardmax")
+BEYOND_STATE = ("memory", "shares", "attend", "reverse", "stack")
 WIRING = ("pick", "concat")
 
 
@@ -91,11 +103,14 @@ class Circuit:
         counts: dict[str, int] = {}
         for index in self.cone([*self.nexts, self.output]):
             node = self.nodes[index]
-            if index not in names and node.op in ("function", "softmax", "layer_norm", *SWITCHES):
+            if index not in names and node.op in ("function", "softmax", "layer_norm", *SWITCHES, *BEYOND_STATE):
                 kind = node.name or node.op
                 counts[kind] = counts.get(kind, 0) + 1
                 names[index] = f"{kind}{counts[kind]}"
         return names
+
+    def having(self, *ops: str) -> list[int]:
+        return [index for index, node in enumerate(self.nodes) if node.op in ops]
 
     def cone(self, targets: Iterable[int]) -> list[int]:
         """The nodes that the targets depend on within one step, in the order of evaluation."""
@@ -155,6 +170,32 @@ class Builder:
         on = self.pick(flag, np.zeros(width))
         off = self.binary("sub", self.constant(np.ones(width)), on)
         return self.binary("add", self.binary("mul", on, when_set), self.binary("mul", off, otherwise))
+
+    def inline(self, circuit: Circuit, targets: Sequence[int], known: dict[int, int]) -> list[int]:
+        """Copy what the targets need of another circuit, down to the nodes that are `known`, which grows."""
+        needed = set(targets)
+        for index in reversed(range(len(circuit.nodes))):
+            if index in needed and index not in known:
+                needed.update(circuit.nodes[index].args)
+        for index in sorted(needed - known.keys()):
+            known[index] = self.copy(circuit.nodes[index], (known[arg] for arg in circuit.nodes[index].args))
+        return [known[target] for target in targets]
+
+    def times(self, vector: int, matrix: np.ndarray) -> int:
+        shape = np.array([1, *matrix.shape])
+        return self.add(Node("matmul", matrix.shape[1], (vector, self.constant(matrix.T)), shape))
+
+    def sign(self, x: int) -> int:
+        return self.add(Node("switch", self.width(x), (x,), np.array([-1.0, 0.0, 1.0]), "sign"))
+
+    def clock(self, slots: list[Slot], time: int) -> int:
+        """A flag that is set after just `time` symbols. The slots that it takes are added to `slots`."""
+        while len(slots) <= time:
+            if slots:
+                slots.append(Slot(f"after{len(slots)}", self.add(Node("state", 1)), self.constant([0]), slots[-1].node))
+            else:
+                slots.append(self.start_flag())
+        return slots[time].node
 
     def start_flag(self) -> Slot:
         """A slot that is 1 before the first symbol and 0 ever after."""

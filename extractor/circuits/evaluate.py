@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from extractor.circuits.backends import Array, NumpyBackend
-from extractor.circuits.circuit import Circuit, Node
+from extractor.circuits.circuit import BEYOND_STATE, Circuit, Node
 from extractor.circuits.functions import FUNCTIONS
 
 Rule = Callable[..., Array]
@@ -69,6 +69,8 @@ def _layer_norm(xp: NumpyBackend, x: Array, epsilon: float) -> Array:
 
 RULES: dict[str, Callable[[Node, NumpyBackend], Rule]] = {
     **{op: lambda node, xp: ARITHMETIC[node.op] for op in ARITHMETIC},
+    **{op: lambda node, xp: lambda x, *_: x for op in BEYOND_STATE},
+    "ratio": lambda node, xp: lambda total, count: total / (count + xp.as_floats(count == 0)),
     "max": lambda node, xp: xp.maximum,
     "concat": lambda node, xp: lambda *parts: xp.concat(parts),
     "pick": _pick,
@@ -126,8 +128,8 @@ class Evaluator:
     def initial(self) -> Array:
         return self.xp.concat([self.fixed[slot.initial] for slot in self.circuit.slots])
 
-    def values(self, targets: tuple[int, ...], states: Array, symbols: Array = None) -> dict[int, Array]:
-        """The targets and the nodes beneath them.
+    def values(self, targets: tuple[int, ...], states: Array, symbols: Array = None, given: Mapping[int, Array] = {}) -> dict[int, Array]:
+        """The targets and the nodes beneath them, with `given` values in place of some.
 
         With no `symbols`, tables keep their axis of symbols, against which the states broadcast.
         """
@@ -138,7 +140,7 @@ class Evaluator:
         for index, span in self.circuit.spans.items():
             values[index] = states[..., span]
         for index in computed:
-            values[index] = self.apply(index, values)
+            values[index] = given[index] if index in given else self.apply(index, values)
         return values
 
     def next_states(self, values: Mapping[int, Array], shape: Sequence[int]) -> Array:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from extractor.circuits.backends import NUMPY
-from extractor.circuits.circuit import WIRING, Circuit, Node
+from extractor.circuits.circuit import BEYOND_STATE, WIRING, Circuit, Node
 from extractor.circuits.evaluate import RULES
 from extractor.circuits.functions import FUNCTIONS
 
@@ -98,6 +98,10 @@ def _bound(circuit: Circuit, node: Node, args: list[Bound]) -> Bound:
         return _uniform(node.width, 1, -1, 0) if node.width <= 2 else _uniform(node.width, 1, NO_GRID, ROUNDING)
     if node.op in WIRING:
         return Bound(*(RULES[node.op](node, NUMPY)(*parts) for parts in zip(*args)))
+    if node.op in BEYOND_STATE:
+        return args[0]
+    if node.op == "ratio":
+        return _rounded(args[0].size, np.full(node.width, NO_GRID), args[0].error)
     if node.op == "function":
         return _function(node, args[0])
     if len(args) == 1:

@@ -25,6 +25,11 @@ class Framing:
     bos: int | None = None
     eos: int | None = None
 
+    def framed(self, words: np.ndarray) -> np.ndarray:
+        """With the start and end symbols put around each word."""
+        before, after = (np.full((len(words), int(s is not None)), s or 0) for s in (self.bos, self.eos))
+        return np.concatenate([before, words, after], 1)
+
     @cached_property
     def token_bits(self) -> np.ndarray:
         """For a next-symbol head, the bit of an output code that allows each token."""
@@ -38,14 +43,14 @@ class Runner:
         self.step = evaluator.step
 
     def start(self, count: int = 1) -> Array:
-        state = self._feed(self.evaluator.initial()[None], self.framing.bos)
+        state = self.feed(self.evaluator.initial()[None], self.framing.bos)
         return self.evaluator.spread(state, (count,))
 
     def step_all(self, states: Array) -> Array:
         return self.evaluator.step_all(states)[:, : len(self.framing.alphabet)]
 
     def scores(self, states: Array) -> Array:
-        return self.evaluator.read(self._feed(states, self.framing.eos))
+        return self.evaluator.read(self.feed(states, self.framing.eos))
 
     def codes(self, states: Array) -> Array:
         decided = self.circuit.nodes[self.circuit.output].op in SWITCHES
@@ -88,5 +93,5 @@ class Runner:
             count += len(states)
         return np.concatenate([*values, xp.to_numpy(read(xp.join(unread, 0)))])[np.stack(places, 1)]
 
-    def _feed(self, states: Array, symbol: int | None) -> Array:
+    def feed(self, states: Array, symbol: int | None) -> Array:
         return states if symbol is None else self.step(states, self.xp.indices(np.full(len(states), symbol)))

@@ -8,7 +8,7 @@ from typing import Any
 
 import sympy
 
-from extractor.circuits.circuit import Circuit, Node
+from extractor.circuits.circuit import BEYOND_STATE, Circuit, Node
 from extractor.circuits.evaluate import ARITHMETIC
 from extractor.circuits.functions import FUNCTIONS
 
@@ -98,7 +98,11 @@ class Elements:
             return sympy.Add(*(x * self(node.args[1], i % n * k + j) for j, x in left if x != 0))
         if node.op in ("softmax", "log_softmax", "layer_norm", "hardmax"):
             return self._over_vector(node, [self(node.args[0], j) for j in range(node.width)], i)
-        args = [self(arg, i) for arg in node.args]
+        args = [self(arg, i) for arg in node.args[: 1 if node.op in BEYOND_STATE else None]]
+        if node.op in BEYOND_STATE:
+            return args[0]
+        if node.op == "ratio":
+            return args[0] / sympy.Max(args[1], 1)
         if node.op == "function":
             return apply_function(node.name, args[0], node.data.tolist())
         if node.op == "switch":

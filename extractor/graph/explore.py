@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from extractor.budget import Budget
-from extractor.circuits.exact import EverFiner
-from extractor.circuits.runner import Runner
+from extractor.circuits.backends import NumpyBackend
+from extractor.circuits.circuit import Builder, Circuit, Slot
+from extractor.circuits.exact import EverFiner, ExactEvaluator
+from extractor.circuits.heads import Head
+from extractor.circuits.runner import Framing, Runner
 from extractor.errors import ExtractorError, UnsupportedModel
 from extractor.graph.row_set import RowSet
 from extractor.machines.finite import FiniteMachine
@@ -67,6 +73,11 @@ class _RawPacking(_Packing):
 
 def explore(runner: Runner, budget: Budget) -> FiniteMachine:
     """The limit's reachable states in breadth-first order, not minimized."""
+    return reachable(runner, budget)[0]
+
+
+def reachable(runner: Runner, budget: Budget) -> tuple[FiniteMachine, Callable[[], Tensor]]:
+    """The same machine, and a function that unpacks the vector of each of its states."""
     start, nodes = runner.start(), runner.circuit.nodes
     plain = [nodes[i].op == "switch" and set(nodes[i].data) <= {-1, 0, 0.5, 1} for i in runner.circuit.nexts]
     try:
@@ -75,7 +86,7 @@ def explore(runner: Runner, budget: Budget) -> FiniteMachine:
         return _explore(runner, budget, _RawPacking(start), bounded=False)
 
 
-def _explore(runner: Runner, budget: Budget, packing: _Packing, bounded: bool) -> FiniteMachine:
+def _explore(runner: Runner, budget: Budget, packing: _Packing, bounded: bool) -> tuple[FiniteMachine, Callable[[], Tensor]]:
     start, framing = runner.start(), runner.framing
     n_tokens, on_cpu = len(framing.alphabet), start.device.type == "cpu"
     chunk = max(1, (CACHE_SIZED if on_cpu else 2**25) // (start.numel() * runner.circuit.n_symbols))
@@ -112,7 +123,8 @@ def _explore(runner: Runner, budget: Budget, packing: _Packing, bounded: bool) -
             budget.tick(f"exploring the limit: {states.size:,} states found, words of length {depth}")
             raise budget.too_many_states('Raise --max-states, or use the method "auto".')
     table = torch.cat(transitions).reshape(-1, n_tokens).cpu().numpy()
-    return FiniteMachine(framing.alphabet, table, torch.cat(codes).cpu().numpy(), framing.head.label)
+    machine = FiniteMachine(framing.alphabet, table, torch.cat(codes).cpu().numpy(), framing.head.label)
+    return machine, lambda: packing.unpack(states.rows)
 
 
 def ever_finer(error: EverFiner, word: list[str]) -> UnsupportedModel:
@@ -133,3 +145,10 @@ def _symbols_to(state: int, transitions: list[Tensor], n_tokens: int) -> list[in
         state, symbol = divmod(int((flat == state).argmax()), n_tokens)
         symbols.append(symbol)
     return symbols[::-1]
+
+
+def part_of(circuit: Circuit, slots: list[Slot], framing: Framing, xp: NumpyBackend) -> Runner:
+    """Some slots of a limit that depend on no others, with no output."""
+    builder = Builder(circuit.nodes)
+    part = builder.finish(slots, builder.sign(builder.constant([0])), circuit.n_symbols)
+    return Runner(ExactEvaluator(part, xp), replace(framing, head=Head("accept", (False, True))))

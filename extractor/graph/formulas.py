@@ -7,7 +7,7 @@ from typing import Any
 
 import sympy
 
-from extractor.circuits.circuit import Circuit
+from extractor.circuits.circuit import BEYOND_STATE, Circuit
 from extractor.circuits.symbolic import Elements
 
 
@@ -21,11 +21,18 @@ def formulas(circuit: Circuit, symbol_names: Sequence[str]) -> dict[str, Any]:
         return sympy.Symbol(f"{names[index]}[{i}]", real=True) if index in names else None
 
     elements = Elements(circuit, given, _readable)
+
+    def expand(index: int, i: int) -> Any:
+        node = circuit.nodes[index]
+        if node.op not in BEYOND_STATE:
+            return elements.expand(index, i)
+        return sympy.Function(node.op)(*(elements(arg, i % circuit.nodes[arg].width) for arg in node.args))
+
     result: dict[str, Any] = {}
     for index in circuit.cone([*circuit.nexts, circuit.output]):
         node = circuit.nodes[index]
         if index in names and node.args:
-            result |= {f"{names[index]}[{i}]": elements.expand(index, i) for i in range(node.width)}
+            result |= {f"{names[index]}[{i}]": expand(index, i) for i in range(node.width)}
     last = [(slot.name + "'", slot.next) for slot in circuit.slots] + [("output", circuit.output)]
     for name, index in last:
         for i in range(circuit.nodes[index].width):

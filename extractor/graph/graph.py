@@ -6,13 +6,15 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from extractor.circuits import drawing
-from extractor.circuits.circuit import Circuit
+from extractor.circuits.circuit import BEYOND_STATE, Circuit
 from extractor.circuits.evaluate import Evaluator, scaled_by
 from extractor.circuits.exact import EverFiner, ExactEvaluator
 from extractor.circuits.runner import Framing, Runner
@@ -21,8 +23,11 @@ from extractor.graph.backend import TorchBackend
 from extractor.graph.discrete_state import with_discrete_state
 from extractor.graph.explore import ever_finer
 from extractor.graph.saturate import frozen, with_decision, with_switches
+from extractor.graph.attention import CountedAttention, counted_attention
+from extractor.graph.filters import filters
+from extractor.graph.whole_words import read_words
 from extractor.machines.base import Label
-from extractor.words import counted, show_tokens, symbols_of
+from extractor.words import Word, counted, show_tokens, symbols_of
 
 Words = Iterable[Iterable[str]]
 
@@ -40,43 +45,69 @@ class Graph:
         return self.framing.alphabet
 
     @cached_property
+    def steps(self) -> bool:
+        """Whether the network at a finite N is a step on a state of fixed size."""
+        return not self.circuit.having(*BEYOND_STATE)
+
+    @cached_property
     def limit_circuit(self) -> Circuit:
         """Switches in place of saturated units, over an exact state. Raises if there is no such limit."""
-        return frozen(with_decision(with_switches(with_discrete_state(self.circuit)), self.framing.head))
+        if self.circuit.having("attend"):
+            return self.attention.circuit
+        return self._switched
+
+    @cached_property
+    def attention(self) -> CountedAttention:
+        return counted_attention(self._switched, TorchBackend(self.device))
 
     @cached_property
     def limit(self) -> Runner:
+        """It steps the limit, unless that reads backwards or has a stack."""
         return Runner(ExactEvaluator(self.limit_circuit, TorchBackend(self.device)), self.framing)
 
     @cached_property
     def network(self) -> Runner:
         return self._scaled(1)
 
-    def runner(self, scale: float | None) -> Runner:
-        if scale is None or scale == math.inf:
-            return self.limit
-        if not isinstance(scale, int | float) or not scale > 0:
-            raise InputError(f"scale must be a positive number, or None for the limit, not {scale!r}.")
-        return self.network if scale == 1 else self._scaled(scale)
-
     def run(self, words: Words, scale: float | None = None) -> list[Label]:
         """The output for each word at N = `scale`, by default in the limit."""
-        runner = self.runner(scale)
-        return [self.framing.head.label(code) for code in runner.codes(self.states(words, scale)).tolist()]
+        head, scores = self.framing.head, self.scores(words, scale)
+        return [head.label(code) for code in head.codes(self.network.xp, scores, _is_limit(scale)).tolist()]
 
-    def scores(self, words: Words, scale: float = 1) -> Tensor:
-        """The logits for each word at a finite N."""
-        return self.runner(scale).scores(self.states(words, scale))
+    def scores(self, words: Words, scale: float | None = 1) -> Tensor:
+        """The logits for each word at a finite N. In the limit, their signs or their maxima."""
+        symbols = self._symbols(words)
+        scores = self.network.xp.floats(np.zeros((len(symbols), self.circuit.nodes[self.circuit.output].width)))
+        for length in set(map(len, symbols)):
+            rows = [i for i, word in enumerate(symbols) if len(word) == length]
+            scores[rows] = self.batch_scores(np.array([symbols[i] for i in rows], dtype=np.int64), scale)
+        return scores
+
+    def batch_scores(self, words: np.ndarray, scale: float | None) -> Tensor:
+        """`scores`, for (n, length) symbols."""
+        runner = self._runner(scale)
+        try:
+            fed = runner.xp.indices(self.framing.framed(words))
+            return read_words(runner.evaluator, fed, scale or 1)
+        except EverFiner as error:
+            raise self.tie_error(error, words.tolist()) from None
 
     def states(self, words: Words, scale: float | None = None) -> Tensor:
-        """The state after each word. `runner(scale).circuit.units` names the columns."""
-        if isinstance(words, str):
-            raise InputError(f"Give a list of words, such as [{words!r}].")
-        symbols = [symbols_of(word, self.alphabet) for word in words]
+        """The state after each word, as it is read forwards. `units(scale)` names the columns."""
+        symbols, runner = self._symbols(words), self._runner(scale)
+        if self.circuit.having("stack"):
+            raise InputError("The state of a stack network has no fixed size. Use machine.trace(word).")
         try:
-            return self.runner(scale).after(symbols)
+            return runner.after(symbols)
         except EverFiner as error:
             raise self.tie_error(error, symbols) from None
+
+    def units(self, scale: float | None = None) -> tuple[str, ...]:
+        return self._runner(scale).circuit.units
+
+    def filters(self) -> dict[str, tuple[Word, ...]]:
+        """For each filter that is pooled by its maximum, the n-grams on which it fires in the limit."""
+        return filters(self._switched, self.alphabet)
 
     def to_networkx(self) -> Any:
         """A DiGraph with a node for each operation on vectors. Edges with `delay=1` close the recurrence."""
@@ -98,6 +129,22 @@ class Graph:
         saturated = counted(sum(node.width for node in nodes if node.saturated), "saturating unit")
         return f"<Graph over {show_tokens(self.alphabet)}: state {state}; {saturated}>"
 
+    @cached_property
+    def _switched(self) -> Circuit:
+        return frozen(with_decision(with_switches(with_discrete_state(self.circuit)), self.framing.head))
+
+    def _symbols(self, words: Words) -> list[list[int]]:
+        if isinstance(words, str):
+            raise InputError(f"Give a list of words, such as [{words!r}].")
+        return [symbols_of(word, self.alphabet) for word in words]
+
+    def _runner(self, scale: float | None) -> Runner:
+        if _is_limit(scale):
+            return self.limit
+        if not isinstance(scale, Real) or not scale > 0:
+            raise InputError(f"scale must be a positive number, or None for the limit, not {scale!r}.")
+        return self.network if scale == 1 else self._scaled(float(scale))
+
     def _scaled(self, scale: float) -> Runner:
         return Runner(Evaluator(self.circuit, TorchBackend(self.device), scaled_by(scale)), self.framing)
 
@@ -113,3 +160,7 @@ class Graph:
             except EverFiner as first:
                 return ever_finer(first, [self.alphabet[s] for s in words[first.row][:length]])
         return ever_finer(error, [])
+
+
+def _is_limit(scale: float | None) -> bool:
+    return scale is None or scale == math.inf

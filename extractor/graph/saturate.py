@@ -7,14 +7,14 @@ from dataclasses import replace
 import numpy as np
 
 from extractor.circuits.backends import NUMPY
-from extractor.circuits.circuit import WIRING, Builder, Circuit, Node, Slot
+from extractor.circuits.circuit import BEYOND_STATE, WIRING, Builder, Circuit, Node, Slot
 from extractor.circuits.evaluate import RULES, Evaluator
 from extractor.circuits.functions import FUNCTIONS
 from extractor.circuits.heads import Head
 
 
 def is_squash(node: Node) -> bool:
-    return node.op == "softmax" or (node.op == "function" and FUNCTIONS[node.name].squash)
+    return node.op in ("softmax", "shares") or (node.op == "function" and FUNCTIONS[node.name].squash)
 
 
 def marked(circuit: Circuit) -> Circuit:
@@ -42,6 +42,8 @@ def with_switches(circuit: Circuit) -> Circuit:
     from extractor.circuits.symbolic import limit_levels
 
     def limit(node: Node) -> Node:
+        if node.op == "shares":
+            return node
         if node.op == "softmax":
             return replace(node, op="hardmax", saturated=False)
         levels = limit_levels(node.name, tuple(node.data.tolist()))
@@ -54,10 +56,10 @@ def with_decision(circuit: Circuit, head: Head) -> Circuit:
     """End in a switch, so that the output's signs and ties are exact too."""
     builder, width = Builder(circuit.nodes), circuit.nodes[circuit.output].width
     if head.by_sign(width):
-        decision = Node("switch", width, (circuit.output,), np.array([-1.0, 0.0, 1.0]), "decision")
+        decision = builder.sign(circuit.output)
     else:
-        decision = Node("hardmax", width, (circuit.output,), name="decision")
-    return builder.finish(circuit.slots, builder.add(decision), circuit.n_symbols)
+        decision = builder.add(Node("hardmax", width, (circuit.output,)))
+    return builder.finish(circuit.slots, decision, circuit.n_symbols)
 
 
 def frozen(circuit: Circuit) -> Circuit:
@@ -91,6 +93,8 @@ def _weighted(circuit: Circuit) -> list[np.ndarray]:
                 weighted[index] = RULES[node.op](node, NUMPY)(*args)
             elif node.op in ("matmul", "layer_norm", "log_softmax"):
                 weighted[index] = np.full(node.width, any(arg.any() for arg in args))
+            elif node.op in BEYOND_STATE and not is_squash(node):
+                weighted[index] = args[0]
             elif args and not is_squash(node):
                 weighted[index] = np.logical_or.reduce(args)
         if all((weighted[slot.node] == weighted[slot.next]).all() for slot in circuit.slots):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from extractor.languages import counting
+from extractor.languages import counting, nesting
 from extractor.machines.base import Machine
 from extractor.machines.finite import FiniteMachine
 
@@ -20,8 +20,8 @@ class Language:
 
     def tokens_for(self, alphabet: Sequence[str]) -> Sequence[str]:
         """The letters a, b, … stand for the given tokens in order, if there are as many and none is a letter."""
-        fits = len(alphabet) == len(self.letters) and set(alphabet).isdisjoint(self.letters)
-        return alphabet if fits and self.letters.isalpha() else self.letters
+        fits = len(alphabet) == len(self.letters) and set(alphabet).isdisjoint(self.letters.strip("#"))
+        return sorted(alphabet, key="#".__eq__) if fits and self.letters[0] == "a" else self.letters
 
 
 def _binary(definition: str, rows: list[list[int]], accepting: set[int]) -> Language:
@@ -58,6 +58,8 @@ LANGUAGES: dict[str, Language] = {
     "shuffle2": Language("a, b balanced and c, d balanced, in any interleaving", "abcd", counting.balanced),
     "majority": Language("#a > #b", "ab", partial(counting.difference, accept="c>0")),
     "equal-ab": Language("#a = #b", "ab", partial(counting.difference, accept="c=0")),
+    "dyck2": Language("a, b and c, d well nested", "abcd", nesting.dyck2),
+    "w#wr": Language("w#wᴿ, for w over a and b", "ab#", nesting.marked_reversal),
     "dyck1-depth3": Language(
         "dyck1 with at most 3 brackets open; any depth can be named",
         "ab",
@@ -75,4 +77,4 @@ def find_language(name: str) -> Language | None:
     bounded = re.fullmatch(r"(dyck[12]-depth)(\d{1,5})", name.lower())
     if bounded:
         return replace(LANGUAGES[bounded[1] + "3"], build=partial(counting.bounded_dyck, depth=int(bounded[2])))
-    return LANGUAGES.get(name.lower())
+    return LANGUAGES.get(name.lower().replace("ᴿ", "r").replace("^r", "r"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from extractor.machines.base import Machine
 from extractor.machines.counter import CounterMachine
 from extractor.machines.finite import FiniteMachine
+from extractor.machines.pushdown import PushdownMachine
 
 MOST_GUIDING_STATES = 20_000
 
@@ -35,7 +37,26 @@ def leading_words(machine: Machine, count: int, length: int, rng: np.random.Gene
         return guided_words(machine, count, length, rng)
     if isinstance(machine, CounterMachine):
         return counting_words(machine, count, length, rng)
+    if isinstance(machine, PushdownMachine):
+        return np.array([_nesting_word(machine, length, rng) for _ in range(count)], dtype=np.int64)
     return random_words(len(machine.alphabet), count, length, rng)
+
+
+def _nesting_word(machine: PushdownMachine, length: int, rng: np.random.Generator) -> list[int]:
+    """A walk that fills the stack and empties it again, seldom into a dead end."""
+    config, word = machine.start, []
+    climb, eagerness = int((length / 2 + 1) ** rng.random() ** 0.6), 1 + 30 * rng.random() ** 2
+    left = climb
+    for chance in rng.random(length).tolist():
+        (following,) = machine.successors([config])
+        rises = [(len(stack) - len(config[1])) * (1 if left > 0 else -1) for _, stack in following]
+        odds = [eagerness**rise for rise in rises]
+        alive = sum(o for o, (state, _) in zip(odds, following) if state not in machine.sinks) or 1
+        ends = list(itertools.accumulate(alive / (4 * length) if q in machine.sinks else o for o, (q, _) in zip(odds, following)))
+        word.append(bisect.bisect(ends, chance * ends[-1]))
+        config = following[word[-1]]
+        left = climb if left <= 0 and not config[1] else left - 1
+    return word
 
 
 def counting_words(machine: CounterMachine, count: int, length: int, rng: np.random.Generator) -> np.ndarray:

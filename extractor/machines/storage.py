@@ -10,6 +10,7 @@ from extractor.machines.base import Machine
 from extractor.machines.counter import CounterMachine
 from extractor.machines.exact_counter import ExactCounterMachine
 from extractor.machines.finite import FiniteMachine
+from extractor.machines.pushdown import PushdownMachine
 from extractor.machines.serial import FORMAT, VERSION
 
 
@@ -43,6 +44,8 @@ def _from_fields(fields: dict[str, Any]) -> Machine:
         return CounterMachine.from_dict(fields)
     if fields["kind"] in ("dfa", "moore"):
         return FiniteMachine.from_dict(fields)
+    if fields["kind"] == "pushdown":
+        return PushdownMachine.from_dict(fields)
     if fields["kind"] == "counter":
         return ExactCounterMachine.from_dict(fields)
     raise KeyError(fields["kind"])

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from extractor.errors import UnsupportedModel, first_line
 from extractor.networks.convention import READINGS, Convention
 
-PROBES = ((5, 11), (3, 13))  # (batch, length): no number divides another
+PROBES = ((5, 17), (3, 19))  # (batch, length): no number divides another
 ADVICE = "Check that the alphabet fits the model. Otherwise pass forward=lambda model, ids: ..., or inputs=."
 
 
@@ -76,8 +76,8 @@ def _readings(module: nn.Module, candidate: Convention) -> Iterator[Convention]:
             except RuntimeError:
                 continue
             if a.shape[2] == b.shape[2] and _close(a[0], c[-1], 1e-4):
-                shorter = convention(module, first[:, :7]) if a.shape[1] > 1 else None
-                causal = shorter is not None and _close(shorter, a[:, :7], 1e-3)
+                shorter = convention(module, first[:, :13]) if a.shape[1] > 1 else None
+                causal = shorter is not None and _close(shorter, a[:, :13], 1e-3)
                 unnamed = not re.search(r"(?i)logit|prob|score|pred|out", str(key))
                 rank = unnamed, a.shape[2] not in heads, a.shape[1] > 1 and not causal, place
                 found.append((rank, replace(convention, causal=causal)))

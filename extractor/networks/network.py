@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import warnings
 from collections.abc import Iterable
 from functools import cached_property
@@ -19,12 +18,14 @@ from extractor.graph.saturate import marked
 from extractor.machines.base import Label
 from extractor.networks.convention import Convention
 from extractor.networks.options import ModelOptions
-from extractor.networks.outputs import as_scores, head_of, output_form, scoring
+from extractor.networks.outputs import as_scores, head_of, output_form, rejecting_short_words, scoring
 from extractor.networks.vocabulary import Vocabulary
-from extractor.tracing.trace import Recording
+from extractor.tracing.recording import Recording, Subject
+from extractor.tracing.trace import first_recording, traced_circuit
 from extractor.words import symbols_of
 
 NO_OUTPUT = -1  # the code of a word on which the model cannot be called
+LONGEST_KERNEL = 17
 CALL_SYMBOLS = 2**16
 REMEMBERED_SCORES = 2**23
 CPU = TorchBackend(torch.device("cpu"))
@@ -53,13 +54,16 @@ class Network:
         self._recent: dict[object, Tensor] = {}
         self.first_tokens: frozenset[str] | None = None  # what may begin a word, where nothing predicts it
         n_symbols = len(vocabulary.fed)
-        samples = torch.randint(n_symbols, (32, 6), generator=torch.Generator().manual_seed(0))
+        shortest = next((n for n in range(1, LONGEST_KERNEL) if self._takes(n)), LONGEST_KERNEL)
+        self._subject = Subject(module, self._last, n_symbols, 1 if convention.single else 2, shortest)
+        samples = torch.randint(n_symbols, (32, shortest + 5), generator=torch.Generator().manual_seed(0))
         outputs = self._call(samples)
         if outputs.isnan().any():
             raise UnsupportedModel("The model gives NaN on short words", advice="Check its weights and its input.")
+        self._n_outputs = outputs.shape[-1]
         self._recording: Recording | UnsupportedModel
         try:
-            self._recording = Recording(module, self._last, n_symbols, 1 if convention.single else 2)
+            self._recording = first_recording(self._subject)
             self.form = output_form(self._recording.last_operations, outputs)
         except UnsupportedModel as error:
             self._recording, self.form = error, output_form((), outputs)
@@ -80,10 +84,11 @@ class Network:
         if isinstance(self._recording, UnsupportedModel):
             return self._recording
         try:
-            circuit = self._recording.circuit()
+            circuit = traced_circuit(self._subject, self._recording)
         except UnsupportedModel as error:
             return error
-        return Graph(marked(scoring(circuit, self.form, self.framing.head)), self.framing, self.device)
+        circuit = rejecting_short_words(scoring(circuit, self.form, self.framing.head), self._subject.shortest, self.framing.head)
+        return Graph(marked(circuit), self.framing, self.device)
 
     @property
     def graph(self) -> Graph:
@@ -93,21 +98,18 @@ class Network:
 
     @cached_property
     def runner(self) -> Runner | None:
-        """What steps the hidden state, where there is a graph."""
-        return self.traced.network if isinstance(self.traced, Graph) else None
+        """What steps the hidden state, where there is a graph with a state of fixed size."""
+        return self.traced.network if isinstance(self.traced, Graph) and self.traced.steps else None
 
     @cached_property
     def shortest_word(self) -> int:
-        """0 if the model can be called on the empty word, and otherwise 1."""
-        with contextlib.suppress(UnsupportedModel):
-            if not self.scores(np.zeros((1, 0), dtype=np.int64)).isnan().any():
-                return 0
-        return 1
+        """The least length of word on which the model can be called."""
+        framing = sum(s is not None for s in (self.framing.bos, self.framing.eos))
+        return max(self._subject.shortest - framing, 0) * (self._subject.shortest > 1 or not self._takes(0))
 
     def scores(self, words: np.ndarray, every_position: bool = False) -> Tensor:
         """By calling the module itself, with the start and end symbols put around each word."""
-        ends = [np.full((len(words), int(s is not None)), s or 0) for s in (self.framing.bos, self.framing.eos)]
-        symbols = torch.from_numpy(np.concatenate([ends[0], words, ends[1]], 1))
+        symbols = torch.from_numpy(self.framing.framed(words))
         rows = max(2, CALL_SYMBOLS // max(symbols.shape[1], 1))
         parts = [self._call(part) if every_position else self._last(part) for part in symbols.split(rows)]
         return as_scores(torch.cat(parts), self.form, self.framing.head)
@@ -119,6 +121,9 @@ class Network:
             if self.framing.bos is not None:
                 return scores
             return torch.cat([self.scores_or_nan(words[:1, :0]).expand(len(words), 1, -1), scores], 1)
+        return self._prefix_by_prefix(words)
+
+    def _prefix_by_prefix(self, words: np.ndarray) -> Tensor:
         columns, group = [], np.zeros(len(words), dtype=np.int64)
         for length in range(words.shape[1] + 1):
             keys = group * len(self.alphabet) + words[:, length - 1] if length else group
@@ -180,15 +185,21 @@ class Network:
         words = np.array([symbols_of(word, self.alphabet)], dtype=np.int64)
         if self.framing.head.predicts:
             return self.label(int(self.followed(words, self.codes_of(self._called_along(words)))[0, -1]))
-        code = int(self.codes_of(self.scores_or_nan(words))[0])
-        return self.label(int(self.codes_along(words)[0, -1]) if code == NO_OUTPUT else code)
+        return self.label(int(self.last_codes(words)[0]))
 
     def scores_or_nan(self, words: np.ndarray) -> Tensor:
         try:
             return self.scores(words)
         except UnsupportedModel:
-            width = self.scores(np.zeros((1, 6), dtype=np.int64)).shape[-1]
-            return torch.full((len(words), width), torch.nan, dtype=torch.float64)
+            if isinstance(self.traced, Graph):  # a word that is too short has the output that the graph gives it
+                return self.traced.batch_scores(words, 1).cpu()
+            return torch.full((len(words), self._n_outputs), torch.nan, dtype=torch.float64)
+
+    def _takes(self, length: int) -> bool:
+        try:
+            return not self._last(torch.zeros((2, length), dtype=torch.int64)).isnan().any()
+        except UnsupportedModel:
+            return False
 
     def _call(self, symbols: Tensor) -> Tensor:
         try:

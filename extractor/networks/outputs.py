@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from extractor.circuits.circuit import Builder, Circuit, Node
+from extractor.circuits.circuit import Builder, Circuit, Node, Slot
 from extractor.circuits.heads import DEFAULT_THRESHOLD, HEADS, Head
 from extractor.errors import InputError
 from extractor.networks.options import ModelOptions
@@ -118,3 +119,18 @@ def _next_head(options: ModelOptions, kind: str, n_outputs: int, ids: dict[str, 
     if end is not None:
         labels[end], how = END, f"{how}; output {end} ends a word"
     return Head(kind, tuple(labels.get(i) for i in range(n_outputs)), threshold), how
+
+
+def rejecting_short_words(circuit: Circuit, shortest: int, head: Head) -> Circuit:
+    """A word with no readout, as it has nothing to pool or is shorter than a kernel, is rejected."""
+    pools = circuit.having("attend") or any(slot.name.startswith("m") for slot in circuit.slots)
+    if head.kind != "accept" or not (pools or shortest > 1):
+        return circuit
+    builder, output, width = Builder(circuit.nodes), circuit.output, circuit.nodes[circuit.output].width
+    rejecting = head.labels.index(False)
+    scores = builder.constant(np.eye(width)[rejecting] if width > 1 else [2 * rejecting - 1])
+    clock: list[Slot] = []
+    for length in range(shortest):
+        output = builder.choose(builder.clock(clock, length), scores, output)
+    flags = [replace(slot, name=f"length{i}") for i, slot in enumerate(clock)]
+    return builder.finish([*circuit.slots, *flags], output, circuit.n_symbols)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import html
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 Rows = Sequence[tuple[str, str]]
+STYLE = 'style="text-align: left; vertical-align: top; white-space: pre-wrap"'
 
 
 def as_text(rows: Rows, width: int = 110) -> str:
@@ -24,9 +26,28 @@ def as_text(rows: Rows, width: int = 110) -> str:
 
 
 def as_html(rows: Rows) -> str:
-    style = 'style="text-align: left; vertical-align: top; white-space: pre-wrap"'
     cells = (
-        f"<tr><th {style}>{html.escape(heading)}</th><td {style}>{html.escape(text)}</td></tr>"
+        f"<tr><th {STYLE}>{html.escape(heading)}</th><td {STYLE}>{html.escape(text)}</td></tr>"
         for heading, text in rows
     )
     return f"<table>{''.join(cells)}</table>"
+
+
+def as_grid(records: Sequence[Mapping[str, Any]]) -> str:
+    """A column for each key. A heading such as `accuracy: ours` takes two lines."""
+    columns = [[*key.rpartition(": ")[::2], *(_cell(record[key]) for record in records)] for key in records[0]]
+    for later, earlier in list(zip(columns[1:], columns))[::-1]:
+        later[0] *= later[0] != earlier[0]
+    lines = zip(*([cell.ljust(max(map(len, column))) for cell in column] for column in columns))
+    return "\n".join(filter(None, ("  ".join(line).rstrip() for line in lines)))
+
+
+def as_html_grid(records: Sequence[Mapping[str, Any]]) -> str:
+    def line(tag: str, cells: Iterable[Any]) -> str:
+        return "<tr>" + "".join(f"<{tag} {STYLE}>{html.escape(_cell(cell))}</{tag}>" for cell in cells) + "</tr>"
+
+    return f"<table>{line('th', records[0])}{''.join(line('td', record.values()) for record in records)}</table>"
+
+
+def _cell(value: Any) -> str:
+    return f"{value:.2f}" if isinstance(value, float) else "" if value is None else str(value)

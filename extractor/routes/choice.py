@@ -62,8 +62,9 @@ def by_choice(task: Task) -> Answer:
     fidelity = measure_fidelity(task, verdict_words(task, answer.machine, answer.length))
     answer = replace(answer, fidelity=fidelity)
     if fidelity.verdict is None:
-        return replace(answer, reason=f"{answer.reason} There is no limit to take.")
-    if not answer.explained:
+        lacking = "no finite graph of steps, and so no limit" if isinstance(task.network.traced, UnsupportedModel) else "no discrete limit"
+        return replace(answer, reason=f"{answer.reason} The model has {lacking} to take.")
+    if not answer.explained or (task.network.graph.circuit.having("stack") and answer.machine.n_counters):
         return (_faithful_limit(task, answer) if fidelity.faithful else None) or answer
     verdict = _limit_as(task, answer.machine) if fidelity.faithful else None  # type: ignore[arg-type]
     if verdict:
@@ -117,6 +118,8 @@ def _hardened(task: Task, answer: Answer) -> Answer:
         return failed("So there is nothing to harden it into.")
     if task.network.framing.head.kind == "next" and any(len(o) > 1 for o in answer.machine.labels):  # type: ignore[attr-defined]
         return failed("It cannot be hardened: in the limit, a softmax allows only its likeliest symbol.")
+    if not task.network.graph.steps:
+        return failed("It cannot be hardened: that is not supported for attention, stacks or reading backwards.")
     if answer.machine.n_counters and not _can_count(task):
         return failed("It cannot be hardened: this architecture's limit has no cell that can count.")
     found = harden(task, answer.machine)  # type: ignore[arg-type]
@@ -162,7 +165,7 @@ def _faithful_limit(task: Task, answer: Answer) -> Answer | None:
 
 def _can_count(task: Task) -> bool:
     try:
-        return counter_machine(task, task.network.graph, growth=1.5) is not None
+        return task.network.graph.steps and counter_machine(task, task.network.graph, growth=1.5) is not None
     except UnsupportedModel:
         return False
 

@@ -90,12 +90,14 @@ def least_saturated(network: Network, word: Word) -> tuple[SoftUnit, ...]:
     from extractor.circuits.symbolic import limit_levels
 
     circuit, framing = network.graph.circuit, network.framing
+    if circuit.having("reverse", "stack"):  # their units are not where a plain run would find them
+        return ()
     evaluator = Evaluator(circuit, NUMPY)
     found: dict[str, SoftUnit] = {}
     fed = [s for s in (framing.bos, *symbols_of(word, network.alphabet), framing.eos) if s is not None]
     state = evaluator.initial()[None]
     for step, symbol in enumerate([*fed, None], framing.bos is None):
-        targets = circuit.nexts if symbol is not None else (circuit.output,)
+        targets = circuit.nexts if symbol is not None else (*circuit.having("memory"),) or (circuit.output,)
         squashes = tuple(i for i in circuit.cone(targets) if circuit.nodes[i].saturated and circuit.nodes[i].name)
         values = evaluator.values((*targets, *squashes), state, np.array([symbol or 0]))
         for index in squashes:

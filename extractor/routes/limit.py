@@ -7,6 +7,8 @@ import numpy as np
 from extractor.circuits.exact import EverFiner
 from extractor.graph.explore import Unbounded, explore
 from extractor.graph.graph import Graph
+from extractor.graph.pushdown import pushdown_machine
+from extractor.graph.two_way import two_way_machine
 from extractor.machines.base import Machine
 from extractor.machines.compare import compare_machines
 from extractor.machines.exact_counter import ExactCounterMachine
@@ -22,6 +24,10 @@ GROWTH = 8  # a unit that moves this far on the test words is a counter
 
 def exact_limit(task: Task, graph: Graph) -> Machine:
     """A minimal finite machine where the states can be listed, and otherwise the unreduced counter machine."""
+    if graph.circuit.having("reverse"):
+        return two_way_machine(graph.limit, task.budget)
+    if graph.circuit.having("stack"):
+        return pushdown_machine(graph.limit, task.budget)
     counting = counter_machine(task, graph, GROWTH)
     if counting:
         return counting
@@ -59,7 +65,7 @@ def counter_machine(task: Task, graph: Graph, growth: float) -> ExactCounterMach
     except EverFiner as error:
         raise graph.tie_error(error, words.tolist()) from None
     grown = np.abs(states).max(0) - np.abs(states[0]) > growth
-    switched = {slot.node for slot in circuit.slots if circuit.nodes[slot.next].op in ("switch", "constant")}
+    switched = {slot.node for slot in circuit.slots if circuit.nodes[slot.next].op in ("switch", "constant", "max")}
     spans = [span for node, span in circuit.spans.items() if node not in switched and grown[span].any()]
     cells = [i for span in spans for i in range(span.start, span.stop)]
     if not cells:

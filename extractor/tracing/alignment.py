@@ -22,17 +22,19 @@ class Alignment:
     problems: list[str] = field(default_factory=list)
 
 
-def alignments(tape: Tape, short: np.ndarray, long: np.ndarray) -> Iterator[Alignment]:
+def alignments(tape: Tape, short: np.ndarray, long: np.ndarray, stop: np.ndarray | None = None) -> Iterator[Alignment]:
     """The usual way first. Then for an initial state that a step makes, as on a built-in start symbol; and
-    for a first step that is written apart from the others."""
+    for a first step that is written apart from the others. Nothing beneath `stop` is looked at."""
     for through_constants, by_site in ((True, False), (False, False), (True, True)):
-        yield _align(tape, short, long, through_constants, by_site)
+        yield _align(tape, short, long, stop, through_constants, by_site)
 
 
-def _align(tape: Tape, p: np.ndarray, q: np.ndarray, through_constants: bool, by_site: bool) -> Alignment:
+def _align(tape: Tape, p: np.ndarray, q: np.ndarray, stop: np.ndarray | None, through_constants: bool, by_site: bool) -> Alignment:
     later, seen = np.full(tape.size + 1, NONE), np.zeros(tape.size, dtype=bool)
     before, after, problems = [], [], []
     users = q
+    if stop is not None:
+        seen[stop] = True
 
     def report(wrong: np.ndarray, text: str) -> None:
         for call, _ in by_value(tape.call[users[wrong]]):
@@ -41,7 +43,7 @@ def _align(tape: Tape, p: np.ndarray, q: np.ndarray, through_constants: bool, by
     while len(q):
         fixed = tape.time[q] == NONE
         report(fixed & (p != q), "a value depends on the position or on the length of the word")
-        report(~fixed & (p == q), "the word is read backwards, or at a fixed position")
+        report(~fixed & (p == q) & ~seen[q], "the word is read backwards, or at a fixed position")
         keep = np.flatnonzero(~fixed & (p != q) & ~seen[q])
         keep = keep[np.unique(q[keep], return_index=True)[1]]
         p, q, users = p[keep], q[keep], users[keep]

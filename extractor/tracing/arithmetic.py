@@ -33,6 +33,7 @@ class Arithmetic:
             return functools.partial(self._function, name)
         renamed = {"_softmax": "softmax", "_safe_softmax": "softmax", "_log_softmax": "log_softmax"}
         renamed |= {"_native_batch_norm_legit_no_training": "batch_norm", "_prelu_kernel": "leaky_relu"}
+        renamed |= {"_adaptive_avg_pool2d": "adaptive_avg_pool2d"}
         renamed |= dict.fromkeys(("bmm", "mv", "dot"), "mm") | dict.fromkeys(("baddbmm", "addmv"), "addmm")
         name = renamed.get(name, name)
         return None if name.startswith("_") else getattr(self, name, None)
@@ -93,6 +94,9 @@ class Arithmetic:
         return self.add(start, self.mul(weight, self.sub(end, start)))
 
     def maximum(self, a: Any, b: Any) -> Ids:
+        a, b = self._ids(a), self._ids(b)
+        if self._tape.is_op(a, "literal").all() and self._tape.is_op(b, "literal").all():
+            return self._tape.literal(np.maximum(self._tape.value[a], self._tape.value[b]))
         return self._binary("max", a, b)
 
     def minimum(self, a: Any, b: Any) -> Ids:
@@ -107,14 +111,6 @@ class Arithmetic:
     def addmm(self, bias: Ids, a: Ids, b: Ids, beta: float = 1, alpha: float = 1) -> Ids:
         product = self._times(self.mm(a, b), alpha)
         return self.add(product, bias, beta) if beta else product
-
-    def sum(self, x: Ids, dim: Sequence[int] | None = None, keepdim: bool = False, dtype: Any = None) -> Ids:
-        rows = _reduced(x, dim, keepdim)
-        return self._tape.dot(self._tape.vectors(rows), self._tape.vectors(self._ids([1] * rows.shape[-1])))
-
-    def mean(self, x: Ids, dim: Sequence[int] | None = None, keepdim: bool = False, dtype: Any = None) -> Ids:
-        total = self.sum(x, dim, keepdim)
-        return self.div(total, x.size // total.size)
 
     def hardtanh(self, x: Ids, min_val: float = -1.0, max_val: float = 1.0) -> Ids:
         return self.clamp(x, min_val, max_val)
@@ -200,10 +196,3 @@ class Arithmetic:
         if term is None or any(self._tape.calls[c].name != "exp" for c in np.unique(self._tape.call[term])):
             return None
         return self._tape.a[term]
-
-
-def _reduced(x: Ids, dim: int | Sequence[int] | None, keepdim: bool) -> Ids:
-    """The result's shape, with the elements that each result comes from along one more axis."""
-    dims = [d % x.ndim for d in np.atleast_1d(dim)] if dim is not None and np.size(dim) else list(range(x.ndim))
-    shape = [1 if d in dims else n for d, n in enumerate(x.shape) if keepdim or d not in dims]
-    return np.moveaxis(x, dims, range(-len(dims), 0)).reshape(*shape, -1)

@@ -47,7 +47,7 @@ class Emitter:
             shape = (len(lefts), left.shape[1], len(rights))
             self.node[ids] = add("matmul", len(lefts) * len(rights), (self._wire(left), self._wire(right)), shape)
             self.index[ids] = i * len(rights) + j
-        elif call.op in ("softmax", "log_softmax", "layer_norm"):
+        elif call.op in ("softmax", "log_softmax", "layer_norm", "stack"):
             for vector, places in by_value(tape.a[ids]):
                 elements = tape.elements(np.array([vector]))
                 self.node[ids[places]] = add(call.op, elements.size, (self._wire(elements),))

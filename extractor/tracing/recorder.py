@@ -17,10 +17,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from extractor.tracing.arithmetic import Arithmetic, NoRule
+from extractor.graph.neural_stack import stack_step
+from extractor.tracing.arithmetic import NoRule
+from extractor.tracing.over_time import OverTime
 from extractor.tracing.moves import MOVED, follow_embedding, follow_move, tabulate
 from extractor.tracing.tape import NONE, Site, Tape
 
@@ -47,7 +50,7 @@ class Recorder(TorchDispatchMode):
         super().__init__()
         self.tape = Tape(n_symbols)
         self.escapes: list[str] = []  # where a value that depends on the word left torch
-        self._arithmetic = Arithmetic(self.tape)
+        self._arithmetic = OverTime(self.tape)
         self._shadows: dict[int, tuple[Any, np.ndarray]] = {}
         self._sites: dict[tuple[Any, ...], Site] = {}
         self._names = {id(t): name for name, t in (*module.named_buffers(), *module.named_parameters())}
@@ -64,7 +67,7 @@ class Recorder(TorchDispatchMode):
         fused = torch.backends.mkldnn.enabled
         torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
         try:
-            with torch.inference_mode(False), torch.no_grad(), _EscapeWatcher(self), self:
+            with torch.inference_mode(False), torch.no_grad(), sdpa_kernel(SDPBackend.MATH), _EscapeWatcher(self), self:
                 yield
         finally:
             torch.backends.mkldnn.enabled = fused
@@ -102,7 +105,7 @@ class Recorder(TorchDispatchMode):
 
     def site(self) -> Site:
         frames, frame = [], sys._getframe(1)
-        while frame.f_back is not None and not frame.f_code.co_filename.endswith("tracing" + os.sep + "trace.py"):
+        while frame.f_back is not None and not frame.f_code.co_filename.endswith("tracing" + os.sep + "recording.py"):
             if not frame.f_code.co_filename.startswith(NOT_THE_MODEL[1]):
                 frames.append(frame)
             frame = frame.f_back
@@ -111,6 +114,14 @@ class Recorder(TorchDispatchMode):
             own = next((f for f in frames if not f.f_code.co_filename.startswith(NOT_THE_MODEL)), None)
             self._sites[key] = Site(len(self._sites) + 1, _line(own) if own else "")
         return self._sites[key]
+
+    def stack_step(self, memory: Any, value: Tensor, pop: Tensor, push: Tensor) -> Any:
+        with torch._C._DisableTorchDispatch():
+            read, memory = stack_step(memory, value, pop, push)
+            self.tape.here = self.site()
+            command = np.column_stack([self.shadow(t).reshape(len(value), -1) for t in (value, pop, push)])
+            self.write(read, self.tape.over_vector("stack", command)[:, :-2])
+        return read, memory
 
     def __torch_dispatch__(self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         with torch._C.DisableTorchFunction():
@@ -176,6 +187,8 @@ class _EscapeWatcher(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
+        if func is stack_step:
+            return self.recorder.stack_step(*args)
         if name in ESCAPES:
             with torch._C._DisableTorchDispatch():
                 varies = any(self.recorder.depends_on_word(t) for t in args if isinstance(t, Tensor))

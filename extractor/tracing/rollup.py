@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -29,26 +31,31 @@ class Register:
         return int((self.history[0] != NONE).argmax())
 
 
-def roll_up(tape: Tape, alignment: Alignment, output: np.ndarray, last: int) -> Circuit:
-    """`output` was read after position `last`."""
-    return _Roller(tape, alignment, last).circuit(output)
+class Roller:
+    """`last` is the last position of the longer recording. The first `warm_up` steps are each written out."""
 
-
-class _Roller:
-    def __init__(self, tape: Tape, alignment: Alignment, last: int) -> None:
-        self.tape, self.last, self.builder = tape, last, Builder()
+    def __init__(self, tape: Tape, alignment: Alignment, last: int, builder: Builder, warm_up: int = 0) -> None:
+        self.tape, self.last, self.builder, self.warm_up = tape, last, builder, warm_up
+        self.given: list[tuple[np.ndarray, int]] = []  # scalars that the readout finds in a node of the caller's
         self.weights: dict[int, int] = {}
-        self.clock: list[Slot] = []  # flag t is set while position t is read
+        self.clock: list[Slot] = []
         self.symbol = self.builder.add(Node("symbol", tape.n_symbols))
         symbols = np.flatnonzero(tape.is_op(np.arange(tape.size), "symbol"))[::-1]
         self.symbols = Register(np.full((tape.n_symbols, last + 1), NONE), None)
         self.symbols.history[tape.index[symbols], tape.time[symbols]] = symbols  # the first of each is written last
         self.registers, self.now = self._registers(alignment)
 
-    def circuit(self, output: np.ndarray) -> Circuit:
+    def read(self, scalars: np.ndarray, length: int | None = None) -> int:
+        """A node that works them out from the state after `length` symbols, by default after the last."""
+        return self._emit(length or self.last + 1, [scalars], stepping=False, given=self.given)[0]
+
+    def at(self, time: int) -> int:
+        return self.builder.clock(self.clock, time)
+
+    def slots(self) -> list[Slot]:
+        """Once everything has been read."""
         builder = self.builder
         nexts = self._emit(self.now, [r.history[:, self.now] for r in self.registers], stepping=True)
-        (readout,) = self._emit(self.last + 1, [output], stepping=False)
         nexts = [self._warmed_up(register, steady) for register, steady in zip(self.registers, nexts)]
         slots = []
         for register, first_next in zip([*self.registers, self.symbols], [*nexts, self.symbol]):
@@ -59,9 +66,7 @@ class _Roller:
             for lag, node in enumerate(register.lags):
                 name = ("x" if register is self.symbols else "h") + "_old" * (lag > 0)
                 slots.append(Slot(name, node, initial, register.lags[lag - 1] if lag else first_next))
-        if not slots:
-            raise NoSteadyStep
-        return _named(builder.finish([*slots, *self.clock], readout, self.tape.n_symbols))
+        return [*slots, *self.clock]
 
     def _registers(self, alignment: Alignment) -> tuple[list[Register], int]:
         tape = self.tape
@@ -82,7 +87,7 @@ class _Roller:
         keys = (tape.call[history[:, now]].astype(np.int64) * (now + 1) + known[order].argmax(1)) * 2 + constant
         return [Register(history[u], before[u] if constant[u[0]] else None) for _, u in by_value(keys)], now
 
-    def _emit(self, now: int, targets: list[np.ndarray], stepping: bool) -> list[int]:
+    def _emit(self, now: int, targets: list[np.ndarray], stepping: bool, given: Sequence[tuple[np.ndarray, int]] = ()) -> list[int]:
         """What was computed before position `now` is read from the state."""
         registers = [*self.registers, self.symbols]
         owner = np.full(self.tape.size + 1, NONE)
@@ -90,12 +95,17 @@ class _Roller:
         for number, register in enumerate(registers):
             held = register.history[:, : now + (stepping and register is self.symbols)]
             owner[held], unit[held] = number, np.arange(len(held))[:, None]
+        for number, (scalars, _) in enumerate(given, len(registers)):
+            owner[scalars], unit[scalars] = number, np.arange(len(scalars))
 
         def place(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             nodes = np.empty(len(ids), dtype=np.int64)
             for key, places in by_value(owner[ids] * (now + 1) + self.tape.time[ids]):
                 number, time = divmod(key, now + 1)
-                nodes[places] = self.symbol if time == now else self._lagged(registers[number], now - 1 - time)
+                if number >= len(registers):
+                    nodes[places] = given[number - len(registers)][1]
+                else:
+                    nodes[places] = self.symbol if time == now else self._lagged(registers[number], now - 1 - time)
             return nodes, unit[ids]
 
         emitter = Emitter(self.tape, self.builder, self.weights, owner[:-1] != NONE, place)
@@ -109,31 +119,42 @@ class _Roller:
     def _warmed_up(self, register: Register, steady: int) -> int:
         """A register may begin late, as a filter does, or have a first step that is unlike the others."""
         begins, held = register.begins, self._lagged(register, 0)
-        if register.initial is None:
-            (first,) = self._emit(begins, [register.history[:, begins]], stepping=True)
-            steady = self.builder.choose(self._at(begins), first, steady)
+        for time in range(begins, min(max(begins + (register.initial is None), self.warm_up), self.now)):
+            (own,) = self._emit(time, [register.history[:, time]], stepping=True)
+            steady = self.builder.choose(self.at(time), own, steady)
         for time in range(begins):
-            steady = self.builder.choose(self._at(time), held, steady)
+            steady = self.builder.choose(self.at(time), held, steady)
         return steady
 
-    def _at(self, time: int) -> int:
-        builder = self.builder
-        while len(self.clock) <= time:
-            if self.clock:
-                node = builder.add(Node("state", 1))
-                self.clock.append(Slot(f"after{len(self.clock)}", node, builder.constant([0]), self.clock[-1].node))
-            else:
-                self.clock.append(builder.start_flag())
-        return self.clock[time].node
+
+def finished(builder: Builder, slots: list[Slot], output: int, n_symbols: int) -> Circuit:
+    if not slots:
+        raise NoSteadyStep
+    circuit = builder.finish(slots, output, n_symbols)
+    return _named(_with_command(circuit) if circuit.having("stack") else circuit)
+
+
+def _with_command(circuit: Circuit) -> Circuit:
+    """The state keeps what the stack was last told, so that whoever runs the circuit can carry it out."""
+    stack, *others = circuit.having("stack")
+    reading = [s for s in circuit.slots if circuit.nodes[s.next].args == (stack,)]
+    builder, command = Builder(circuit.nodes), circuit.nodes[stack].args[0]
+    if others or len(reading) != 1 or builder.width(reading[0].next) != builder.width(command) - 2:
+        raise NoSteadyStep
+    slots = [replace(slot, name="read") if slot in reading else slot for slot in circuit.slots]
+    kept, zeros = builder.add(Node("state", builder.width(command))), builder.constant(np.zeros(builder.width(command)))
+    return builder.finish([*slots, Slot("command", kept, zeros, command)], circuit.output, circuit.n_symbols)
 
 
 def _named(circuit: Circuit) -> Circuit:
-    """A state that no matrix reads is a cell, c. Slots that would share a name are numbered."""
+    """A state that no matrix reads is a cell, c, and a running maximum is m. Shared names are numbered."""
     read: set[int] = set()
     for index in reversed(range(len(circuit.nodes))):
         node = circuit.nodes[index]
         if node.op == "matmul" or (index in read and node.op in (*WIRING, "mul")):
             read.update(node.args)
-    names = ["c" if slot.name == "h" and slot.node not in read else slot.name for slot in circuit.slots]
+    pooled = {arg for index in circuit.having("max") for arg in circuit.nodes[index].args}
+    letters = ("m" if slot.node in pooled else "h" if slot.node in read else "c" for slot in circuit.slots)
+    names = [re.sub("^h(?!_old)", letter, slot.name) for letter, slot in zip(letters, circuit.slots)]
     numbered = [name + str(names[:i].count(name) + 1) * (names.count(name) > 1) for i, name in enumerate(names)]
     return replace(circuit, slots=tuple(replace(slot, name=name) for slot, name in zip(circuit.slots, numbered)))

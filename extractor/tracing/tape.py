@@ -74,6 +74,7 @@ class Tape:
 
     def __init__(self, n_symbols: int) -> None:
         self.n_symbols, self.size, self.here = n_symbols, 0, Site()
+        self.length = self.window = 0  # of the word being recorded; and how far its convolutions reach, together
         self.calls: list[Call] = []
         self._kinds: dict[Hashable, int] = {}
         self._reserve(1 << 14)
@@ -148,7 +149,7 @@ class Tape:
 
     def over_vector(self, op: str, elements: np.ndarray, parameters: tuple[float, ...] = ()) -> np.ndarray:
         a, index = self.vectors(elements)[..., None], np.arange(elements.shape[-1])
-        weighted = self.weighted[a] & (op != "softmax")
+        weighted = self.weighted[a] & (op not in ("softmax", "stack"))
         key = (self.hash[a], index)
         return self._add(
             op, elements.shape, key, "", parameters, a=a, index=index, time=self.time[a], weighted=weighted
@@ -170,6 +171,12 @@ class Tape:
         for places, rows in self.rows(vectors):
             elements[places] = rows
         return elements
+
+    def arguments(self, ids: np.ndarray) -> np.ndarray:
+        """Those of each scalar in turn, in an order that depends only on the shape of the computation."""
+        vectors = self.is_op(ids, "vector")
+        pairs = np.column_stack([self.a[ids[~vectors]], self.b[ids[~vectors]]]).ravel()
+        return np.concatenate([pairs[pairs != NONE], *(self.call_of(v).data[self.index[v]] for v in ids[vectors])])
 
     def cone(self, targets: np.ndarray, stop: np.ndarray | None = None) -> np.ndarray:
         """All that the targets depend on, down to leaves and to the scalars marked in `stop`."""
@@ -235,3 +242,8 @@ def by_value(values: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     order = np.argsort(values, kind="stable")
     for places in np.split(order, np.flatnonzero(np.diff(values[order])) + 1) if len(values) else ():
         yield int(values[places[0]]), places
+
+
+def first_of_each(values: np.ndarray) -> np.ndarray:
+    """The place of each value's first appearance, in order."""
+    return np.sort(np.unique(values, return_index=True)[1])

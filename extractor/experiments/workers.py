@@ -1,0 +1,106 @@
+"""Runs jobs in this process, in local worker processes or on a Dask cluster, and gives each result as it comes."""
+
+from __future__ import annotations
+
+import os
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from dataclasses import dataclass
+from typing import Any
+
+from extractor.errors import InputError, first_line, require_whole
+
+Tick = Callable[[], None]
+CONNECT_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Lost:
+    """In place of the result of a job whose worker died."""
+
+    cause: str
+
+
+def finishing(
+    function: Callable[[Any], Any], jobs: Sequence[Any], workers: int | None, scheduler: str | None, tick: Tick
+) -> Iterator[tuple[Any, Any]]:
+    """(job, result) pairs. By default there is a worker for each core, and with `workers=0` there is none."""
+    require_whole(workers=(workers, 0, 1024))
+    if scheduler:
+        return _on_dask(function, jobs, scheduler, tick)
+    if workers == 0:
+        return ((job, function(job)) for job in jobs)
+    return _locally(function, jobs, workers, tick)
+
+
+def _locally(function: Callable[[Any], Any], jobs: Sequence[Any], workers: int | None, tick: Tick) -> Iterator[Any]:
+    """Each worker is a pool of its own, so that one that dies takes only its own job with it."""
+    import loky
+
+    one_thread = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+    waiting, pools = list(reversed(jobs)), []
+    running: dict[Future[Any], tuple[Any, Any]] = {}
+
+    def start(pool: Any = None) -> None:
+        if waiting and pool is None:
+            pools.append(pool := loky.ProcessPoolExecutor(1, initializer=_begin, initargs=(os.getpid(),), env=one_thread))
+        if waiting:
+            job = waiting.pop()
+            running[pool.submit(function, job)] = job, pool
+
+    try:
+        for _ in range(workers or loky.cpu_count()):
+            start()
+        while running:
+            tick()
+            for future in wait(running, 0.2, FIRST_COMPLETED).done:
+                job, pool = running.pop(future)
+                died = isinstance(future.exception(), BrokenExecutor)
+                start(None if died else pool)
+                yield job, Lost("its worker died, perhaps for lack of memory") if died else future.result()
+    finally:
+        for pool in pools:
+            pool.shutdown(kill_workers=True)
+
+
+def _begin(parent: int) -> None:
+    """The parent deals with Ctrl-C, and a worker does not outlive it."""
+    import threading
+    import time
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if os.getppid() == parent:
+        threading.Thread(target=watch, daemon=True).start()
+
+
+def _on_dask(function: Callable[[Any], Any], jobs: Sequence[Any], scheduler: str, tick: Tick) -> Iterator[Any]:
+    try:
+        import distributed
+    except ImportError:
+        raise InputError("--scheduler needs Dask. Install the extra [dask].") from None
+    try:
+        client = distributed.Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"No Dask scheduler answers at {scheduler} ({first_line(error, 80)}). Check the address.") from None
+    with client:
+        waiting = list(reversed(jobs))
+        running: dict[Any, Any] = {}
+        while waiting or running:
+            tick()
+            # Dask blames every job that a dying worker holds, so none is given more than it can begin.
+            while waiting and len(running) < max(sum(client.nthreads().values()), 1):
+                future = client.submit(function, waiting[-1], pure=False)
+                running[future] = waiting.pop()
+            try:
+                done = distributed.wait(list(running), 0.2, "FIRST_COMPLETED").done
+            except TimeoutError:
+                continue
+            for future in done:
+                failure = future.exception()
+                yield running.pop(future), Lost(first_line(failure)) if failure else future.result()

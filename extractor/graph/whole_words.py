@@ -1,0 +1,78 @@
+"""Runs a circuit on whole words, with the memory that a step alone does not have: for attention, for
+reading backwards, or for a stack."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from extractor.circuits.circuit import Circuit, Slot
+from extractor.circuits.evaluate import Evaluator
+from extractor.graph.neural_stack import stack_step
+
+
+def read_words(evaluator: Evaluator, words: Tensor, scale: float = 1) -> Tensor:
+    """(batch, length) symbols give the output after the last."""
+    circuit = evaluator.circuit
+    history = states_along(evaluator, words)
+    states = history[-1]
+    if circuit.having("reverse"):
+        backward = torch.from_numpy(units_of(circuit, slots_beneath(circuit, circuit.having("reverse"))))
+        states = torch.where(backward.to(states.device), states_along(evaluator, words.flip(1))[-1], states)
+    if circuit.having("attend") and words.shape[1]:
+        return _attended(evaluator, states, torch.stack(history[1:], 1), scale)
+    return evaluator.read(states)
+
+
+def states_along(evaluator: Evaluator, words: Tensor) -> list[Tensor]:
+    circuit, memory = evaluator.circuit, None
+    history = [evaluator.initial().expand(len(words), -1)]
+    read, command = stack_spans(circuit) if circuit.having("stack") else (None, None)
+    for symbols in words.T:
+        states = evaluator.step(history[-1], symbols)
+        if read and command:
+            orders, states = states[:, command], states.clone()
+            states[:, read], memory = stack_step(memory, orders[:, :-2], orders[:, -2], orders[:, -1])
+        history.append(states)
+    return history
+
+
+def stack_spans(circuit: Circuit) -> tuple[slice, slice]:
+    """Where the state holds the top of the stack, and the last value, pop and push."""
+    spans = {slot.name: circuit.spans[slot.node] for slot in circuit.slots}
+    return spans["read"], spans["command"]
+
+
+def slots_beneath(circuit: Circuit, nodes: list[int], stop: str = "") -> list[Slot]:
+    """The slots on which these nodes depend, over any number of steps, without passing a `stop` node."""
+    nexts, seen, waiting = {slot.node: slot.next for slot in circuit.slots}, set(), list(nodes)
+    while waiting:
+        index = waiting.pop()
+        if index not in seen and circuit.nodes[index].op != stop:
+            seen.add(index)
+            waiting += [nexts[index]] if index in nexts else circuit.nodes[index].args
+    return [slot for slot in circuit.slots if slot.node in seen]
+
+
+def units_of(circuit: Circuit, slots: list[Slot]) -> np.ndarray:
+    mask = np.zeros(len(circuit.units), dtype=bool)
+    for slot in slots:
+        mask[circuit.spans[slot.node]] = True
+    return mask
+
+
+def _attended(evaluator: Evaluator, final: Tensor, history: Tensor, scale: float) -> Tensor:
+    circuit, memories = evaluator.circuit, tuple(evaluator.circuit.having("memory"))
+    remembered = evaluator.values(memories, history)
+    given = {index: remembered[index] for index in memories}
+    for index in circuit.having("attend"):
+        terms, *shares = circuit.nodes[index].args
+        scores = [circuit.nodes[node].args[0] for node in shares]
+        values = evaluator.values((terms, *scores), final[:, None], given=given)
+        weighted = evaluator.spread(values[terms], history.shape[:2])
+        for node, score in zip(shares, scores):
+            gain = scale if circuit.nodes[node].saturated else 1
+            weighted = weighted * torch.softmax(gain * evaluator.spread(values[score], history.shape[:2]), 1)
+        given[index] = weighted.sum(1, keepdim=True)
+    return evaluator.values((circuit.output,), final[:, None], given=given)[circuit.output][:, 0]

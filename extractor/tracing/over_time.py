@@ -1,0 +1,105 @@
+"""The rules for operations that may run along the word: sums, maxima and convolutions."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from extractor.circuits.functions import FUNCTIONS
+from extractor.tracing.arithmetic import Arithmetic, Ids, NoRule
+
+Dims = int | Sequence[int] | None
+
+
+class OverTime(Arithmetic):
+    def sum(self, x: Ids, dim: Dims = None, keepdim: bool = False, dtype: Any = None) -> Ids:
+        tape, rows = self._tape, _reduced(x, dim, keepdim)
+        if tape.is_op(rows, "literal").all():  # a mask's sum is the length
+            return tape.literal(tape.value[rows].sum(-1))
+        for shares, values in ((tape.a, tape.b), (tape.b, tape.a)) if tape.is_op(rows, "mul").all() else ():
+            if tape.is_op(shares[rows], "softmax").all():
+                return tape.dot(tape.vectors(shares[rows]), tape.vectors(values[rows]))
+        return tape.dot(tape.vectors(rows), tape.vectors(self._ids([1] * rows.shape[-1])))
+
+    def mean(self, x: Ids, dim: Dims = None, keepdim: bool = False, dtype: Any = None) -> Ids:
+        total = self.sum(x, dim, keepdim)
+        return self.div(total, x.size // total.size)
+
+    def div(self, a: Any, b: Any, rounding_mode: str | None = None) -> Ids:
+        """A sum over the word, divided by its length, is attention with equal scores."""
+        tape, a, b = self._tape, self._ids(a), self._ids(b)
+        if not rounding_mode and self._all_literal(b, tape.length) and tape.is_op(a, "dot").all() and b.size <= a.size:
+            rows = [rows for _, rows in tape.rows(tape.a[a].ravel())]
+            ones = all(self._all_literal(r, 1) for _, r in tape.rows(tape.b[a].ravel()))
+            if ones and all(r.shape[1] == tape.length and (np.ptp(tape.time[r], axis=1) > 0).all() for r in rows):
+                return tape.dot(tape.a[a], tape.vectors(tape.over_vector("softmax", self._ids([0] * tape.length))))
+        return super().div(a, b, rounding_mode)
+
+    def amax(self, x: Ids, dim: Dims = None, keepdim: bool = False) -> Ids:
+        """As a running maximum in the order of the word, which makes it a recurrence."""
+        rows = _reduced(x, dim, keepdim)
+        rows = np.take_along_axis(rows, np.argsort(self._tape.time[rows], -1, kind="stable"), -1)
+        return functools.reduce(self.maximum, np.moveaxis(rows, -1, 0)[..., None])[..., 0]
+
+    def max(self, x: Ids, dim: Any = None, keepdim: bool = False) -> Ids:
+        return self.maximum(x, dim) if isinstance(dim, np.ndarray) else self.amax(x, dim, keepdim)
+
+    def amin(self, x: Ids, dim: Dims = None, keepdim: bool = False) -> Ids:
+        return self.neg(self.amax(self.neg(x), dim, keepdim))
+
+    def adaptive_max_pool2d(self, x: Ids, size: Sequence[int]) -> Ids:
+        return self.amax(x, _pooled_axes(x, size), keepdim=True)
+
+    def adaptive_avg_pool2d(self, x: Ids, size: Sequence[int]) -> Ids:
+        return self.mean(x, _pooled_axes(x, size), keepdim=True)
+
+    def max_pool2d_with_indices(self, x: Ids, kernel: Sequence[int], stride: Any = (), padding: Any = 0, *_: Any) -> Ids:
+        if np.any(padding):
+            raise NoRule
+        return self.adaptive_max_pool2d(x, [n - k + 1 for n, k in zip(x.shape[-2:], np.broadcast_to(kernel, 2))])
+
+    def convolution(
+        self, x: Ids, weight: Ids, bias: Ids | None, stride: Any, padding: Any, dilation: Any, flipped: bool, _: Any, groups: int
+    ) -> Ids:
+        if flipped or np.any(np.array(stride) != 1):
+            raise NoRule
+        axes = tuple(range(2, x.ndim))
+        padding, dilation = np.broadcast_to(padding, len(axes)), np.broadcast_to(dilation, len(axes))
+        x = np.pad(x, [(0, 0), (0, 0), *zip(padding, padding)], constant_values=int(self._ids(0)))
+        spans = (np.array(weight.shape[2:]) - 1) * dilation
+        windows = sliding_window_view(x, tuple(spans + 1), axes)[(..., *(slice(None, None, d) for d in dilation))]  # type: ignore[call-overload]
+        self._tape.window += int(spans[0])
+        parts = []
+        for inputs, filters in zip(np.split(windows, groups, 1), np.split(weight, groups)):
+            rows = np.moveaxis(inputs, 1, len(axes) + 1)
+            parts.append(self.mm(rows.reshape(*rows.shape[: len(axes) + 1], -1), filters.reshape(len(filters), -1).T))
+        return np.moveaxis(self._affine(np.concatenate(parts, -1), None, bias), -1, 1)
+
+    def _function(self, name: str, x: Ids, *parameters: float) -> Ids:
+        """A squash of a maximum is the maximum of the squashes, and only those are discrete."""
+        tape = self._tape
+        if not FUNCTIONS[name].squash or not x.size or not (tape.is_op(x, "max") & tape.weighted[x]).any():
+            return super()._function(name, x, *parameters)
+        result, pooled = np.empty_like(x), tape.is_op(x, "max")
+        result[pooled] = self.maximum(*(self._function(name, arg[x[pooled]], *parameters) for arg in (tape.a, tape.b)))
+        if not pooled.all():
+            result[~pooled] = super()._function(name, x[~pooled], *parameters)
+        return result
+
+
+def _pooled_axes(x: Ids, size: Sequence[int]) -> list[int]:
+    """Only pooling over a whole axis has a rule."""
+    if any(wanted not in (1, n) for wanted, n in zip(size, x.shape[-2:])):
+        raise NoRule
+    return [axis for axis, wanted in zip((-2, -1), size) if wanted == 1]
+
+
+def _reduced(x: Ids, dim: Dims, keepdim: bool) -> Ids:
+    """The result's shape, with the elements that each result comes from along one more axis."""
+    dims = [d % x.ndim for d in np.atleast_1d(dim)] if dim is not None and np.size(dim) else list(range(x.ndim))
+    shape = [1 if d in dims else n for d, n in enumerate(x.shape) if keepdim or d not in dims]
+    return np.moveaxis(x, dims, range(-len(dims), 0)).reshape(*shape, -1)
