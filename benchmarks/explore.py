@@ -93,7 +93,8 @@ def main():
         slow = one_at_a_time(model, args.baseline_states, library) * reachable.n_states
         print(
             f"one state at a time in {library.__name__}: {slow:.1f} s to explore "
-            f"({slow / (explored - began):.0f}× ours), {slow + refining:.1f} s in all ({(slow + refining) / ours:.0f}× ours)"
+            f"({slow / (explored - began):.0f}× ours), {slow + refining:.1f} s in all "
+            f"({(slow + refining) / ours:.0f}× ours)"
         )
 
 

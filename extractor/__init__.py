@@ -15,60 +15,63 @@ from extractor.words import END
 if TYPE_CHECKING:
     from extractor.api import attend, extract, trace
     from extractor.comparing import classify, compare, target
+    from extractor.experiments.building import cnn_counterexample, compile, example
+    from extractor.experiments.scaling import find_scale
+    from extractor.experiments.state_complexity import complexity
+    from extractor.experiments.sweeping import sweep
+    from extractor.experiments.tables import reproduce
+    from extractor.experiments.training import train
     from extractor.graph.graph import Graph
+    from extractor.graph.neural_stack import NeuralStack
     from extractor.languages.machine_files import load
     from extractor.machines.base import Machine
     from extractor.machines.counter import CounterMachine
     from extractor.machines.finite import FiniteMachine
     from extractor.machines.pushdown import PushdownMachine
     from extractor.machines.verdict import Verdict
+    from extractor.networks.architectures import (
+        AttentionAcceptor,
+        BidirectionalAcceptor,
+        ConvAcceptor,
+        RecurrentAcceptor,
+        StackAcceptor,
+        TransformerAcceptor,
+    )
     from extractor.result import Result
 
-_HOMES = {
-    "extract": "api",
-    "trace": "api",
-    "compare": "comparing",
-    "target": "comparing",
-    "load": "languages.machine_files",
-    "Graph": "graph.graph",
-    "Machine": "machines.base",
-    "CounterMachine": "machines.counter",
-    "FiniteMachine": "machines.finite",
-    "PushdownMachine": "machines.pushdown",
-    "classify": "comparing",
-    "attend": "api",
-    "Verdict": "machines.verdict",
-    "Result": "result",
+_EXPORTS = {
+    "api": "attend extract trace",
+    "comparing": "classify compare target",
+    "experiments.building": "cnn_counterexample compile example",
+    "experiments.scaling": "find_scale",
+    "experiments.state_complexity": "complexity",
+    "experiments.sweeping": "sweep",
+    "experiments.tables": "reproduce",
+    "experiments.training": "train",
+    "graph.graph": "Graph",
+    "graph.neural_stack": "NeuralStack",
+    "languages.machine_files": "load",
+    "machines.base": "Machine",
+    "machines.counter": "CounterMachine",
+    "machines.finite": "FiniteMachine",
+    "machines.pushdown": "PushdownMachine",
+    "machines.verdict": "Verdict",
+    "networks.architectures": "AttentionAcceptor BidirectionalAcceptor ConvAcceptor RecurrentAcceptor StackAcceptor "
+    "TransformerAcceptor",
+    "result": "Result",
 }
-__all__ = [
-    "END",
-    "CounterMachine",
-    "ExtractorError",
-    "FiniteMachine",
-    "Graph",
-    "InputError",
-    "Machine",
-    "PushdownMachine",
-    "Result",
-    "TooLarge",
-    "UnsupportedModel",
-    "Verdict",
-    "__version__",
-    "attend",
-    "classify",
-    "compare",
-    "extract",
-    "load",
-    "target",
-    "trace",
-]
+_HOMES = {name: home for home, names in _EXPORTS.items() for name in names.split()}
+
+__all__ = ["END", "ExtractorError", "InputError", "TooLarge", "UnsupportedModel", "__version__", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plots":
+        return import_module("extractor.plots")
     if name not in _HOMES:
         raise AttributeError(f"module 'extractor' has no attribute {name!r}")
     return getattr(import_module(f"extractor.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "plots"]

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
-from numbers import Integral
 from typing import Any
 
 import torch
@@ -18,12 +17,13 @@ from extractor.languages.word_files import read_words
 from extractor.machines.base import Machine
 from extractor.networks.attention_maps import Attention, attention_on
 from extractor.networks.network import Network
-from extractor.networks.opening import open_network
+from extractor.networks.opening import checkpoint_from, open_network
 from extractor.networks.options import ModelOptions
 from extractor.result import Result
 from extractor.routes.choice import METHODS
 from extractor.routes.first_tokens import settle_first_tokens
 from extractor.routes.judge import judge, require_shared_tokens
+from extractor.routes.readings import other_reading
 from extractor.routes.task import Task
 from extractor.words import Alphabet
 
@@ -40,13 +40,19 @@ def extract(
     bos: int | None = None,
     eos: int | None = None,
     inputs: Mapping[str, Any] | None = None,
+    key: str | None = None,
+    trust: bool = False,
     nonlinearity: str | None = None,
+    activation: str | None = None,
+    padding: int | None = None,
+    pooling: str | None = None,
     accept_class: int | None = None,
     classes: Sequence[Any] | None = None,
     head: str | None = None,
     threshold: float | None = None,
     forward: Callable[..., Any] | None = None,
     data: Any = None,
+    symbols: Any = None,
     min_length: int | None = None,
     max_length: int | None = None,
     device: Any = "auto",
@@ -66,10 +72,11 @@ def extract(
     _require_lengths(min_length, max_length, seed)
     with Budget(max_states, timeout, progress).running() as budget, own_torch_modes():
         budget.tick("loading and tracing the model")
-        network = open_network(model, options)
+        source = model if isinstance(model, torch.nn.Module) else checkpoint_from(model, options)
+        network = open_network(source, options)
         if isinstance(getattr(target, "machine", None), Machine):
             target = target.machine
-        hoped = None if target is None else resolve_target(target, network.alphabet)
+        hoped = None if target is None else resolve_target(target, network.alphabet, symbols, strict=True)
         if hoped:
             require_shared_tokens(network, hoped)
         words = () if data is None else tuple(read_words(data, network.alphabet))
@@ -79,16 +86,19 @@ def extract(
 
         answer = METHODS[method](task)
         judgement = judge(task, answer, hoped)
+        suggestion = other_reading(task, source, hoped) if hoped and not judgement.network_vs_target else None
     return Result(
         **{key: getattr(answer, key) for key in ("machine", "method", "reason", "explained", "hardened")},
         **{key: getattr(answer, key) for key in ("machine_vs_limit", "candidates")},
         **vars(judgement),
         target=None if hoped is None else str(hoped),
         assumed=assumed,
+        suggestion=suggestion,
         min_length=least,
         max_length=answer.length,
         seed=seed,
         seconds=budget.elapsed,
+        _original=network,
         _network=answer.network or network,
     )
 
@@ -99,7 +109,9 @@ def trace(model: Any, alphabet: Alphabet | None = None, **options: Any) -> Graph
         return network_of(model, alphabet, options).graph
 
 
-def attend(model: Any, word: Any, alphabet: Alphabet | None = None, *, scale: float | None = None, **options: Any) -> Attention:
+def attend(
+    model: Any, word: Any, alphabet: Alphabet | None = None, *, scale: float | None = None, **options: Any
+) -> Attention:
     """Run a model on a word with saturated attention, or at N = `scale`, and see what each head attends to."""
     if scale is not None and not 0 < scale < float("inf"):
         raise InputError(f"scale must be a positive number, or None for the limit, not {scale!r}.")
@@ -130,6 +142,8 @@ def own_torch_modes() -> Iterator[None]:
 
 
 def _require_lengths(min_length: int | None, max_length: int | None, seed: int) -> None:
-    require_whole(min_length=(min_length, 0, MAX_LENGTH), max_length=(max_length, 1, MAX_LENGTH), seed=(seed, 0, 2**63 - 1))
+    require_whole(
+        min_length=(min_length, 0, MAX_LENGTH), max_length=(max_length, 1, MAX_LENGTH), seed=(seed, 0, 2**63 - 1)
+    )
     if min_length is not None and max_length is not None and min_length > max_length:
         raise InputError(f"min_length ({min_length}) is more than max_length ({max_length}).")

@@ -9,10 +9,12 @@ import numpy as np
 
 from extractor.budget import Budget
 from extractor.errors import InputError
+from extractor.files import PathLike
+from extractor.languages.labelled import LabelledWords
+from extractor.languages.predicate import Predicate
 from extractor.languages.targets import Target, needs_alphabet, resolve_target, tokens_named
 from extractor.languages.versus import compare_languages
 from extractor.machines.base import Machine
-from extractor.languages.predicate import Predicate
 from extractor.machines.finite import FiniteMachine
 from extractor.machines.subregular import Classification, classify_dfa
 from extractor.machines.verdict import Verdict
@@ -24,6 +26,7 @@ def compare(
     b: Any,
     *,
     alphabet: Alphabet | None = None,
+    symbols: PathLike | None = None,
     min_length: int | None = None,
     max_length: int | None = None,
     seed: int = 0,
@@ -37,9 +40,11 @@ def compare(
     """
     given = [side.machine if isinstance(getattr(side, "machine", None), Machine) else side for side in (a, b)]
     tokens = list(token_ids(alphabet)) if alphabet is not None else []
-    known = [None if needs_alphabet(side) else resolve_target(side, tokens) for side in given]
+    known = [None if needs_alphabet(side) else resolve_target(side, tokens, symbols) for side in given]
     for i in (0, 1):  # a built-in language over a and b takes on the other side's tokens
         own, other = known[i], known[1 - i]
+        if own and other and isinstance(own.language, LabelledWords) and isinstance(other.language, Machine):
+            known[i] = resolve_target(given[i], tokens or other.language.alphabet)  # which says how to split its words
         if own and other and own.origin == "built-in" and other.origin != "built-in" and not tokens:
             known[i] = resolve_target(given[i], other.language.alphabet)
     tokens = list(dict.fromkeys([*tokens, *(t for side in known if side for t in side.language.alphabet)]))
@@ -65,28 +70,33 @@ def compare(
         return verdict
 
 
-def target(name: Any, alphabet: Alphabet | None = None) -> Machine:
+def target(name: Any, alphabet: Alphabet | None = None, symbols: PathLike | None = None) -> Machine:
     """The machine for a built-in name, a file, a regex or an automata-lib automaton."""
-    language = language_of(name, alphabet)
+    language = language_of(name, alphabet, symbols)
     if not isinstance(language, Machine):
         raise InputError("A predicate has no machine. Give it to compare or extract as it is.")
     return language
 
 
-def classify(language: Any, alphabet: Alphabet | None = None, *, timeout: float | None = None) -> Classification:
+def classify(
+    language: Any, alphabet: Alphabet | None = None, *, symbols: PathLike | None = None, timeout: float | None = None
+) -> Classification:
     """Place a DFA, a result or a target in the subregular hierarchy."""
-    dfa = target(getattr(language, "language", language), alphabet)
+    dfa = target(getattr(language, "language", language), alphabet, symbols)
     if not isinstance(dfa, FiniteMachine) or not dfa.is_acceptor:
         raise InputError(f"Only a DFA can be classified, and this is a {dfa.summary()}.")
     with Budget(timeout=timeout, progress=True).running() as budget:
         return classify_dfa(dfa, budget)
 
 
-def language_of(name: Any, alphabet: Alphabet | None) -> Machine | Predicate:
+def language_of(name: Any, alphabet: Alphabet | None, symbols: PathLike | None = None) -> Machine | Predicate:
     if isinstance(getattr(name, "machine", None), Machine):
         return name.machine
     tokens = tokens_named(name, list(token_ids(alphabet)) if alphabet is not None else [])
-    return resolve_target(name, tokens).language
+    language = resolve_target(name, tokens, symbols).language
+    if isinstance(language, LabelledWords):
+        raise InputError(f"{name} holds labelled words, and this needs a machine or a language.")
+    return language
 
 
 def _name(target: Target, otherwise: str) -> str:

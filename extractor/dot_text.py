@@ -3,6 +3,15 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
+
+SIGNATURE = "extractor"  # in the graph's comment, it tells our reader that labels are tokens, to the letter
+
+
+def dot_document(kind: str, statements: Sequence[str]) -> str:
+    head = [f"digraph {kind} {{", f'comment="{SIGNATURE} {kind} 1";', "rankdir=LR;"]
+    tail = ['__start0 [label="", shape=none, width=0, height=0];', '__start0 -> s0 [label=""];', "}\n"]
+    return "\n".join([*head, *statements, *tail])
 
 
 def escaped(text: str) -> str:

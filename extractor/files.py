@@ -12,7 +12,7 @@ from pathlib import Path
 from extractor.errors import InputError, TooLarge
 
 PathLike = str | os.PathLike[str]
-MAX_TEXT_BYTES = 256 * 2**20
+MAX_TEXT_BYTES = 64 * 2**20
 
 
 def readable(path: PathLike) -> Path:

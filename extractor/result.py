@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from extractor.errors import InputError
+from extractor.explain.states import CounterStory, StateStory, explain_counter, explain_state
+from extractor.explain.steps import WordStory, explain_word
+from extractor.explain.units import UnitRule, explain_unit
+from extractor.files import PathLike, write_atomically
+from extractor.layout import Shown, as_html
 from extractor.machines.base import Machine
 from extractor.machines.finite import FiniteMachine
 from extractor.machines.next_symbols import allowed_language, predicts
 from extractor.machines.verdict import Verdict
-from extractor.render.report import as_html, as_text
+from extractor.pictures import Picture, picture_or_hint
 from extractor.version import __version__
-from extractor.words import END, counted, show_tokens
+from extractor.words import END, counted, show_tokens, show_words
 
 if TYPE_CHECKING:
     from torch import nn
@@ -23,13 +30,15 @@ if TYPE_CHECKING:
     from extractor.routes.answer import Candidate
     from extractor.routes.faults import Faults
     from extractor.routes.fidelity import Fidelity
+    from extractor.routes.readings import Suggestion
 
 REPORT_VERSION = 1
+LISTED_FILTERS = 16
 LISTED_STATES = 1000  # `to_dict` leaves out the tables of a larger machine
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Result:
+class Result(Shown):
     """The machine, how it was reached, and how it compares with the network and with the target."""
 
     machine: Machine
@@ -46,11 +55,13 @@ class Result:
     candidates: tuple[Candidate, ...]
     target: str | None
     assumed: tuple[str, ...]
+    suggestion: Suggestion | None  # another reading of the weights that would match the target
     min_length: int
     max_length: int
     seed: int
     seconds: float
     _network: Network
+    _original: Network
 
     @property
     def model(self) -> nn.Module:
@@ -105,6 +116,7 @@ class Result:
             **{key: getattr(self, key) for key in ("method", "reason", "explained", "hardened", "target")},
             "machine": {**size, "alphabet": list(machine.alphabet), **tables},
             **{key: None if (v := getattr(self, key)) is None else v.to_dict() for key in verdicts},
+            "suggestion": self.suggestion and self.suggestion.options,
             "fidelity": self.fidelity.to_dict(),
             "faults": self.faults.to_dict(),
             "candidates": [candidate.to_dict() for candidate in self.candidates],
@@ -121,17 +133,34 @@ class Result:
             ("assumed", "; ".join(self.assumed)),
             ("machine", machine),
             ("counters", self._cells()),
+            *self._architecture(),
             ("method", f"{self.method}: {self.reason}"),
             ("target", self.target),
             ("machine vs target", self.machine_vs_target),
             ("proof", (self.machine_vs_target and self.machine_vs_target.proof) or None),
             ("network vs target", self.network_vs_target),
+            ("try", self.suggestion),
             ("machine vs network", self.machine_vs_network),
             ("machine vs hardened limit" if self.hardened else "machine vs limit", self.machine_vs_limit),
             ("limit vs network", self.fidelity),
             ("network's faults", self.faults),
         ]
         return [(heading, str(text)) for heading, text in rows if text is not None]
+
+    def _architecture(self) -> list[tuple[str, str | None]]:
+        """What the limit's filters detect, and whether its attention ever takes a mean."""
+        if self.method != "limit":
+            return []
+        graph, unique = self.graph, None
+        if graph.circuit.having("attend"):
+            unique = (
+                "the maximum is always unique, up to equal values"
+                if graph.attention.unique
+                else "different values can share the maximum, and their mean is taken"
+            )
+        fired = [f"{name}: {show_words(grams) or 'never fires'}" for name, grams in graph.filters().items()]
+        more = [f"… {len(fired)} in all, in result.graph.filters()"] * (len(fired) > LISTED_FILTERS)
+        return [("filters", "\n".join(fired[:LISTED_FILTERS] + more) or None), ("attention", unique)]
 
     def _cells(self) -> str | None:
         cells = getattr(self.machine, "cells", None)
@@ -141,8 +170,38 @@ class Result:
             f"{name} is kept in {show_tokens(units, 6) or 'no single unit'}" for name, units in cells.items()
         )
 
-    def __repr__(self) -> str:
-        return as_text(self.rows())
+    def draw(self, hide_dead: bool | None = None, word: Iterable[str] | None = None) -> Picture:
+        """The machine, by default with the path of any word on which it differs from the target."""
+        witness = None if self.machine_vs_target is None else self.machine_vs_target.witness
+        runnable = witness is not None and set(witness) <= set(self.machine.alphabet)
+        return self.machine.draw(hide_dead, witness if word is None and runnable else word)
+
+    def explain_state(self, state: int | str) -> StateStory:
+        """A shortest word that reaches it, the units that tell it apart, and suffixes that separate it."""
+        return explain_state(self._network, self.machine, state, self.method != "observed")
+
+    def explain_unit(self, unit: str) -> UnitRule:
+        """Its rule in the limit, simplified over the reachable states. `graph.formulas()` has every unit's name."""
+        return explain_unit(self.graph, unit)
+
+    def explain_counter(self, counter: str | None = None) -> CounterStory:
+        """Its cells, and what moves it."""
+        return explain_counter(self.machine, counter)
+
+    def explain_word(self, word: Iterable[str] | None = None) -> WordStory:
+        """The original network and its limit side by side: by default, on a word on which they part."""
+        if word is None and self.fidelity.witness is None:
+            raise InputError("No word was found on which the limit and the network part. Give a word.")
+        return explain_word(self._original, self.machine, self.fidelity.witness or () if word is None else word)
+
+    def save(self, path: PathLike) -> None:
+        """A report for a name that ends in .html. Otherwise the machine, as `machine.save` writes it."""
+        from extractor.render.html_report import html_report
+
+        if Path(path).suffix.lower() == ".html":
+            write_atomically(path, html_report(self))
+        else:
+            self.machine.save(path)
 
     def _repr_html_(self) -> str:
-        return as_html(self.rows())
+        return picture_or_hint(self) + as_html(self.rows())

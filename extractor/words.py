@@ -29,9 +29,13 @@ def show_word(word: Sequence[str], most: int | None = 60) -> str:
     return " ".join(tokens[i] + (f"^{j - i}" if j - i > 1 else "") for i, j in pairwise(starts))
 
 
-def show_tokens(tokens: Iterable[str], most: int = 12) -> str:
-    shown = [show_word((token,)) for token in tokens]
+def show_words(words: Iterable[Sequence[str]], most: int = 12) -> str:
+    shown = [show_word(word) for word in words]
     return ", ".join(shown[:most]) + (f", … ({len(shown)} in all)" if len(shown) > most else "")
+
+
+def show_tokens(tokens: Iterable[str], most: int = 12) -> str:
+    return show_words(((token,) for token in tokens), most)
 
 
 def counted(number: int, noun: str) -> str:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any
 
-from extractor.circuits.circuit import WIRING, Circuit
+from extractor.circuits.circuit import SWITCHES, WIRING, Circuit
 from extractor.dot_text import quoted
+from extractor.pictures import PALE_BLUE, PALE_ORANGE, Picture
 
 SIGNS = {"add": "+", "sub": "−", "mul": "×", "div": "÷", "matmul": "·"}
 SHAPES = {"symbol": "invhouse", "state": "box3d", "weight": "note", "constant": "plaintext"}
@@ -49,3 +51,36 @@ def to_dot(circuit: Circuit) -> str:
     for source, target, delay in graph.edges(data="delay"):
         lines.append(f"n{source} -> n{target}{' [style=dashed, constraint=false]' * delay};")
     return "\n".join([*lines, "}\n"])
+
+
+def by_layer(circuit: Circuit, title: str) -> Picture:
+    """A box for each named vector. A slot and its next value are one box."""
+    merged = {slot.next: slot.node for slot in circuit.slots if circuit.nodes[slot.next].args}
+    boxes = {
+        index: name for index, name in circuit.names.items() if index not in circuit.nexts or index in circuit.spans
+    }
+    boxes |= dict.fromkeys(circuit.having("symbol"), "x")
+
+    @cache
+    def sources(index: int, below: bool = False) -> frozenset[int]:
+        if (index in boxes or index in merged) and not below:
+            return frozenset({index})
+        return frozenset().union(*map(sources, circuit.nodes[index].args))
+
+    statements = [f'output [label="output", shape=ellipse, fillcolor="{PALE_ORANGE}"];']
+    wires = {("output", source) for source in sources(circuit.output)}
+    for index, name in boxes.items():
+        made = next((slot.next for slot in circuit.slots if slot.node == index), index)
+        node = circuit.nodes[made]
+        switch = node.saturated or node.op in SWITCHES
+        kind = "one-hot" if name == "x" else "switch" if switch else "state" if index in circuit.spans else "soft"
+        fill = f', fillcolor="{PALE_BLUE}", penwidth=2' * switch
+        shape = "ellipse" if name == "x" else 'box, style="rounded,filled"'
+        statements.append(f"n{index} [label={quoted(name, f'{node.width} × {kind}')}, shape={shape}{fill}];")
+        wires |= {(f"n{index}", source) for source in sources(made, below=made == index or made in merged)}
+    for target, source in sorted(wires):
+        late = source in circuit.spans and target != "output"
+        statements.append(f"n{merged.get(source, source)} -> {target}{' [style=dashed]' * late};")
+    return Picture.of(
+        statements, [title, "Bold boxes are switches in the limit.", "Dashed edges carry the last step's value."]
+    )

@@ -128,7 +128,9 @@ class Evaluator:
     def initial(self) -> Array:
         return self.xp.concat([self.fixed[slot.initial] for slot in self.circuit.slots])
 
-    def values(self, targets: tuple[int, ...], states: Array, symbols: Array = None, given: Mapping[int, Array] = {}) -> dict[int, Array]:
+    def values(
+        self, targets: tuple[int, ...], states: Array, symbols: Array = None, given: Mapping[int, Array] = {}
+    ) -> dict[int, Array]:
         """The targets and the nodes beneath them, with `given` values in place of some.
 
         With no `symbols`, tables keep their axis of symbols, against which the states broadcast.

@@ -13,7 +13,7 @@ from typing import Any
 import typer
 
 from extractor.errors import ExtractorError, first_line
-from extractor.render.report import as_text
+from extractor.layout import as_text
 
 BUG, INTERRUPTED = 4, 130
 
@@ -51,6 +51,13 @@ def show_rows(rows: Sequence[tuple[str, str]]) -> None:
     ):
         text.highlight_regex(pattern, style)
     Console(soft_wrap=True).print(text)
+
+
+def show(report: Any, as_json: bool) -> None:
+    if as_json:
+        show_json(report.to_dict())
+    else:
+        show_rows(report.rows())
 
 
 def show_json(content: Any) -> None:

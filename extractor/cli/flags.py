@@ -1,62 +1,105 @@
 """The options that several commands share, and how their texts are read."""
 
-from __future__ import annotations
-
+import functools
+import inspect
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from extractor.errors import InputError
+from extractor.cli.console import handled
 
 MODEL, LIMITS = "The model", "Lengths and limits"
 
 
-def _option(help: str, panel: str | None, metavar: str | None = None) -> Any:
-    return Option(help=help, rich_help_panel=panel, metavar=metavar, show_default=False)
+def option(help: str, metavar: str | None = None, panel: str | None = None, *names: str) -> Any:
+    return Option(*names, help=help, rich_help_panel=panel, metavar=metavar, show_default=False)
 
 
-Checkpoint = Annotated[Path, Argument(help="A checkpoint that torch.save wrote.", show_default=False)]
-Alphabet = Annotated[str | None, _option("The tokens in id order: 01, or open,close, or 0=4,1=5.", None, "TOKENS")]
-Target = Annotated[str | None, _option("A built-in name, a file or a regex to compare with.", None, "LANGUAGE")]
+def output(help: str) -> Any:
+    return option(help, "FILE", None, "--output", "-o")
+
+
+Checkpoint = Annotated[Path, Argument(help="A checkpoint: .pt, .pth, safetensors or .npz.", show_default=False)]
+Language = Annotated[str, Argument(help="A file, a built-in name or a regex.", show_default=False)]
+Alphabet = Annotated[str | None, option("The tokens in id order: 01, or open,close, or 0=4,1=5.", "TOKENS")]
+MoreTokens = Annotated[str | None, option("More tokens, for regexes.", "TOKENS")]
+Target = Annotated[str | None, option("A built-in name, a file or a regex to compare with.", "LANGUAGE")]
+Symbols = Annotated[Path | None, option("The symbol table of an .att file.", "FILE")]
 Json = Annotated[bool, Option("--json", help="Print the report as JSON.")]
 Outputs = Annotated[
-    list[Path] | None,
-    Option(
-        "--output",
-        "-o",
-        help="Write the machine: .json, .dot, .svg, .png or .pdf. Can be repeated.",
-        show_default=False,
-    ),
+    list[Path] | None, output("Write .json, .dot, .att, .jff, .svg, .png, .pdf or an .html report. Can be repeated.")
 ]
-Module = Annotated[
-    str | None, _option("The class that the weights belong to. Its file is run.", MODEL, "FILE.py:CLASS")
-]
-Bos = Annotated[int | None, _option("An id that is fed before each word.", MODEL, "ID")]
-Eos = Annotated[int | None, _option("An id that is fed, or predicted, after each word.", MODEL, "ID")]
-Inputs = Annotated[str | None, _option("What each token is fed as: 0=0,1=1, or 'a=1 0,b=0 1'.", MODEL, "VECTORS")]
-Nonlinearity = Annotated[str | None, _option("Of a plain RNN: tanh (default), relu or sigmoid.", MODEL, "NAME")]
-AcceptClass = Annotated[int | None, _option("The output class that accepts. Default 1.", MODEL, "N")]
-Classes = Annotated[str | None, _option("A label for each output class, for a Moore machine.", MODEL, "A,B,C")]
-Head = Annotated[str | None, _option("accept, classes, next or next-set.", MODEL, "KIND")]
-Threshold = Annotated[
-    float | None,
-    _option("With --head next: the least probability, as a share of the highest. Default 0.1.", MODEL),
-]
-Data = Annotated[Path | None, _option("Words like those of training, one on each line.", MODEL, "FILE")]
-MinLength = Annotated[int | None, _option("Leave shorter words out of every comparison.", LIMITS, "N")]
-MaxLength = Annotated[int | None, _option("The length up to which the network is believed and tested.", LIMITS, "N")]
-Device = Annotated[str, _option("auto (CUDA where there is one), cpu or cuda.", LIMITS, "NAME")]
-Seed = Annotated[int, _option("The same seed gives the same result. Default 0.", LIMITS, "N")]
-MaxStates = Annotated[int | None, _option("Stop at this many states. Default 2,000,000.", LIMITS, "N")]
-Timeout = Annotated[float | None, _option("Stop after this long.", LIMITS, "SECONDS")]
+MinLength = Annotated[int | None, option("Leave shorter words out of every comparison.", "N", LIMITS)]
+Device = Annotated[str | None, option("auto (CUDA where there is one), cpu or cuda.", "NAME", LIMITS)]
+Seed = Annotated[int | None, option("The same seed gives the same result. Default 0.", "N", LIMITS)]
+MaxStates = Annotated[int | None, option("Stop at this many states.", "N", LIMITS)]
+Timeout = Annotated[float | None, option("Stop after this long.", "SECONDS", LIMITS)]
+
+MODEL_FLAGS = {
+    "alphabet": Alphabet,
+    "module": Annotated[
+        str | None, option("The class, or a function, with any arguments. Its file is run.", "FILE.py:CLASS", MODEL)
+    ],
+    "key": Annotated[str | None, option("Which model, where the file holds several.", "NAME", MODEL)],
+    "trust": Annotated[
+        bool, option("Load a whole pickled module or TorchScript, which runs its code.", None, MODEL, "--trust")
+    ],
+    "bos": Annotated[int | None, option("An id that is fed before each word.", "ID", MODEL)],
+    "eos": Annotated[int | None, option("An id that is fed, or predicted, after each word.", "ID", MODEL)],
+    "inputs": Annotated[str | None, option("What each token is fed as: 0=0,1=1, or 'a=1 0,b=0 1'.", "VECTORS", MODEL)],
+    "nonlinearity": Annotated[
+        str | None, option("Of a plain RNN or a CNN: tanh (default), relu or sigmoid.", "NAME", MODEL)
+    ],
+    "activation": Annotated[
+        str | None, option("Inside an MLP head: relu (default), tanh, sigmoid, gelu or none.", "NAME", MODEL)
+    ],
+    "padding": Annotated[int | None, option("Of a Conv1d, at each end. Default: half its width.", "N", MODEL)],
+    "pooling": Annotated[str | None, option("What the head reads: last, final, max or mean.", "NAME", MODEL)],
+    "accept_class": Annotated[int | None, option("The output class that accepts. Default 1.", "N", MODEL)],
+    "classes": Annotated[str | None, option("A label for each output class, for a Moore machine.", "A,B,C", MODEL)],
+    "head": Annotated[str | None, option("accept, classes, next or next-set.", "KIND", MODEL)],
+    "threshold": Annotated[
+        float | None, option("With --head next: the least share of the top probability. Default 0.1.", "X", MODEL)
+    ],
+}
+LIMIT_FLAGS = {"device": Device, "max_states": MaxStates, "timeout": Timeout}
+EXTRACTION_FLAGS = {
+    "target": Target,
+    "symbols": Symbols,
+    "data": Annotated[Path | None, option("Words like those of training.", "FILE")],
+    "min_length": MinLength,
+    "max_length": Annotated[
+        int | None, option("The length up to which the network is believed and tested.", "N", LIMITS)
+    ],
+    "seed": Seed,
+}
 
 
-def parse_inputs(text: str | None) -> dict[str, list[float]] | None:
-    if text is None:
-        return None
-    try:
-        pairs = [part.rsplit("=", 1) for part in text.split(",")]
-        return {token.strip(): [float(number) for number in vector.split()] for token, vector in pairs}
-    except ValueError:
-        raise InputError(f"--inputs takes token=numbers, as in 0=0,1=1 or 'a=1 0,b=0 1', not {text!r}.") from None
+def command(*groups: dict[str, Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Adds groups of flags to a command, which gets those that were given as `**options`. Errors are handled."""
+
+    def decorate(function: Callable[..., None]) -> Callable[..., None]:
+        shared = {name: kind for group in groups for name, kind in group.items()}
+        own = [p for p in inspect.signature(function).parameters.values() if p.kind != p.VAR_KEYWORD]
+        added = [
+            inspect.Parameter(
+                name, inspect.Parameter.KEYWORD_ONLY, default=False if name == "trust" else None, annotation=kind
+            )
+            for name, kind in shared.items()
+        ]
+
+        @functools.wraps(function)
+        def run(**given: Any) -> None:
+            from extractor.networks.options import parse_inputs
+
+            with handled():
+                given = {name: value for name, value in given.items() if name not in shared or value is not None}
+                function(**given | ({"inputs": parse_inputs(given["inputs"])} if "inputs" in given else {}))
+
+        vars(run)["__signature__"] = inspect.Signature([*own, *added])
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *added)}
+        return run
+
+    return decorate

@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import io
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from extractor.cli import machine_commands, model_commands
+from extractor.cli import lab_commands as lab
+from extractor.cli import machine_commands as machines
+from extractor.cli import model_commands as models
 from extractor.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-app.command()(model_commands.extract)
-app.command()(machine_commands.compare)
-app.command()(machine_commands.run)
-app.command()(model_commands.harden)
-app.command()(model_commands.inspect)
-app.command()(machine_commands.languages)
-app.command()(model_commands.demo)
+PANELS: dict[str, list[Any]] = {
+    "Networks": [models.extract, models.harden, models.sweep, models.inspect, models.attend, models.demo],
+    "Machines": [machines.compare, machines.run, machines.classify, machines.convert, machines.languages],
+    "The laboratory": [lab.train, lab.compile, lab.example, lab.complexity, lab.scale, lab.reproduce],
+}
+for panel, commands in PANELS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
 
 
 def _version(asked: bool) -> None:

@@ -1,119 +1,106 @@
 """The commands that read a checkpoint. torch is imported only once one of them runs."""
 
-from __future__ import annotations
-
-import io
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+import extractor
 from extractor.cli import flags as f
-from extractor.cli.console import handled, note, show_json, show_rows
-from extractor.files import require_writable, write_atomically
+from extractor.cli.console import note, show, show_json, show_rows
+from extractor.cli.outputs import WEIGHTS, check_outputs, write_all, write_weights
+
+Method = Annotated[str, f.option("auto (default), limit, observed or hardened.", "NAME")]
+EVERY_FLAG = f.MODEL_FLAGS, f.EXTRACTION_FLAGS, f.LIMIT_FLAGS
 
 
+@f.command(*EVERY_FLAG)
 def extract(
-    checkpoint: f.Checkpoint,
-    alphabet: f.Alphabet = None,
-    target: f.Target = None,
-    method: Annotated[str, typer.Option(help="auto, limit, observed or hardened.", metavar="NAME")] = "auto",
-    output: f.Outputs = None,
-    as_json: f.Json = False,
-    module: f.Module = None,
-    bos: f.Bos = None,
-    eos: f.Eos = None,
-    inputs: f.Inputs = None,
-    nonlinearity: f.Nonlinearity = None,
-    accept_class: f.AcceptClass = None,
-    classes: f.Classes = None,
-    head: f.Head = None,
-    threshold: f.Threshold = None,
-    data: f.Data = None,
-    min_length: f.MinLength = None,
-    max_length: f.MaxLength = None,
-    device: f.Device = "auto",
-    seed: f.Seed = 0,
-    max_states: f.MaxStates = None,
-    timeout: f.Timeout = None,
+    checkpoint: f.Checkpoint, method: Method = "auto", output: f.Outputs = None, as_json: f.Json = False, **options: Any
 ) -> None:
     """Say which automaton a checkpoint is, and compare it with a target."""
-    given = dict(locals())
-    with handled():
-        from extractor.render.export import check_outputs, export
+    from extractor.machines.writers import ENDINGS
 
-        check_outputs(output or [], [checkpoint, target, data])
-        result = _extracted(given)
-        for path in output or []:
-            export(result.machine, path)
-            note(f"Wrote {path}")
-        raise typer.Exit(result.exit_status or 3 * (method == "hardened" and not result.hardened))
+    check_outputs(output, (*ENDINGS, ".html"), [checkpoint, *options.values()])
+    result = extractor.extract(checkpoint, method=method, **options)
+    show(result, as_json)
+    write_all(result, output)
+    raise typer.Exit(result.exit_status or 3 * (method == "hardened" and not result.hardened))
 
 
+@f.command(*EVERY_FLAG)
 def harden(
     checkpoint: f.Checkpoint,
-    output: Annotated[Path, typer.Option("--output", "-o", help="Where to write the hardened state dict.")],
-    alphabet: f.Alphabet = None,
-    target: f.Target = None,
+    output: Annotated[Path, f.output("Where to write the hardened state dict.")],
     as_json: f.Json = False,
-    module: f.Module = None,
-    bos: f.Bos = None,
-    eos: f.Eos = None,
-    inputs: f.Inputs = None,
-    nonlinearity: f.Nonlinearity = None,
-    accept_class: f.AcceptClass = None,
-    classes: f.Classes = None,
-    head: f.Head = None,
-    threshold: f.Threshold = None,
-    data: f.Data = None,
-    min_length: f.MinLength = None,
-    max_length: f.MaxLength = None,
-    device: f.Device = "auto",
-    seed: f.Seed = 0,
-    max_states: f.MaxStates = None,
-    timeout: f.Timeout = None,
+    **options: Any,
 ) -> None:
     """Tune a copy of the weights until their own limit is the machine that the network learned."""
-    given = dict(locals())
-    with handled():
-        require_writable(output, [checkpoint, target, data, module and module.rpartition(":")[0]])
-        result = _extracted({**given, "method": "hardened"})
-        if not result.hardened:
-            note(f"Hardening did not get there, so {output} was not written. Another --seed may.")
-            raise typer.Exit(3)
-        import torch
-
-        content = io.BytesIO()
-        torch.save(result.model.state_dict(), content)
-        write_atomically(output, content.getvalue())
-        note(f"Wrote {output}")
-        raise typer.Exit(result.exit_status)
+    check_outputs([output], WEIGHTS, [checkpoint, *options.values()])
+    result = extractor.extract(checkpoint, method="hardened", **options)
+    show(result, as_json)
+    if not result.hardened:
+        note(f"Hardening did not get there, so {output} was not written. Another --seed may.")
+        raise typer.Exit(3)
+    write_weights(result.model, output)
+    raise typer.Exit(result.exit_status)
 
 
-def inspect(
-    checkpoint: f.Checkpoint,
-    alphabet: f.Alphabet = None,
-    as_json: f.Json = False,
-    module: f.Module = None,
-    bos: f.Bos = None,
-    eos: f.Eos = None,
-    inputs: f.Inputs = None,
-    nonlinearity: f.Nonlinearity = None,
-) -> None:
+@f.command(f.MODEL_FLAGS)
+def inspect(checkpoint: f.Checkpoint, as_json: f.Json = False, **options: Any) -> None:
     """Describe a checkpoint: its tensors, its architecture and its graph."""
-    with handled():
-        from extractor.networks.inspection import describe_checkpoint
-        from extractor.networks.options import ModelOptions
+    from extractor.networks.inspection import describe_checkpoint
+    from extractor.networks.options import ModelOptions
 
-        options = ModelOptions(alphabet, module, bos, eos, f.parse_inputs(inputs), nonlinearity, device="cpu")
-        facts = describe_checkpoint(checkpoint, options)
-        if as_json:
-            return show_json(facts)
-        width = max(map(len, facts["tensors"]))
-        facts["tensors"] = "\n".join(
-            f"{key:{width}}  {'×'.join(map(str, shape))}" for key, shape in facts["tensors"].items()
+    facts = describe_checkpoint(checkpoint, ModelOptions(**options, device="cpu"))
+    if as_json:
+        return show_json(facts)
+    width = max(map(len, facts["tensors"]), default=0)
+    facts["tensors"] = "\n".join(
+        f"{key:{width}}  {'×'.join(map(str, shape))}" for key, shape in facts["tensors"].items()
+    )
+    return show_rows([(key, f"{text:,}" if isinstance(text, int) else text) for key, text in facts.items()])
+
+
+@f.command(f.MODEL_FLAGS)
+def attend(
+    checkpoint: f.Checkpoint,
+    word: Annotated[str, typer.Argument(help='Such as 0110, or "open close".', show_default=False)],
+    scale: Annotated[float | None, f.option("Multiply the scores by this N. Default: the limit.", "N")] = None,
+    as_json: f.Json = False,
+    **options: Any,
+) -> None:
+    """Run a model on a word with saturated attention, and show which positions each head attends to."""
+    show(extractor.attend(checkpoint, word, scale=scale, **options), as_json)
+
+
+@f.command(*EVERY_FLAG)
+def sweep(
+    sources: Annotated[
+        list[str], typer.Argument(help="Checkpoints, folders, globs, or a .csv or .jsonl manifest.", show_default=False)
+    ],
+    output: Annotated[Path, f.output("A .csv or .jsonl file for the rows. Rows that are in it are not redone.")],
+    method: Method = "auto",
+    machines: Annotated[Path | None, f.option("Save each group's machine in this folder.", "FOLDER")] = None,
+    workers: Annotated[int | None, f.option("Local processes. Default: one for each core.", "N")] = None,
+    scheduler: Annotated[str | None, f.option("Use the Dask cluster at this address.", "ADDRESS")] = None,
+    retry: Annotated[bool, f.option("Run the checkpoints that failed again.", None, None, "--retry")] = False,
+    **options: Any,
+) -> None:
+    """Extract from many checkpoints, write a row for each, and group those that are the same machine."""
+    check_outputs([output], (".csv", ".jsonl"), options.values())
+    print(
+        extractor.sweep(
+            sources,
+            output,
+            machines=machines,
+            workers=workers,
+            scheduler=scheduler,
+            retry=retry,
+            method=method,
+            **options,
         )
-        return show_rows([(key, f"{text:,}" if isinstance(text, int) else text) for key, text in facts.items()])
+    )
 
 
 def demo(output: f.Outputs = None, as_json: f.Json = False) -> None:
@@ -122,17 +109,4 @@ def demo(output: f.Outputs = None, as_json: f.Json = False) -> None:
 
     note('A GRU that was trained on "no 000":')
     note(f"  extractor extract {CHECKPOINT} --alphabet {ALPHABET} --target {TARGET}\n")
-    extract(CHECKPOINT, ALPHABET, TARGET, output=output, as_json=as_json)
-
-
-def _extracted(given: dict[str, Any]) -> Any:
-    from extractor.api import extract
-
-    keywords = {key: value for key, value in given.items() if key not in ("checkpoint", "output", "as_json")}
-    keywords["inputs"] = f.parse_inputs(given["inputs"])
-    result = extract(given["checkpoint"], **keywords)
-    if given["as_json"]:
-        show_json(result.to_dict())
-    else:
-        show_rows(result.rows())
-    return result
+    extract(checkpoint=CHECKPOINT, alphabet=ALPHABET, target=TARGET, output=output, as_json=as_json)

@@ -25,18 +25,22 @@ BATCH = 16
 
 
 def trial(name: str, seed: int, quick: bool) -> dict[str, Any]:
-    """The greatest n of a batch is drawn evenly in log n, from a range that grows to the paper's."""
-    steps, highest, tested = (40, 10, range(20, 23)) if quick else (1500, 1000, range(2000, 2201))
+    """The greatest n of a batch is usually small, and is drawn from a range that grows to the paper's."""
+    steps, highest, tested = (40, 10, range(20, 23)) if quick else (4000, 1000, range(2000, 2201))
     torch.manual_seed(seed)
     rng, model = np.random.default_rng(seed), RecurrentAcceptor(3, 2, MODELS[name][0], outputs=3)
     model.noise, model.conventions = MODELS[name][1], {"alphabet": list("abc"), "classes": list("abc")}
     optimizer = torch.optim.Adam(model.parameters())
     for step in range(steps):
         optimizer.param_groups[0]["lr"] = 0.05 * min(1, 2.02 - 2 * step / steps)
-        most = round(10 * (highest / 10) ** (rng.random() * min(1, 2 * step / steps)))
+        most = round(10 * (highest / 10) ** (rng.random() ** 2 * min(max(3 * step / steps - 1, 0), 1)))
         ids, following = _words(rng.integers(5, most + 1, BATCH).tolist())
         with torch.enable_grad():
-            descend(model, optimizer, functional.cross_entropy(model(ids).transpose(1, 2), following))
+            descend(
+                model,
+                optimizer,
+                functional.cross_entropy(model(ids).transpose(1, 2), following, reduction="sum") / BATCH,
+            )
     model.eval()
     try:
         machine = extract(model, method="limit", device="cpu", progress=False).machine.summary()

@@ -21,7 +21,11 @@ class Journal:
     """Every row has `format`, which ends in its version. `columns` gives the type of each other field."""
 
     def __init__(self, path: PathLike | None, format: str, columns: dict[str, type]) -> None:
-        self.path, self.format, self.columns = path and Path(path).expanduser(), format, {**columns, "format": str}
+        self.path, self.format, self.columns = (
+            Path(path).expanduser() if path else None,
+            format,
+            {**columns, "format": str},
+        )
         self.rows: list[Row] = []
         if not self.path:
             return
@@ -82,4 +86,12 @@ class Journal:
 
     def _typed(self, key: str, cell: str) -> Any:
         kind = self.columns[key]
-        return None if not cell else cell.removeprefix("'") if kind is str else cell == "True" if kind is bool else kind(cell)
+        return (
+            None
+            if not cell
+            else cell.removeprefix("'")
+            if kind is str
+            else cell == "True"
+            if kind is bool
+            else kind(cell)
+        )

@@ -88,7 +88,9 @@ def trial(name: str, seed: int, quick: bool) -> dict[str, Any]:
 
 def _batches(count: int, mean: float, spread: float, rng: np.random.Generator) -> list[Tensor]:
     lengths, counts = np.unique(rng.normal(mean, spread, count).round().clip(1).astype(int), return_counts=True)
-    return [part for n, k in zip(lengths, counts) for part in torch.from_numpy(rng.integers(2, size=(k, n))).split(BATCH)]
+    return [
+        part for n, k in zip(lengths, counts) for part in torch.from_numpy(rng.integers(2, size=(k, n))).split(BATCH)
+    ]
 
 
 def _accuracy(model: nn.Module, batches: list[Tensor]) -> float:

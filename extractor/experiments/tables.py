@@ -13,7 +13,7 @@ from extractor.experiments import counting_table, reversal_table
 from extractor.experiments.journal import Journal, Row
 from extractor.experiments.workers import Lost, finishing
 from extractor.files import PathLike
-from extractor.render.report import as_grid, as_html_grid
+from extractor.layout import as_grid, as_html_grid
 
 TABLES: dict[str, Any] = {"counting": counting_table, "reversal": reversal_table}
 FIGURES = ("first", "second", "limit_first", "limit_second")
@@ -36,7 +36,12 @@ class Table:
 
 
 def reproduce(
-    table: str, *, quick: bool = False, journal: PathLike | None = None, workers: int | None = None, progress: bool = True
+    table: str,
+    *,
+    quick: bool = False,
+    journal: PathLike | None = None,
+    workers: int | None = None,
+    progress: bool = True,
 ) -> Table:
     """Table 1 ("counting") or Table 2 ("reversal"). Trials that are in the file `journal` are not run again.
 
@@ -44,7 +49,9 @@ def reproduce(
     """
     require_choice("table", table, TABLES)
     experiment, done = TABLES[table], Journal(journal, "extractor-trial 1", COLUMNS)
-    jobs = [(table, name, seed, quick) for seed in range(1 if quick else experiment.TRIALS) for name in experiment.PAPER]
+    jobs = [
+        (table, name, seed, quick) for seed in range(1 if quick else experiment.TRIALS) for name in experiment.PAPER
+    ]
 
     def trials() -> dict[tuple[Any, ...], Row]:
         return {job: row for row in done.rows if (job := tuple(row[key] for key in JOB)) in jobs}
@@ -61,7 +68,9 @@ def reproduce(
             done.add(row)
             tick()
     rows = [trials()[job] for job in jobs]
-    return Table([_summary(experiment, name, [r for r in rows if r["model"] == name]) for name in experiment.PAPER], rows)
+    return Table(
+        [_summary(experiment, name, [r for r in rows if r["model"] == name]) for name in experiment.PAPER], rows
+    )
 
 
 def _trial(job: tuple[str, str, int, bool]) -> Row:
@@ -78,5 +87,9 @@ def _summary(experiment: Any, name: str, trials: list[Row]) -> Row:
     best = [max(trial[key] for trial in trials) for key in FIGURES]
     row: Row = {"model": name}
     for i, measure in enumerate(experiment.MEASURES):
-        row |= {f"{measure}: paper": experiment.PAPER[name][i], f"{measure}: ours": best[i], f"{measure}: limit": best[i + 2]}
+        row |= {
+            f"{measure}: paper": experiment.PAPER[name][i],
+            f"{measure}: ours": best[i],
+            f"{measure}: limit": best[i + 2],
+        }
     return row | ({"the limit's machine": trials[0]["machine"]} if trials[0]["machine"] else {})

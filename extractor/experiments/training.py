@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import math
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -18,7 +20,7 @@ from extractor.comparing import language_of
 from extractor.errors import InputError, require_choice, require_whole
 from extractor.graph.backend import choose_device
 from extractor.languages.predicate import Predicate
-from extractor.languages.samples import continuations, samples_by_length
+from extractor.languages.samples import continuations, samples_by_length, stack_actions
 from extractor.machines.base import Machine, show_output
 from extractor.networks.architectures import (
     RECURRENT,
@@ -42,7 +44,7 @@ HUGE = 1e9  # times the weights of one layer on one-hot input, in float64: as go
 class Batch:
     ids: Tensor
     answers: Tensor  # at each position: a class, or a row of flags
-    hints: Tensor | None = None
+    hints: Tensor | None = None  # at each position: the tokens that may come next, and then `stack_actions`
 
 
 def train(
@@ -97,11 +99,9 @@ def train(
 
 def in_the_limit(model: nn.Module) -> nn.Module:
     """A copy with huge weights, in float64."""
-    import copy
-
     huge = copy.deepcopy(model).double().eval().requires_grad_(False)
     for weight in huge.parameters():
-        weight *= HUGE
+        weight.mul_(HUGE)
     return huge
 
 
@@ -115,7 +115,8 @@ def descend(model: nn.Module, optimizer: torch.optim.Optimizer, loss: Tensor) ->
 class Course:
     """What a network is shown, and what it should answer.
 
-    With `hinted`, further outputs learn which tokens may come next. Without them a stack is seldom put to use.
+    From its outputs alone, a network seldom learns to use a stack. With `hinted`, it is also shown when the target
+    pops and pushes, and further outputs learn which tokens may come next.
     """
 
     def __init__(
@@ -126,7 +127,7 @@ class Course:
         self.held_out, others = samples_by_length(language, longest, self.rng)
         self.orders = {id(self.samples): labels, id(self.held_out): others}
         accepts = all(isinstance(label, bool) for label in labels)
-        self.labels = [False, True] if accepts else sorted({*labels, *others}, key=show_output)
+        self.labels: list[Any] = [False, True] if accepts else sorted({*labels, *others}, key=show_output)
         self.hinted = hinted and head == "accept" and accepts and isinstance(language, Machine)
         n = len(language.alphabet)
         self.n_inputs = n + (head != "accept")
@@ -148,12 +149,18 @@ class Course:
         rows = torch.from_numpy(self.rng.choice(len(odds), BATCH, p=odds / odds.sum())).to(self.device)
         return Batch(whole.ids[rows], whole.answers[rows], None if whole.hints is None else whole.hints[rows])
 
-    def loss(self, model: nn.Module, batch: Batch) -> Tensor:
+    def loss(self, model: Any, batch: Batch) -> Tensor:
         """Where the model answers at every position, every prefix is a word too."""
         end = batch.ids.shape[1]
         if self.head != "accept" and not isinstance(model, RecurrentAcceptor | StackAcceptor):
             end = int(self.rng.integers(end)) + 1
-        logits = model(batch.ids[:, :end])
+        commands: list[Tensor] = []
+        with (
+            model.commands.register_forward_hook(lambda *call: commands.append(call[2]))
+            if self.hinted
+            else nullcontext()
+        ):
+            logits = model(batch.ids[:, :end])
         logits = logits if logits.ndim == 3 else logits[:, None]
         answers, own = batch.answers[:, end - logits.shape[1] : end], logits[..., : self.n_outputs]
         if answers.ndim == 3:
@@ -161,7 +168,9 @@ class Course:
         else:
             losses = functional.cross_entropy(own.transpose(1, 2), answers, reduction="none")
         if batch.hints is not None:
-            losses = losses + functional.binary_cross_entropy_with_logits(logits[..., self.n_outputs :], batch.hints)
+            said = torch.cat([logits[..., self.n_outputs :], torch.stack(commands, 1)[..., :2]], 2)
+            wrong = functional.binary_cross_entropy_with_logits(said, batch.hints[..., :-1], reduction="none")
+            losses = losses + wrong[..., :-2].mean(2) + wrong[..., -2:].sum(2) * batch.hints[..., -1]
         return losses.mean() + losses[:, -1].mean() * (self.head == "accept")
 
     def accuracy(self, model: nn.Module) -> float:
@@ -186,7 +195,7 @@ class Course:
 
     def _tabulate(self, length: int, held_out: bool) -> tuple[Batch, np.ndarray]:
         source = self.held_out if held_out else self.samples
-        samples, language = source[length], self.language
+        samples, language = source[length], cast(Machine, self.language)
         classes = np.array([self.labels.index(label) for label in self.orders[id(source)]])[samples.outputs]
 
         def tensor(array: np.ndarray) -> Tensor:
@@ -194,11 +203,17 @@ class Course:
 
         if self.head == "accept":
             answers = classes[:, 1:, None] if self.n_outputs == 1 else classes[:, 1:]
-            hints = tensor(continuations(language, samples.words)[:, 1:, :-1]) if self.hinted else None  # type: ignore[arg-type]
+            hints = None
+            if self.hinted and not held_out:
+                hints = tensor(
+                    np.dstack(
+                        [continuations(language, samples.words)[:, 1:, :-1], stack_actions(language, samples.words)]
+                    )
+                )
             return Batch(tensor(samples.words), tensor(answers), hints), samples.odds
         edge = np.full((len(samples.words), 1), self.n_inputs - 1)
         plain = self.head == "next" and not held_out
-        answers = np.hstack([samples.words, edge]) if plain else continuations(language, samples.words)  # type: ignore[arg-type]
+        answers = np.hstack([samples.words, edge]) if plain else continuations(language, samples.words)
         return Batch(tensor(np.hstack([edge, samples.words])), tensor(answers)), samples.odds * classes[:, -1]
 
 
@@ -212,7 +227,8 @@ def _untrained(arch: str, course: Course, units: int | None, width: int) -> Arch
     elif arch == "attention":
         model = AttentionAcceptor(n, units or 4, outputs=outputs)
     else:
-        model = StackAcceptor(n, units or 8, width, outputs=outputs)
+        model = StackAcceptor(n, units or 16, width, outputs=outputs)
+        model.commands.bias.data[2] = 3  # every value has this in common, which tells a top from an empty stack
     model.conventions = course.conventions
     return model
 
@@ -226,7 +242,7 @@ def _fit(model: Architecture, course: Course, steps: int, jitter: bool, budget: 
         with torch.enable_grad():
             loss = course.loss(model.train(), course.batch(math.ceil(longest * min(0.25 + 3.75 * step / steps, 1))))
             descend(model, optimizer, loss)
-        budget.tick(f"training, {doing}: step {step:,} of {steps:,}, loss {float(loss):.4f}", step / steps)
+        budget.tick(f"training, {doing}: step {step:,} of {steps:,}, loss {loss.item():.4f}", step / steps)
         if step % CHECK_EVERY == 0 and 5 * step >= steps and not (jitter or model.noise or course.head == "next"):
             streak = streak + 1 if course.accuracy(model) == 1 else 0
             if streak == 3:

@@ -44,7 +44,9 @@ def _locally(function: Callable[[Any], Any], jobs: Sequence[Any], workers: int |
 
     def start(pool: Any = None) -> None:
         if waiting and pool is None:
-            pools.append(pool := loky.ProcessPoolExecutor(1, initializer=_begin, initargs=(os.getpid(),), env=one_thread))
+            pools.append(
+                pool := loky.ProcessPoolExecutor(1, initializer=_begin, initargs=(os.getpid(),), env=one_thread)
+            )
         if waiting:
             job = waiting.pop()
             running[pool.submit(function, job)] = job, pool
@@ -87,7 +89,9 @@ def _on_dask(function: Callable[[Any], Any], jobs: Sequence[Any], scheduler: str
     try:
         client = distributed.Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise InputError(f"No Dask scheduler answers at {scheduler} ({first_line(error, 80)}). Check the address.") from None
+        raise InputError(
+            f"No Dask scheduler answers at {scheduler} ({first_line(error, 80)}). Check the address."
+        ) from None
     with client:
         waiting = list(reversed(jobs))
         running: dict[Any, Any] = {}

@@ -42,7 +42,9 @@ def counted_attention(limit: Circuit, xp: NumpyBackend) -> CountedAttention:
     known: dict[int, int] = {}
     for slot in limit.slots:
         slots.append(Slot(slot.name, *builder.inline(limit, [slot.node, slot.initial, slot.next], known)))
-    now, following = (_which(builder, builder.concat(nodes), states) for nodes in zip(*((s.node, s.next) for s in slots)))
+    now, following = (
+        _which(builder, builder.concat(nodes), states) for nodes in zip(*((s.node, s.next) for s in slots))
+    )
     for number, index in enumerate(limit.having("attend"), 1):
         terms, *shares = limit.nodes[index].args
         _require_plain(limit, index)
@@ -54,7 +56,9 @@ def counted_attention(limit: Circuit, xp: NumpyBackend) -> CountedAttention:
 
         best = builder.add(Node("state", len(queries)))
         offered = builder.times(following, memos @ queries.T)
-        slots.append(Slot(f"best{number}", best, builder.constant(0 * queries[:, 0]), builder.binary("max", best, offered)))
+        slots.append(
+            Slot(f"best{number}", best, builder.constant(0 * queries[:, 0]), builder.binary("max", best, offered))
+        )
         asked = builder.times(now, np.eye(len(queries))[query_of.ravel()])
         top = builder.times(builder.binary("mul", asked, best), np.ones(queries.shape))
         weights = _is_zero(builder, builder.binary("sub", top, builder.times(asked, queries)))
@@ -117,7 +121,9 @@ def _ranks(limit: Circuit, shares: int, states: np.ndarray, samples: np.ndarray)
     (memory,), score = limit.having("memory"), limit.nodes[shares].args[0]
     floats = Evaluator(limit, NUMPY)
     given = {memory: floats.values((memory,), samples)[memory]}
-    rough = [floats.spread(floats.values((score,), state[None], given=given)[score], (len(samples),)) for state in states]
+    rough = [
+        floats.spread(floats.values((score,), state[None], given=given)[score], (len(samples),)) for state in states
+    ]
     scores = np.stack(rough)[..., 0]
     order, judge = scores.argsort(1), ExactEvaluator(_comparison(limit, memory, score))
     while True:
@@ -142,5 +148,7 @@ def _comparison(limit: Circuit, memory: int, score: int) -> Circuit:
         for slot in limit.slots:
             slots.append(Slot(slot.name, *builder.inline(limit, [slot.node, slot.initial, slot.next], known)))
     states = {slot.node: copies[0][slot.node] for slot in limit.slots}
-    a, b = (builder.inline(limit, [score], states | {memory: builder.inline(limit, [memory], c)[0]})[0] for c in copies[1:])
+    a, b = (
+        builder.inline(limit, [score], states | {memory: builder.inline(limit, [memory], c)[0]})[0] for c in copies[1:]
+    )
     return builder.finish(slots, builder.sign(builder.binary("sub", a, b)), limit.n_symbols)

@@ -86,7 +86,9 @@ def reachable(runner: Runner, budget: Budget) -> tuple[FiniteMachine, Callable[[
         return _explore(runner, budget, _RawPacking(start), bounded=False)
 
 
-def _explore(runner: Runner, budget: Budget, packing: _Packing, bounded: bool) -> tuple[FiniteMachine, Callable[[], Tensor]]:
+def _explore(
+    runner: Runner, budget: Budget, packing: _Packing, bounded: bool
+) -> tuple[FiniteMachine, Callable[[], Tensor]]:
     start, framing = runner.start(), runner.framing
     n_tokens, on_cpu = len(framing.alphabet), start.device.type == "cpu"
     chunk = max(1, (CACHE_SIZED if on_cpu else 2**25) // (start.numel() * runner.circuit.n_symbols))

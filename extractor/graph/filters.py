@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from extractor.circuits.circuit import Builder, Circuit
+from extractor.circuits.circuit import Builder, Circuit, Slot
 from extractor.circuits.exact import ExactEvaluator
 from extractor.graph.whole_words import slots_beneath
 from extractor.machines.sampling import all_words, exhaustive_length
@@ -17,16 +19,16 @@ SETTLING = 50  # symbols after which no filter sees the start of the word
 def filters(limit: Circuit, alphabet: tuple[str, ...]) -> dict[str, tuple[Word, ...]]:
     """Inside the word, away from the padding. Filters over a recurrent layer have no n-grams, and are left out."""
     found = {}
-    for slot in limit.slots:
-        pools = [i for i in limit.cone([slot.next]) if limit.nodes[i].op == "max" and slot.node in limit.nodes[i].args]
-        detector = next((arg for arg in limit.nodes[pools[0]].args if arg != slot.node), None) if pools else None
-        length = None if detector is None else _reach(limit, detector, 0)
-        if detector is None or length is None or length > exhaustive_length(len(alphabet), MOST_NGRAMS, length):
+    for slot, detector, length in _pools(limit):
+        if length is None or length > exhaustive_length(len(alphabet), MOST_NGRAMS, length):
             continue
         builder = Builder(limit.nodes)
         kept = builder.copy(limit.nodes[slot.node], ())
-        slots = [*slots_beneath(limit, [detector]), type(slot)("fired", kept, slot.initial, detector)]
-        evaluator, words = ExactEvaluator(builder.finish(slots, kept, limit.n_symbols)), all_words(len(alphabet), length)
+        slots = [*slots_beneath(limit, [detector]), Slot("fired", kept, slot.initial, detector)]
+        evaluator, words = (
+            ExactEvaluator(builder.finish(slots, kept, limit.n_symbols)),
+            all_words(len(alphabet), length),
+        )
         states = evaluator.initial()[None]
         for _ in range(SETTLING):
             states = evaluator.step(states, np.zeros(1, dtype=np.int64))
@@ -38,10 +40,28 @@ def filters(limit: Circuit, alphabet: tuple[str, ...]) -> dict[str, tuple[Word, 
     return found
 
 
-def _reach(limit: Circuit, node: int, depth: int) -> int | None:
+def window(circuit: Circuit) -> int | None:
+    """The most symbols that a filter sees. None unless the model is max-pooled filters and nothing else."""
+    pools = list(_pools(circuit))
+    pooled, lengths = {slot for slot, _, _ in pools}, [length for _, _, length in pools]
+    recurs = any(slot in slots_beneath(circuit, [slot.next]) for slot in circuit.slots if slot not in pooled)
+    return None if not pools or recurs or None in lengths else max(filter(None, lengths), default=1)
+
+
+def _pools(circuit: Circuit) -> Iterator[tuple[Slot, int, int | None]]:
+    """Each running maximum, the node that feeds it, and how many symbols that sees."""
+    for slot in circuit.slots:
+        for node in (circuit.nodes[i] for i in circuit.cone([slot.next])):
+            if node.op == "max" and slot.node in node.args:
+                detector = next(arg for arg in node.args if arg != slot.node)
+                yield slot, detector, _reach(circuit, detector, ())
+                break
+
+
+def _reach(circuit: Circuit, node: int, path: tuple[Slot, ...]) -> int | None:
     """How many of the latest symbols a node of the step sees. None if there is no bound."""
-    cone = set(limit.cone([node]))
-    reaches = [_reach(limit, s.next, depth + 1) if depth < SETTLING and s.node not in limit.cone([s.next]) else None for s in limit.slots if s.node in cone]
+    cone = set(circuit.cone([node]))
+    reaches = [None if s in path else _reach(circuit, s.next, (*path, s)) for s in circuit.slots if s.node in cone]
     if None in reaches:
         return None
-    return max([int(bool(cone & set(limit.having("symbol")))), *(r + 1 for r in reaches if r)])
+    return max([int(bool(cone & set(circuit.having("symbol")))), *(r + 1 for r in reaches if r)])

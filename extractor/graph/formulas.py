@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import sympy
@@ -11,8 +12,8 @@ from extractor.circuits.circuit import BEYOND_STATE, Circuit
 from extractor.circuits.symbolic import Elements
 
 
-def formulas(circuit: Circuit, symbol_names: Sequence[str]) -> dict[str, Any]:
-    """In the order of evaluation. `x[a]` is 1 on the token a, and a primed unit is the next state."""
+def formulas(circuit: Circuit, symbol_names: Sequence[str]) -> dict[str, Callable[[], Any]]:
+    """A maker for each, in the order of evaluation. `x[a]` is 1 on the token a, and a primed unit is the next state."""
     names = circuit.names
 
     def given(index: int, i: int) -> Any:
@@ -28,15 +29,15 @@ def formulas(circuit: Circuit, symbol_names: Sequence[str]) -> dict[str, Any]:
             return elements.expand(index, i)
         return sympy.Function(node.op)(*(elements(arg, i % circuit.nodes[arg].width) for arg in node.args))
 
-    result: dict[str, Any] = {}
+    result: dict[str, Callable[[], Any]] = {}
     for index in circuit.cone([*circuit.nexts, circuit.output]):
         node = circuit.nodes[index]
         if index in names and node.args:
-            result |= {f"{names[index]}[{i}]": expand(index, i) for i in range(node.width)}
+            result |= {f"{names[index]}[{i}]": partial(expand, index, i) for i in range(node.width)}
     last = [(slot.name + "'", slot.next) for slot in circuit.slots] + [("output", circuit.output)]
     for name, index in last:
         for i in range(circuit.nodes[index].width):
-            result.setdefault(f"{name}[{i}]", elements(index, i))
+            result.setdefault(f"{name}[{i}]", partial(elements, index, i))
     return result
 
 

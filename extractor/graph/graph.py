@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
@@ -18,22 +18,23 @@ from extractor.circuits.circuit import BEYOND_STATE, Circuit
 from extractor.circuits.evaluate import Evaluator, scaled_by
 from extractor.circuits.exact import EverFiner, ExactEvaluator
 from extractor.circuits.runner import Framing, Runner
-from extractor.errors import InputError, UnsupportedModel
+from extractor.errors import InputError, UnsupportedModel, require_choice
+from extractor.graph.attention import CountedAttention, counted_attention
 from extractor.graph.backend import TorchBackend
 from extractor.graph.discrete_state import with_discrete_state
 from extractor.graph.explore import ever_finer
-from extractor.graph.saturate import frozen, with_decision, with_switches
-from extractor.graph.attention import CountedAttention, counted_attention
 from extractor.graph.filters import filters
+from extractor.graph.saturate import frozen, with_decision, with_switches
 from extractor.graph.whole_words import read_words
 from extractor.machines.base import Label
+from extractor.pictures import Drawable, Picture
 from extractor.words import Word, counted, show_tokens, symbols_of
 
 Words = Iterable[Iterable[str]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Graph:
+class Graph(Drawable):
     """An initial state, a step and a readout, with the units that N scales marked."""
 
     circuit: Circuit
@@ -107,7 +108,7 @@ class Graph:
 
     def filters(self) -> dict[str, tuple[Word, ...]]:
         """For each filter that is pooled by its maximum, the n-grams on which it fires in the limit."""
-        return filters(self._switched, self.alphabet)
+        return filters(self._switched, self.alphabet) if self.circuit.having("max") else {}
 
     def to_networkx(self) -> Any:
         """A DiGraph with a node for each operation on vectors. Edges with `delay=1` close the recurrence."""
@@ -118,10 +119,22 @@ class Graph:
 
     def formulas(self, limit: bool = True) -> dict[str, Any]:
         """A sympy expression for each unit, by its name: in the limit, or else at N = 1."""
+        return {unit: make() for unit, make in self.formula_makers(limit).items()}
+
+    def formula_makers(self, limit: bool = True) -> dict[str, Callable[[], Any]]:
         from extractor.graph.formulas import formulas
 
         names = [*self.alphabet, *(n for n in ("bos", "eos") if getattr(self.framing, n) is not None)]
         return formulas(with_switches(self.circuit) if limit else self.circuit, names)
+
+    def draw(self, by: str = "layer", output: str | None = None) -> Picture:
+        """By "layer", or by "unit" and sliced to what the unit named in `output` depends on."""
+        from extractor.graph.unit_picture import by_unit
+
+        require_choice("way to draw", by, ("layer", "unit"))
+        if by == "layer" and output is None:
+            return drawing.by_layer(self.circuit, "The discrete computation graph, by layer.")
+        return by_unit(self.formula_makers(), output or f"output[{self.circuit.nodes[self.circuit.output].width - 1}]")
 
     def __repr__(self) -> str:
         nodes = self.circuit.nodes

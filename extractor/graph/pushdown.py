@@ -11,13 +11,17 @@ from extractor.graph.discrete_state import ADVICE
 from extractor.graph.whole_words import stack_spans
 from extractor.machines.base import Label
 from extractor.machines.pushdown import EMPTY, Move, PushdownMachine
-from extractor.machines.pushdown_minimize import minimized
+from extractor.machines.pushdown_minimize import Moves, Outputs, minimized
 
 MOST_SITUATIONS = 100_000
 Vector = tuple[float, ...]
 
 
 def pushdown_machine(limit: Runner, budget: Budget) -> PushdownMachine:
+    return minimized(limit.framing.alphabet, *pushdown_tables(limit, budget))
+
+
+def pushdown_tables(limit: Runner, budget: Budget) -> tuple[Moves, Outputs]:
     """A situation is a state of the controller and the top of the stack. After a pop, any symbol that was ever
     beneath the top may be the top."""
     framing, xp, (read, command) = limit.framing, limit.xp, stack_spans(limit.circuit)
@@ -53,7 +57,7 @@ def pushdown_machine(limit: Runner, budget: Budget) -> PushdownMachine:
                 for control, (*value, pop, push) in zip(row, told)
             ]
         waiting = sorted(_situations(moves) - moves.keys())
-    return minimized(framing.alphabet, moves, outputs)
+    return moves, outputs
 
 
 def _situations(moves: dict[tuple[int, int], list[Move]]) -> set[tuple[int, int]]:

@@ -19,7 +19,7 @@ def is_squash(node: Node) -> bool:
 
 def marked(circuit: Circuit) -> Circuit:
     """Mark each squash that a weight feeds with no other squash between. The initial state is not scaled."""
-    weighted = _weighted(circuit)
+    weighted = weighted_elements(circuit)
     stepping = set(circuit.cone([*circuit.nexts, circuit.output]))
     builder, new = Builder(), []  # type: ignore[var-annotated]
     for index, node in enumerate(circuit.nodes):
@@ -84,7 +84,8 @@ def moved(slots: tuple[Slot, ...], new: list[int]) -> list[Slot]:
     return [Slot(slot.name, new[slot.node], new[slot.initial], new[slot.next]) for slot in slots]
 
 
-def _weighted(circuit: Circuit) -> list[np.ndarray]:
+def weighted_elements(circuit: Circuit) -> list[np.ndarray]:
+    """For each node, which elements a weight feeds with no squash in between."""
     weighted = [np.full(node.width, node.op == "weight") for node in circuit.nodes]
     while True:
         for index, node in enumerate(circuit.nodes):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import torch
@@ -39,7 +40,9 @@ def two_way_machine(limit: Runner, budget: Budget) -> FiniteMachine:
         if slots:
             ends[-1][:, units_of(circuit, slots)] = part.feed(vectors(), frame.eos)
     if len(ends[0]) * len(ends[1]) > MOST_PAIRS:
-        raise TooLarge(f"The two directions have {len(ends[0]):,} and {len(ends[1]):,} states: too many pairs. {ADVICE}")
+        raise TooLarge(
+            f"The two directions have {len(ends[0]):,} and {len(ends[1]):,} states: too many pairs. {ADVICE}"
+        )
 
     backward, rows = torch.from_numpy(units_of(circuit, sides[1][0])).to(ends[0].device), []
     for chunk in ends[0].split(max(1, 2**16 // len(ends[1]))):
@@ -54,14 +57,20 @@ def two_way_machine(limit: Runner, budget: Budget) -> FiniteMachine:
         return forwards.step(state[0], token), np.frombuffer(state[1], endings.dtype)[column].tobytes()
 
     def output(state: tuple[int, bytes]) -> object:
-        return framing.head.label(int(codes[forwards.output(state[0]), np.frombuffer(state[1], endings.dtype)[0]]))
+        return framing.head.label(
+            int(codes[cast(int, forwards.output(state[0])), np.frombuffer(state[1], endings.dtype)[0]])
+        )
 
     endings = np.array(backwards.outputs(range(backwards.n_states)), dtype=np.min_scalar_type(len(ends[1])))
     room = budget.with_states(MOST_BYTES // endings.nbytes)
-    return crawl(framing.alphabet, (0, endings.tobytes()), step, output, room, "reversing the backward layer").minimized(budget)
+    return crawl(
+        framing.alphabet, (0, endings.tobytes()), step, output, room, "reversing the backward layer"
+    ).minimized(budget)
 
 
 def _by_outputs(alphabet: tuple[str, ...], table: np.ndarray, codes: np.ndarray) -> FiniteMachine:
     """Minimized, where a state's output is the first state with the same row of codes."""
     first: dict[bytes, int] = {}
-    return FiniteMachine(alphabet, table, [first.setdefault(row.tobytes(), q) for q, row in enumerate(codes)]).minimized()
+    return FiniteMachine(
+        alphabet, table, [first.setdefault(row.tobytes(), q) for q, row in enumerate(codes)]
+    ).minimized()

@@ -2,15 +2,30 @@
 
 from __future__ import annotations
 
+import re
+
 from extractor.errors import InputError
+from extractor.files import PathLike, read_text
 from extractor.machines.finite import FiniteMachine
 from extractor.machines.nfa import Nfa
+from extractor.machines.writers import att_token
 
-EPSILONS = ("<eps>", "<epsilon>", "@0@", "@_epsilon_symbol_@")
+TABLE_ENDINGS = (".syms", ".sym", ".isyms")
 
 
-def machine_from_att(text: str, name: str) -> FiniteMachine:
-    nfa = Nfa()
+def looks_like_att(text: str) -> bool:
+    """It begins with an arc and has a lone final state, or it writes each token twice."""
+    arc = re.match(
+        r"(?:\s*\d+[ \t]*\n)*\s*\d+[ \t]+\d+[ \t]+(\S+)([ \t]+\S+)?([ \t]+\S+)?[ \t]*$", text[:4096], re.MULTILINE
+    )
+    return arc is not None and (
+        arc[1] == (arc[2] or "").strip() != "1" or bool(re.search(r"(?m)^[ \t]*\d+[ \t]*$", text))
+    )
+
+
+def machine_from_att(text: str, name: str, symbols: PathLike | None = None) -> FiniteMachine:
+    """With a symbol table, labels are its names, or else its numbers. Number 0 is the empty move."""
+    nfa, arcs = Nfa(), []
     for number, line in enumerate(text.split("\n"), 1):
         fields = line.strip().split("\t") if line.strip().count("\t") >= 2 else line.split()
         fields = [field.strip() for field in fields if field.strip()]
@@ -33,12 +48,32 @@ def machine_from_att(text: str, name: str) -> FiniteMachine:
         if weights and float(weights[0]) == float("inf"):  # the zero of the tropical semiring
             continue
         if is_arc:
-            nfa.add(states[0], None if fields[2].lower() in EPSILONS else fields[2], states[1])
+            arcs.append((number, states[0], fields[2], states[1]))
         else:
             nfa.finals.add(states[0])
     if not nfa.starts:
         raise InputError(f"{name} has no arcs and no states. Save it again.")
-    return nfa.determinized(nfa.tokens, name)
+    table = {} if symbols is None else _symbol_table(symbols)
+    tokens = {label: att_token(label) if key != "0" else None for key, label in table.items()}
+    if any(label not in tokens for _, _, label, _ in arcs) and all(label.isdigit() for _, _, label, _ in arcs):
+        tokens = {key: tokens[label] for key, label in table.items()}
+    for number, source, label, target in arcs:
+        if table and label not in tokens:
+            raise InputError(f"{name}, line {number}: {label[:40]!r} is not in the symbol table {symbols}.")
+        nfa.add(source, tokens[label] if table else att_token(label), target)
+    return nfa.determinized(list(dict.fromkeys([*filter(None, tokens.values()), *nfa.tokens])), name)
+
+
+def _symbol_table(path: PathLike) -> dict[str, str]:
+    table = {}
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        fields = line.strip().rsplit(None, 1)
+        if fields and (len(fields) != 2 or not fields[1].isdigit()):
+            raise InputError(
+                f"{path}, line {number}: a symbol table has `symbol number` on each line, not {line.strip()[:40]!r}."
+            )
+        table.update({fields[1].lstrip("0") or "0": fields[0]} if fields else {})
+    return table
 
 
 def _is_number(text: str) -> bool:

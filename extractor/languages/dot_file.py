@@ -6,12 +6,11 @@ import json
 import re
 from collections.abc import Callable
 
-from extractor.dot_text import unescaped
+from extractor.dot_text import SIGNATURE, unescaped
 from extractor.errors import InputError
 from extractor.languages.dot_syntax import Attributes, DotGraph, Edge, parse_dot
 from extractor.machines.base import Label
 from extractor.machines.finite import FiniteMachine, crawl
-from extractor.machines.finite_dot import SIGNATURE
 from extractor.machines.nfa import Nfa
 from extractor.machines.serial import label_from_json
 from extractor.words import EMPTY

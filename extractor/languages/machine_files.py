@@ -1,30 +1,63 @@
-"""Reads a machine from a file, whose format is told by its content."""
+"""Reads a machine or labelled words from a file, whose format is told by its content."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from extractor.errors import InputError
 from extractor.files import PathLike, read_text
-from extractor.languages.att_file import machine_from_att
+from extractor.languages.att_file import TABLE_ENDINGS, looks_like_att, machine_from_att
 from extractor.languages.dot_file import machine_from_dot
+from extractor.languages.jff_file import machine_from_jff
+from extractor.languages.labelled import LabelledWords, read_labelled
 from extractor.machines.base import Machine
 from extractor.machines.storage import machine_from_json
 
+CHECKPOINT_ENDINGS = (".pt", ".pth", ".ckpt", ".safetensors", ".npz")
+WORD_ENDINGS = (".tok", ".csv", ".tsv", ".jsonl")
 
-def load(path: PathLike) -> Machine:
-    """A machine that `machine.save` wrote, or one in a DOT or OpenFst .att file."""
-    suffix, name = Path(path).suffix.lower(), str(path)
-    if suffix in (".pt", ".pth", ".ckpt"):
+
+def load(path: PathLike, symbols: PathLike | None = None) -> Machine:
+    """A machine that `machine.save` wrote, or one in DOT, JFLAP's .jff, or OpenFst's .att with its `symbols`."""
+    language = read_language(path, symbols=symbols)
+    if isinstance(language, LabelledWords):
+        raise InputError(f"{path} holds labelled words, and no machine. Give it as a target, or to compare.")
+    return language
+
+
+def read_language(
+    path: PathLike, alphabet: Sequence[str] = (), symbols: PathLike | None = None, strict: bool = False
+) -> Machine | LabelledWords:
+    file, name = Path(path).expanduser(), str(path)
+    suffix = file.suffix.lower()
+    if suffix in CHECKPOINT_ENDINGS:
         raise InputError(f"{name} is a checkpoint. Make a machine of it with `extractor extract -o machine.json`.")
     text = read_text(path)
-    if re.match(r"\s*[{\[]", text):
+    start = text[:4096].lstrip()
+    if re.match(r"<\?xml|<!|<structure", start) or suffix == ".jff":
+        return machine_from_jff(text, name)
+    records = re.match(r'\[|\{.*\}[ \t]*\n\s*\{|\{[^\n]*"(word|string|sequence|input|text|tokens)"', start)
+    if (re.match(r'\{\s*"', start) and (not records or '"extractor-machine"' in start)) or (
+        suffix == ".json" and not records
+    ):
         return machine_from_json(text, name)
-    if re.match(r"\s*\d", text) and suffix not in (".dot", ".gv"):
-        return machine_from_att(text, name)
-    if suffix in (".dot", ".gv") or re.search(r"(?i)\bdigraph\b", text):
+    if suffix in (".dot", ".gv") or (re.search(r"(?i)\bdigraph\b", start) and "{" in text):
         return machine_from_dot(text, name)
-    if suffix == ".att":
-        return machine_from_att(text, name)
-    raise InputError(f"{name} is not a machine that extractor reads. Give saved JSON, DOT or OpenFst .att.")
+    if (
+        suffix == ".att"
+        or (symbols is not None and start[:1].isdigit())
+        or (suffix not in WORD_ENDINGS and looks_like_att(text))
+    ):
+        beside = next(filter(Path.is_file, map(file.with_suffix, TABLE_ENDINGS)), None)
+        return machine_from_att(text, name, symbols or beside)
+    words = read_labelled(path, alphabet, strict)
+    if words is None and re.fullmatch(r"(?i)<eps\w*>\s+0", start.partition("\n")[0].strip()):
+        raise InputError(f"{name} is a symbol table. Give it with --symbols, beside its .att file.")
+    if words is None:
+        raise InputError(
+            f"{name} is neither a machine nor labelled words. Give saved JSON, DOT, .att or .jff, or words with labels "
+            "such as TRUE. Words with no labels go to --data."
+        )
+    return words

@@ -10,6 +10,7 @@ from extractor.languages.predicate import Predicate
 from extractor.machines.base import Label, Machine
 from extractor.machines.finite import FiniteMachine
 from extractor.machines.next_symbols import prefixes
+from extractor.machines.pushdown import PushdownMachine
 from extractor.machines.sampling import distinct, leading_words, random_words
 
 POOL = 1500  # walks, whose prefixes are the candidates of every length
@@ -77,3 +78,21 @@ def continuations(acceptor: Machine, words: np.ndarray) -> np.ndarray:
     places, labels = acceptor.along(words)
     table[..., -1] = np.array(labels, dtype=bool)[places]
     return table
+
+
+def stack_actions(machine: Machine, words: np.ndarray) -> np.ndarray:
+    """(n, length, 3): whether the machine pops and pushes at each step, and whether that matters.
+
+    One counter is a stack as deep as its size. Other machines have no actions to show.
+    """
+    actions = np.zeros((*words.shape, 3), dtype=bool)
+    if not isinstance(machine, PushdownMachine) and machine.n_counters != 1:
+        return actions
+    for word, out in zip(words.tolist(), actions):
+        config = machine.start
+        for t, symbol in enumerate(word):
+            before, config = config, machine.advance(config, symbol)
+            old, new = (len(c[1]) if isinstance(machine, PushdownMachine) else abs(c[1][0]) for c in (before, config))
+            replaced = new == old and before[1] != config[1]
+            out[t] = new < old or replaced, new > old or replaced, config[0] not in getattr(machine, "sinks", ())
+    return actions

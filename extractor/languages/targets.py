@@ -10,8 +10,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from extractor.errors import InputError
+from extractor.files import PathLike
 from extractor.languages.builtin import LANGUAGES, find_language
-from extractor.languages.machine_files import load
+from extractor.languages.labelled import LabelledWords
+from extractor.languages.machine_files import read_language
 from extractor.languages.predicate import Predicate
 from extractor.languages.regex import regex_machine, regex_tokens
 from extractor.machines.base import Machine
@@ -20,7 +22,7 @@ from extractor.machines.nfa import Nfa
 
 @dataclass(frozen=True)
 class Target:
-    language: Machine | Predicate
+    language: Machine | Predicate | LabelledWords
     name: str
     origin: str  # "built-in", "file", "regex", "machine", "automata-lib" or "predicate"
     remark: str = ""
@@ -50,8 +52,13 @@ def tokens_named(target: object, known: Sequence[str]) -> list[str]:
     return regex_tokens(target, known)
 
 
-def resolve_target(target: Any, alphabet: Sequence[str] = ()) -> Target:
-    """A string is first a built-in name, then an existing file, then a regex over `alphabet`."""
+def resolve_target(
+    target: Any, alphabet: Sequence[str] = (), symbols: PathLike | None = None, strict: bool = False
+) -> Target:
+    """A string is first a built-in name, then an existing file, then a regex over `alphabet`.
+
+    `symbols` is the table of an .att file. With `strict`, labelled words may have no other tokens.
+    """
     if isinstance(target, Machine):
         return Target(target, target.summary(), "machine")
     if isinstance(target, str) and (language := find_language(target)):
@@ -64,7 +71,8 @@ def resolve_target(target: Any, alphabet: Sequence[str] = ()) -> Target:
         _reject_misspelling(target, alphabet)
         return Target(regex_machine(target, alphabet), target, "regex")
     if isinstance(target, str | os.PathLike):
-        return Target(load(target), os.fspath(target), "file")
+        read = read_language(target, alphabet, symbols, strict)
+        return Target(read, os.fspath(target), "file", " of labelled words" * isinstance(read, LabelledWords))
     if hasattr(target, "input_symbols"):
         return Target(_from_automata(target), type(target).__name__, "automata-lib")
     if callable(target):

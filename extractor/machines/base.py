@@ -5,20 +5,22 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from extractor.errors import InputError
 from extractor.files import PathLike, write_atomically
-from extractor.machines.serial import machine_json
+from extractor.machines.sketch import Sketch, machine_picture, sketched_dot
+from extractor.pictures import Drawable, Picture
 from extractor.words import END, counted, show_tokens, symbols_of, unknown_token
 
 Config = Any
 Label = Hashable
 
 
-class Machine(ABC):
+class Machine(ABC, Drawable):
     """A complete, deterministic machine that reads a token at each step and has an output after each."""
 
     alphabet: tuple[str, ...]
@@ -51,8 +53,19 @@ class Machine(ABC):
     @abstractmethod
     def output(self, config: Config) -> Label: ...
 
-    @abstractmethod
-    def to_dot(self) -> str: ...
+    def sketch(self, state: int) -> Sketch:
+        raise InputError(f"The states of an {self.summary()} are not listed.")
+
+    def state_of(self, config: Config) -> int:
+        """The number of a configuration's state."""
+        return int(config[0])
+
+    def to_dot(self) -> str:
+        return sketched_dot(self)
+
+    def draw(self, hide_dead: bool | None = None, word: Iterable[str] | None = None) -> Picture:
+        """With the path of `word` marked. By default the dead state is hidden beside counters or a stack."""
+        return machine_picture(self, self.kind not in ("dfa", "moore") if hide_dead is None else hide_dead, word)
 
     @abstractmethod
     def to_dict(self) -> dict[str, Any]:
@@ -105,8 +118,13 @@ class Machine(ABC):
         return np.array(columns, dtype=np.int64).T, list(labels)
 
     def save(self, path: PathLike) -> None:
-        """Write versioned JSON, which `extractor.load` reads with no model and no torch."""
-        write_atomically(path, machine_json(self.to_dict()))
+        """Write versioned JSON, which `extractor.load` reads with no model and no torch.
+
+        A name that ends in .dot, .att, .syms, .jff, .svg, .png or .pdf gets that format.
+        """
+        from extractor.machines.writers import content_for
+
+        write_atomically(path, content_for(self, Path(path).suffix.lower()))
 
     def show_config(self, config: Config) -> str:
         return str(config)
@@ -129,6 +147,11 @@ def checked_alphabet(alphabet: Iterable[str]) -> tuple[str, ...]:
     if not all(isinstance(token, str) and token for token in tokens) or len(set(tokens)) < len(tokens):
         raise InputError(f"An alphabet is a list of distinct, non-empty strings, unlike {list(tokens)!r:.80}.")
     return tokens
+
+
+def is_refusal(label: Label) -> bool:
+    """The output of a dead state."""
+    return label is False or label is None or label == frozenset()
 
 
 def show_output(label: Label) -> str:

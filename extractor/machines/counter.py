@@ -12,7 +12,7 @@ import numpy as np
 
 from extractor.errors import InputError
 from extractor.machines.base import Label, Machine, checked_alphabet
-from extractor.machines.counter_dot import counter_dot
+from extractor.machines.counter_sketch import counter_sketch
 from extractor.machines.guards import (
     KEEP,
     NAME,
@@ -27,6 +27,7 @@ from extractor.machines.guards import (
     show_updates,
 )
 from extractor.machines.serial import label_from_json, label_to_json
+from extractor.machines.sketch import Sketch
 from extractor.words import symbols_of, unknown_token
 
 Config = tuple[int, tuple[int, ...]]  # a state's number, and the counters
@@ -174,8 +175,8 @@ class CounterMachine(Machine):
     def show_config(self, config: Config) -> str:
         return " ".join([self.states[config[0]], *(f"{n}={c}" for n, c in zip(self.counters, config[1]))])
 
-    def to_dot(self) -> str:
-        return counter_dot(self)
+    def sketch(self, state: int) -> Sketch:
+        return counter_sketch(self, state)
 
     def to_dict(self) -> dict[str, Any]:
         names = self.counters

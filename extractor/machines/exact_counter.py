@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -15,6 +15,7 @@ from extractor.circuits.heads import HEADS, Head
 from extractor.circuits.runner import Framing, Runner
 from extractor.machines.base import Label, Machine, checked_alphabet
 from extractor.machines.serial import label_from_json
+from extractor.pictures import Picture
 
 Vector = tuple[float, ...] | None
 UNFED: Vector = ()  # a next-symbol model with no start symbol, before its first symbol
@@ -91,6 +92,9 @@ class ExactCounterMachine(Machine):
     def to_dot(self) -> str:
         """The circuit, since a drawing of the states could not be read."""
         return drawing.to_dot(self.circuit)
+
+    def draw(self, hide_dead: bool | None = None, word: Iterable[str] | None = None) -> Picture:
+        return drawing.by_layer(self.circuit, f"An {self.summary()}, drawn as its circuit.")
 
     def to_dict(self) -> dict[str, Any]:
         head = self.framing.head

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
@@ -10,10 +11,12 @@ import numpy as np
 
 from extractor.budget import Budget
 from extractor.errors import InputError
-from extractor.machines.base import Label, Machine, checked_alphabet
+from extractor.machines.base import Label, Machine, checked_alphabet, is_refusal, show_output
 from extractor.machines.finite_dot import finite_dot
 from extractor.machines.partition import equivalent_states
 from extractor.machines.serial import label_from_json, label_to_json
+from extractor.machines.sketch import LINE_WIDTH, Sketch
+from extractor.words import show_tokens
 
 
 class FiniteMachine(Machine):
@@ -146,6 +149,18 @@ class FiniteMachine(Machine):
             initial_state=0,
             final_states=frozenset(q for q in range(self.n_states) if self.output(q)),
         )
+
+    def state_of(self, config: int) -> int:
+        return config
+
+    def sketch(self, state: int) -> Sketch:
+        row, output, accepts = self.transitions[state].tolist(), self.output(state), self.is_acceptor
+        tokens = {to: [token for token, q in zip(self.alphabet, row) if q == to] for to in dict.fromkeys(row)}
+        edges = {
+            to: textwrap.wrap(show_tokens(own, 24), LINE_WIDTH, break_on_hyphens=False) for to, own in tokens.items()
+        }
+        lines = [f"s{state}"] + [show_output(output)] * (not accepts)
+        return Sketch(lines, bool(output) if accepts else None, edges, set(row) <= {state} and is_refusal(output))
 
     def to_dot(self, merge: bool = False) -> str:
         """By default in the form that AALpy loads. `merge` draws parallel edges as one."""

@@ -5,17 +5,9 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 
-from extractor.dot_text import escaped, quoted
+from extractor.dot_text import dot_document, escaped, quoted
 from extractor.machines.base import Label, show_output
 from extractor.machines.serial import label_to_json
-
-SIGNATURE = "extractor"  # in the graph's comment, it tells our reader that labels are tokens, to the letter
-
-
-def dot_document(kind: str, statements: Sequence[str]) -> str:
-    head = [f"digraph {kind} {{", f'comment="{SIGNATURE} {kind} 1";', "rankdir=LR;"]
-    tail = ['__start0 [label="", shape=none, width=0, height=0];', '__start0 -> s0 [label=""];', "}\n"]
-    return "\n".join([*head, *statements, *tail])
 
 
 def finite_dot(

@@ -6,11 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from extractor.dot_text import quoted
 from extractor.errors import InputError
-from extractor.machines.base import Label, Machine, checked_alphabet, show_output
-from extractor.machines.finite_dot import dot_document
+from extractor.machines.base import Label, Machine, checked_alphabet, is_refusal, show_output
 from extractor.machines.serial import label_from_json, label_to_json
+from extractor.machines.sketch import Sketch
 
 EMPTY = 0  # the top of an empty stack, and the push of nothing
 Situation = tuple[int, int]  # a state, and the top of the stack
@@ -34,7 +33,11 @@ class PushdownMachine(Machine):
     ) -> None:
         self.alphabet, self.readout = checked_alphabet(alphabet), dict(outputs)
         self.moves = {situation: tuple(Move(*move) for move in moves[situation]) for situation in sorted(moves)}
-        if (0, EMPTY) not in moves or moves.keys() != outputs.keys() or {len(r) for r in moves.values()} != {len(self.alphabet)}:
+        if (
+            (0, EMPTY) not in moves
+            or moves.keys() != outputs.keys()
+            or {len(r) for r in moves.values()} != {len(self.alphabet)}
+        ):
             raise InputError("Each situation, (0, 0) among them, needs an output and a move for each token.")
 
     @property
@@ -71,7 +74,7 @@ class PushdownMachine(Machine):
         return self.readout[self._situation(config)]
 
     def show_config(self, config: Config) -> str:
-        return f"s{config[0]} [{' '.join(map(_symbol, config[1]))}]"
+        return f"s{config[0]} [{' '.join(map(stack_symbol, config[1]))}]"
 
     def summary(self) -> str:
         return f"{super().summary()} and {self.n_stack_symbols} stack symbol{'s' * (self.n_stack_symbols != 1)}"
@@ -85,12 +88,22 @@ class PushdownMachine(Machine):
         tops = sorted({top for _, top in self.moves})
 
         def becomes(top: int, move: Move, below: int) -> tuple[Situation, tuple[str, ...]]:
-            stack = [*[below] * (below != EMPTY), *[top] * (top != EMPTY and not move.pop), *[move.push] * bool(move.push)]
-            return (move.target, stack[-1] if stack else EMPTY), tuple(map(_symbol, [*stack[-2::-1], *[EMPTY] * (below == EMPTY)]))
+            stack = [
+                *[below] * (below != EMPTY),
+                *[top] * (top != EMPTY and not move.pop),
+                *[move.push] * bool(move.push),
+            ]
+            return (move.target, stack[-1] if stack else EMPTY), tuple(
+                map(stack_symbol, [*stack[-2::-1], *[EMPTY] * (below == EMPTY)])
+            )
 
         transitions = {
             (q, top): {
-                token: {_symbol(b): (after[0], after[1] or "") for b in tops if (after := becomes(top, move, b))[0] in self.moves}
+                token: {
+                    stack_symbol(b): (after[0], after[1] or "")
+                    for b in tops
+                    if (after := becomes(top, move, b))[0] in self.moves
+                }
                 for token, move in zip(self.alphabet, row)
             }
             for (q, top), row in self.moves.items()
@@ -98,35 +111,34 @@ class PushdownMachine(Machine):
         return DPDA(
             states=set(self.moves),
             input_symbols=set(self.alphabet),
-            stack_symbols=set(map(_symbol, tops)),
+            stack_symbols=set(map(stack_symbol, tops)),
             transitions=transitions,
             initial_state=(0, EMPTY),
-            initial_stack_symbol=_symbol(EMPTY),
+            initial_stack_symbol=stack_symbol(EMPTY),
             final_states={situation for situation, label in self.readout.items() if label},
             acceptance_mode="final_state",
         )
 
-    def to_dot(self) -> str:
+    def sketch(self, state: int) -> Sketch:
         """Edges read `token, top / pop, push A`. The top is left out where it makes no difference."""
-        lines = []
-        for state in sorted({q for q, _ in self.moves}):
-            tops = [top for q, top in self.moves if q == state]
-            said = _grouped(tops, [self.readout[state, top] for top in tops])
-            if self.is_acceptor:
-                texts, shape = [f"if {when}" for when in [said.get(True)] if when], "doublecircle" if True in said else "circle"
-            else:
-                texts, shape = [f"{when}: " * bool(when) + show_output(label) for label, when in said.items()], "box"
-            lines.append(f"s{state} [label={quoted(f's{state}', *texts)}, shape={shape}];")
-            edges: dict[int, list[str]] = {}
-            for symbol, token in enumerate(self.alphabet):
-                for move, when in _grouped(tops, [self.moves[state, top][symbol] for top in tops]).items():
-                    does = ", ".join(["pop"] * move.pop + [f"push {_symbol(move.push)}"] * bool(move.push))
-                    edges.setdefault(move.target, []).append(token + f", {when}" * bool(when) + f" / {does}" * bool(does))
-            lines += [f"s{state} -> s{target} [label={quoted(*texts)}];" for target, texts in edges.items()]
-        return dot_document("pushdown", lines)
+        tops = [top for q, top in self.moves if q == state]
+        said = _grouped(tops, [self.readout[state, top] for top in tops])
+        if self.is_acceptor:
+            lines = [f"if {when}" for when in [said.get(True)] if when]
+        else:
+            lines = [f"{when}: " * bool(when) + show_output(label) for label, when in said.items()]
+        edges: dict[int, list[str]] = {}
+        for symbol, token in enumerate(self.alphabet):
+            for move, when in _grouped(tops, [self.moves[state, top][symbol] for top in tops]).items():
+                does = ", ".join(["pop"] * move.pop + [f"push {stack_symbol(move.push)}"] * bool(move.push))
+                edges.setdefault(move.target, []).append(token + f", {when}" * bool(when) + f" / {does}" * bool(does))
+        dead = state in self.sinks and all(map(is_refusal, said))
+        return Sketch([f"s{state}", *lines], True in said if self.is_acceptor else None, edges, dead)
 
     def to_dict(self) -> dict[str, Any]:
-        rows = [[*key, label_to_json(self.readout[key]), [list(move) for move in row]] for key, row in self.moves.items()]
+        rows = [
+            [*key, label_to_json(self.readout[key]), [list(move) for move in row]] for key, row in self.moves.items()
+        ]
         return {"kind": self.kind, "alphabet": list(self.alphabet), "situations": rows}
 
     @classmethod
@@ -142,11 +154,11 @@ class PushdownMachine(Machine):
         return situation
 
 
-def _symbol(number: int) -> str:
+def stack_symbol(number: int) -> str:
     return "⊥" if number == EMPTY else chr(64 + number) if number <= 26 else f"S{number}"
 
 
 def _grouped(tops: list[int], outcomes: list[Any]) -> dict[Any, str]:
     """For each outcome, the tops that give it; no text if all do."""
-    groups = {outcome: [_symbol(t) for t, o in zip(tops, outcomes) if o == outcome] for outcome in outcomes}
+    groups = {outcome: [stack_symbol(t) for t, o in zip(tops, outcomes) if o == outcome] for outcome in outcomes}
     return {outcome: "|".join(names) * (len(groups) > 1) for outcome, names in groups.items()}

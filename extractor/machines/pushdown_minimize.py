@@ -23,15 +23,24 @@ def minimized(alphabet: Sequence[str], moves: Moves, outputs: Outputs) -> Pushdo
     work = 0
     for kind in (0, 1, 0):
         for later in sorted(set(names[kind].values()) - {0}):
-            for earlier in itertools.takewhile(later.__gt__, sorted(set(names[kind].values()) - {EMPTY} if kind else set(names[0].values()))):
+            for earlier in itertools.takewhile(
+                later.__gt__, sorted(set(names[kind].values()) - {EMPTY} if kind else set(names[0].values()))
+            ):
                 work += len(moves)
-                if work < MOST_WORK and names[kind][later] == later and (merged := _merged(moves, outputs, names, kind, earlier, later)):
+                if (
+                    work < MOST_WORK
+                    and names[kind][later] == later
+                    and (merged := _merged(moves, outputs, names, kind, earlier, later))
+                ):
                     names = merged
                     break
     states, symbols = ({old: sorted(set(n.values())).index(new) for old, new in n.items()} for n in names)
     return PushdownMachine(
         alphabet,
-        {(states[q], symbols[top]): [Move(states[m.target], m.pop, symbols[m.push]) for m in row] for (q, top), row in moves.items()},
+        {
+            (states[q], symbols[top]): [Move(states[m.target], m.pop, symbols[m.push]) for m in row]
+            for (q, top), row in moves.items()
+        },
         {(states[q], symbols[top]): label for (q, top), label in outputs.items()},
     )
 
@@ -56,7 +65,9 @@ def _with_sinks(moves: Moves, outputs: Outputs) -> tuple[Moves, Outputs]:
     return kept, {key: next(iter(said[key[0]])) if key[0] in settled else outputs[key] for key in kept}
 
 
-def _merged(moves: Moves, outputs: Outputs, names: list[dict[int, int]], kind: int, a: int, b: int) -> list[dict[int, int]] | None:
+def _merged(
+    moves: Moves, outputs: Outputs, names: list[dict[int, int]], kind: int, a: int, b: int
+) -> list[dict[int, int]] | None:
     """The names after this merge and all that it forces, or None if two moves or outputs clash."""
     names, forced = [dict(n) for n in names], [(kind, a, b)]
     while forced:
@@ -71,5 +82,9 @@ def _merged(moves: Moves, outputs: Outputs, names: list[dict[int, int]], kind: i
             for x, y in zip(row, moves[other]) if other != key else ():
                 if x.pop != y.pop or bool(x.push) != bool(y.push):
                     return None
-                forced += [(k, u, v) for k, u, v in ((0, x.target, y.target), (1, x.push, y.push)) if names[k][u] != names[k][v]]
+                forced += [
+                    (k, u, v)
+                    for k, u, v in ((0, x.target, y.target), (1, x.push, y.push))
+                    if names[k][u] != names[k][v]
+                ]
     return names

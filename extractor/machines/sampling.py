@@ -52,7 +52,11 @@ def _nesting_word(machine: PushdownMachine, length: int, rng: np.random.Generato
         rises = [(len(stack) - len(config[1])) * (1 if left > 0 else -1) for _, stack in following]
         odds = [eagerness**rise for rise in rises]
         alive = sum(o for o, (state, _) in zip(odds, following) if state not in machine.sinks) or 1
-        ends = list(itertools.accumulate(alive / (4 * length) if q in machine.sinks else o for o, (q, _) in zip(odds, following)))
+        ends = list(
+            itertools.accumulate(
+                alive / (4 * length) if q in machine.sinks else o for o, (q, _) in zip(odds, following)
+            )
+        )
         word.append(bisect.bisect(ends, chance * ends[-1]))
         config = following[word[-1]]
         left = climb if left <= 0 and not config[1] else left - 1

@@ -11,6 +11,7 @@ import numpy as np
 
 from extractor.budget import Budget
 from extractor.errors import TooLarge
+from extractor.layout import Shown
 from extractor.machines.finite import FiniteMachine
 from extractor.words import Word, show_tokens, show_word
 
@@ -22,7 +23,7 @@ FIRST_ELEMENTS = 200
 
 
 @dataclass(frozen=True, repr=False)
-class Classification:
+class Classification(Shown):
     """`name` is the first class that holds the language: "finite", "strictly local", "tier-based strictly local",
     "locally testable", "star-free" or "regular". In `forbidden`, ⋊ and ⋉ are the two ends of the word."""
 
@@ -45,9 +46,6 @@ class Classification:
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
-    def __repr__(self) -> str:
-        return "\n".join(f"{heading:11}{text}" for heading, text in self.rows())
-
 
 def classify_dfa(machine: FiniteMachine, budget: Budget) -> Classification:
     dfa = machine.minimized(budget)
@@ -59,7 +57,9 @@ def classify_dfa(machine: FiniteMachine, budget: Budget) -> Classification:
     if counting := _counting(dfa, islice(_semigroup(dfa, budget), FIRST_ELEMENTS)):
         return counting
     if k := _locality(dfa, budget):
-        return Classification("strictly local", f"Windows of {k} decide it, and no shorter ones do.", k, _forbidden(dfa))
+        return Classification(
+            "strictly local", f"Windows of {k} decide it, and no shorter ones do.", k, _forbidden(dfa)
+        )
     on_tier = (dfa.transitions != np.arange(dfa.n_states)[:, None]).any(0)
     tier = tuple(token for token, kept in zip(dfa.alphabet, on_tier) if kept)
     projected = FiniteMachine(tier, dfa.transitions[:, on_tier], dfa.codes, dfa.labels.__getitem__)
@@ -92,7 +92,9 @@ def _longest_word(dfa: FiniteMachine) -> int | None:
 def _locality(dfa: FiniteMachine, budget: Budget) -> int | None:
     """The least k such that any k − 1 symbols leave at most one live state, if there is one."""
     if dfa.n_states > MOST_PAIRED_STATES:
-        raise TooLarge(f"This DFA has {dfa.n_states:,} states, and one of over {MOST_PAIRED_STATES:,} is not classified.")
+        raise TooLarge(
+            f"This DFA has {dfa.n_states:,} states, and one of over {MOST_PAIRED_STATES:,} is not classified."
+        )
     live = _live(dfa)
     apart = np.outer(live, live) & ~np.eye(len(live), dtype=bool)
     (p, q), k = np.nonzero(np.triu(apart)), 1

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from extractor.layout import as_html
 from extractor.machines.base import Label, show_output
 from extractor.words import Word, show_word
 
@@ -18,12 +19,17 @@ class Verdict:
     evidence: str
     shortest: bool = False  # no shorter word tells the two apart
     proof: str = ""  # the invariant behind an "equal" that a search of states could not give
+    accuracy: float | None = None  # on labelled words
+    mistakes: tuple[Word, ...] = ()  # the shortest of those that were got wrong
 
     def __bool__(self) -> bool:
         return self.status != "different"
 
     def __str__(self) -> str:
         return f"{self.status}: {self.evidence}"
+
+    def _repr_html_(self) -> str:
+        return as_html([("verdict", str(self)), *[("proof", self.proof)] * bool(self.proof)])
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -32,6 +38,8 @@ class Verdict:
             "shortest": self.shortest,
             "evidence": self.evidence,
             "proof": self.proof or None,
+            "accuracy": self.accuracy,
+            "mistakes": [list(word) for word in self.mistakes],
         }
 
 

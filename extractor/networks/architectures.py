@@ -79,7 +79,9 @@ class RecurrentAcceptor(Architecture):
                 if isinstance(self.rnn, nn.LSTM):
                     h, c = torch.lstm_cell(x_t, (h, c + noise), *weights)
                 else:
-                    h = (torch.gru_cell if isinstance(self.rnn, nn.GRU) else torch.rnn_tanh_cell)(x_t, h + noise, *weights)
+                    h = (torch.gru_cell if isinstance(self.rnn, nn.GRU) else torch.rnn_tanh_cell)(
+                        x_t, h + noise, *weights
+                    )
                 states.append(h)
             x = torch.stack(states, 1)
         return x

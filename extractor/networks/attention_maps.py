@@ -13,6 +13,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from extractor.errors import InputError
+from extractor.layout import Shown
 from extractor.machines.base import Label, show_output
 from extractor.networks.network import Network
 from extractor.words import Word, show_word, symbols_of
@@ -21,7 +22,7 @@ TIE = 1e-6  # scores this close, for their size, are equal but for float32 round
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Attention:
+class Attention(Shown):
     """`maps` has a (heads, queries, keys) array of shares for each layer. A lone query is the last position's."""
 
     tokens: Word  # as they were fed, with any start and end symbols
@@ -34,7 +35,9 @@ class Attention:
             return ",".join(map(str, np.flatnonzero(shares >= shares.max() / 2) + 1))
 
         rows = [("word", show_word(self.tokens))]
-        rows.append(("output", f"{show_output(self.output)}; the network as it is gives {show_output(self.network_output)}"))
+        rows.append(
+            ("output", f"{show_output(self.output)}; the network as it is gives {show_output(self.network_output)}")
+        )
         for name, heads in self.maps.items():
             for number, head in enumerate(heads, 1):
                 queries = enumerate(head, len(self.tokens) - len(head) + 1)
@@ -44,9 +47,6 @@ class Attention:
     def to_dict(self) -> dict[str, Any]:
         outputs = {"output": show_output(self.output), "network_output": show_output(self.network_output)}
         return {"tokens": list(self.tokens), **outputs, "maps": {name: m.tolist() for name, m in self.maps.items()}}
-
-    def __repr__(self) -> str:
-        return "\n".join(f"{heading}: {text}" for heading, text in self.rows())
 
 
 def attention_on(network: Network, word: Any, scale: float | None) -> Attention:
@@ -73,7 +73,9 @@ def attention_on(network: Network, word: Any, scale: float | None) -> Attention:
 class _Softmaxes(TorchDispatchMode):
     """One call of the module, in which the softmaxes numbered in `query_axes` are scaled."""
 
-    def __init__(self, network: Network, words: np.ndarray, query_axes: dict[int, int | None], scale: float | None) -> None:
+    def __init__(
+        self, network: Network, words: np.ndarray, query_axes: dict[int, int | None], scale: float | None
+    ) -> None:
         super().__init__()
         self.query_axes, self.scale, self.batch = query_axes, scale, 1 if network.convention.single else 2
         self.shapes: list[tuple[int, ...]] = []

@@ -140,11 +140,16 @@ def _token_updates(machine: CounterMachine) -> list[tuple[Any, ...]]:
     found = []
     for symbol in range(len(machine.alphabet)):
         edges = [edge for row in machine.edges for edge in row[symbol]]
-        found.append(list(dict.fromkeys(e.updates for e in edges if e.target not in machine.sinks)) or [edges[0].updates])
+        found.append(
+            list(dict.fromkeys(e.updates for e in edges if e.target not in machine.sinks)) or [edges[0].updates]
+        )
     by_token = all(len(used) == 1 and all(abs(u.amount) <= 1 for u in used[0]) for used in found)
     by_sign = all(
         np.count_nonzero(test.weights) == 1
-        and len({test.holds([side * size] * machine.n_counters) for size in (1, abs(test.bound) or 1, abs(test.bound) + 1)}) == 1
+        and len(
+            {test.holds([side * size] * machine.n_counters) for size in (1, abs(test.bound) or 1, abs(test.bound) + 1)}
+        )
+        == 1
         for test in machine.tests
         for side in (1, -1)
     )
@@ -163,7 +168,9 @@ def _sign_configs(machine: CounterMachine, updates: list[tuple[Any, ...]]) -> tu
     for source, config in enumerate(configs):
         for symbol, row in enumerate(updates):
             state = machine.advance(config, symbol)[0]
-            options = [sorted({int(np.sign(s * size * u.keeps + u.amount)) for size in (1, 2)}) for s, u in zip(config[1], row)]
+            options = [
+                sorted({int(np.sign(s * size * u.keeps + u.amount)) for size in (1, 2)}) for s, u in zip(config[1], row)
+            ]
             for signs in itertools.product(*options):
                 units.setdefault((symbol, (state, signs)), set()).add(source)
                 configs += [(state, signs)] * ((state, signs) not in configs)

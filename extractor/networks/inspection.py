@@ -6,20 +6,19 @@ from typing import Any
 
 from extractor.errors import UnsupportedModel
 from extractor.files import PathLike
-from extractor.networks.checkpoint import load_checkpoint
-from extractor.networks.opening import open_network
+from extractor.networks.opening import checkpoint_from, open_network
 from extractor.networks.options import ModelOptions
 
 
 def describe_checkpoint(path: PathLike, options: ModelOptions) -> dict[str, Any]:
     """Its tensors, and then as much as can be worked out: the network, its graph and its limit."""
-    weights = load_checkpoint(path).weights
+    checkpoint = checkpoint_from(path, options)
     facts: dict[str, Any] = {
-        "tensors": {key: list(tensor.shape) for key, tensor in weights.items()},
-        "parameters": sum(tensor.numel() for tensor in weights.values()),
+        "tensors": {key: list(tensor.shape) for key, tensor in checkpoint.weights.items()},
+        "parameters": sum(tensor.numel() for tensor in checkpoint.weights.values()),
     }
     try:
-        network = open_network(path, options)
+        network = open_network(checkpoint, options)
         facts |= {"network": network.name, "assumed": "; ".join(network.assumed)}
         facts["graph"] = repr(network.graph).strip("<>").removeprefix("Graph ")
         circuit = network.graph.limit_circuit

@@ -75,7 +75,7 @@ class Network:
     def with_module(self, module: nn.Module) -> Network:
         """Another module of the same class, read in the same way."""
         other = Network(module, self.convention, self.vocabulary, self.options, self.name, self._assumed)
-        other.first_tokens = self.first_tokens
+        other.first_tokens, other.shortest_word = self.first_tokens, self.shortest_word
         return other
 
     @cached_property
@@ -87,7 +87,9 @@ class Network:
             circuit = traced_circuit(self._subject, self._recording)
         except UnsupportedModel as error:
             return error
-        circuit = rejecting_short_words(scoring(circuit, self.form, self.framing.head), self._subject.shortest, self.framing.head)
+        circuit = rejecting_short_words(
+            scoring(circuit, self.form, self.framing.head), self._subject.shortest, self.framing.head
+        )
         return Graph(marked(circuit), self.framing, self.device)
 
     @property

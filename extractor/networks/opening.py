@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,28 +14,40 @@ import torch
 from torch import Tensor, nn
 
 from extractor.errors import InputError, UnsupportedModel, first_line
+from extractor.networks.architectures import Architecture, RecurrentAcceptor, StackAcceptor
 from extractor.networks.calling import find_convention
-from extractor.networks.checkpoint import checkpoint_of, load_checkpoint, require_finite
+from extractor.networks.checkpoint import Checkpoint, checkpoint_of, load_checkpoint, require_finite
 from extractor.networks.convention import Convention, Encoding
 from extractor.networks.network import Network
 from extractor.networks.options import ModelOptions
+from extractor.networks.rebuilding import stock_network
 from extractor.networks.signature import candidates, input_widths
-from extractor.networks.stock import StockNetwork, describe, has_plain_rnn, input_of, stock_network
-from extractor.networks.user_module import build_module, load_weights
+from extractor.networks.stock import StockNetwork, describe, input_of, is_causal
+from extractor.networks.user_module import build_module, load_weights, own_architecture, user_code
 from extractor.networks.vocabulary import Vocabulary, vocabulary_of
 from extractor.words import show_word
+
+RECORDED = ("alphabet", "bos", "eos", "head", "classes", "accept_class")
 
 
 def open_network(source: Any, options: ModelOptions) -> Network:
     module, name, assumed = _module_of(source, options)
     dtype = np.float64 if any(p.dtype == torch.float64 for p in module.parameters()) else np.float32
+    if isinstance(module, Architecture):
+        options = _as_recorded(module, options)
     if isinstance(module, StockNetwork) and not options.forward:
         takes_ids, width = input_of(module)
         vocabulary = vocabulary_of(options, width)
         assumed += vocabulary.require_fit(takes_ids, width)
-        convention = Convention(vocabulary.as_ids() if takes_ids else vocabulary.as_rows(width, dtype))
+        encoding = vocabulary.as_ids() if takes_ids else vocabulary.as_rows(width, dtype)
+        convention = Convention(encoding) if is_causal(module) else Convention(encoding, reading="last", causal=False)
         name = f"{name}: {describe(module)}"
         assumed += ["one-hot input"] * (not takes_ids and options.inputs is None)
+    elif type(module) in Architecture.kinds.values() and not options.forward:
+        width = module.settings.get("n_tokens", 2)  # type: ignore[operator, union-attr]
+        vocabulary, causal = vocabulary_of(options, width), isinstance(module, RecurrentAcceptor | StackAcceptor)
+        assumed += vocabulary.require_fit(True, width)
+        convention = Convention(vocabulary.as_ids(), reading="every" if causal else "last", causal=causal)
     else:
         vocabulary = vocabulary_of(options, next(iter(input_widths(module)), None))
         convention = _convention_of(module, vocabulary, options, dtype)
@@ -42,7 +55,21 @@ def open_network(source: Any, options: ModelOptions) -> Network:
     if vocabulary.vectors is None:
         ids = [f"{show_word((token,))}={i}" for token, i in vocabulary.ids.items()]
         assumed.append("token ids " + ",".join(ids[:8]) + ",…" * (len(ids) > 8))
-    return Network(module, convention, vocabulary, options, name, assumed)
+    network = Network(module, convention, vocabulary, options, name, assumed)
+    if isinstance(module, Architecture) and module.conventions.get("min_length") == 0:
+        network.shortest_word = 0  # it was built to have an output for the empty word
+    return network
+
+
+def checkpoint_from(source: Any, options: ModelOptions) -> Checkpoint:
+    if isinstance(source, Checkpoint):
+        return source
+    if not isinstance(source, str | os.PathLike | Mapping):
+        raise InputError(f"A model is an nn.Module, a state dict or a path, not {source!r:.60}.")
+    code = None if options.module is None else user_code(options.module)
+    if isinstance(source, Mapping):
+        return replace(checkpoint_of(source, "the state dict", options.key), user_code=code)
+    return replace(load_checkpoint(source, options.key, options.trust, code), user_code=code)
 
 
 def private_copy(module: nn.Module) -> nn.Module:
@@ -71,28 +98,36 @@ def _module_of(source: Any, options: ModelOptions) -> tuple[nn.Module, str, list
         if options.module is not None:
             raise InputError("module names the class of a checkpoint, and this is a module already. Leave it out.")
         require_finite(dict(source.named_parameters()), type(source).__name__)
-        return (
-            private_copy(source),
-            "network" if isinstance(source, StockNetwork) else type(source).__name__,
-            [],
-        )
-    if isinstance(source, str | os.PathLike):
-        checkpoint = load_checkpoint(source)
-    elif isinstance(source, Mapping):
-        checkpoint = checkpoint_of(source, "the state dict")
+        return private_copy(source), _name_of(source), []
+    checkpoint = checkpoint_from(source, options)
+    name, assumed = Path(checkpoint.name).name, [f"the weights under {checkpoint.key!r}"] * bool(checkpoint.key)
+    if checkpoint.others and options.key is None:
+        assumed = [f"the weights under {checkpoint.key!r}, and not {', '.join(checkpoint.others[:4])} (see --key)"]
+    if checkpoint.module is not None:
+        module = private_copy(checkpoint.module)
+    elif options.module is not None:
+        module = private_copy(build_module(options.module, checkpoint.user_code))
+        load_weights(module, checkpoint)
+    elif checkpoint.description is not None:
+        module = own_architecture(checkpoint)
     else:
-        raise InputError(f"A model is an nn.Module, a state dict or a path, not {source!r:.60}.")
-    name, assumed = (
-        Path(checkpoint.name).name,
-        [f"the weights under {checkpoint.key!r}"] * bool(checkpoint.key),
-    )
-    if options.module is None:
-        stock = stock_network(checkpoint, options.nonlinearity or "tanh")
-        assumed += ["tanh units"] * (options.nonlinearity is None and has_plain_rnn(stock))
-        return stock, name, [*assumed, "a zero initial state"]
-    module = private_copy(build_module(options.module))
-    load_weights(module, checkpoint)
-    return module, f"{name}: {type(module).__name__}", assumed
+        stock, guesses = stock_network(checkpoint, options)
+        return stock, name, assumed + guesses
+    return module, f"{name}: {_name_of(module)}", assumed
+
+
+def _name_of(module: nn.Module) -> str:
+    if isinstance(module, Architecture):
+        return f"{type(module).__name__}({', '.join(f'{key}={value!r}' for key, value in module.settings.items())})"
+    return "network" if isinstance(module, StockNetwork) else getattr(module, "original_name", type(module).__name__)
+
+
+def _as_recorded(module: Architecture, options: ModelOptions) -> ModelOptions:
+    """What the user says comes first. To name a head sets aside what was recorded about the outputs."""
+    recorded = {key: module.conventions.get(key) for key in RECORDED if getattr(options, key) is None}
+    if options.head or options.classes is not None or options.accept_class is not None:
+        recorded = {key: value for key, value in recorded.items() if key in ("alphabet", "bos", "eos")}
+    return replace(options, **recorded)  # type: ignore[arg-type]
 
 
 def _convention_of(module: nn.Module, vocabulary: Vocabulary, options: ModelOptions, dtype: type) -> Convention:

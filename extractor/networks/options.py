@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from extractor.errors import InputError
 from extractor.words import Alphabet
 
 
@@ -25,3 +26,16 @@ class ModelOptions:
     threshold: float | None = None
     forward: Callable[..., Any] | None = None
     device: Any = "auto"
+    key: str | None = None
+    trust: bool = False
+    activation: str | None = None
+    padding: int | None = None
+    pooling: str | None = None
+
+
+def parse_inputs(text: str) -> dict[str, list[float]]:
+    try:
+        pairs = [part.rsplit("=", 1) for part in text.split(",")]
+        return {token.strip(): [float(number) for number in vector.split()] for token, vector in pairs}
+    except ValueError:
+        raise InputError(f"--inputs takes token=numbers, as in 0=0,1=1 or 'a=1 0,b=0 1', not {text!r}.") from None

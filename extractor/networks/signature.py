@@ -45,6 +45,8 @@ def input_widths(module: nn.Module) -> list[int]:
     """The input widths of the module's layers, in the order of their definition."""
     names = ("num_embeddings", "input_size", "in_channels", "in_features")
     widths = [getattr(part, name, None) for part in module.modules() for name in names]
+    if isinstance(module, torch.jit.ScriptModule):  # a traced one keeps only its weights
+        widths += [p.shape["emb" not in name] for name, p in module.named_parameters() if p.ndim > 1]
     return list(dict.fromkeys(width for width in widths if isinstance(width, int)))
 
 

@@ -1,1 +1,1 @@
-"""Reports for people."""
+"""Files for people to look at."""

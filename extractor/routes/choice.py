@@ -62,7 +62,11 @@ def by_choice(task: Task) -> Answer:
     fidelity = measure_fidelity(task, verdict_words(task, answer.machine, answer.length))
     answer = replace(answer, fidelity=fidelity)
     if fidelity.verdict is None:
-        lacking = "no finite graph of steps, and so no limit" if isinstance(task.network.traced, UnsupportedModel) else "no discrete limit"
+        lacking = (
+            "no finite graph of steps, and so no limit"
+            if isinstance(task.network.traced, UnsupportedModel)
+            else "no discrete limit"
+        )
         return replace(answer, reason=f"{answer.reason} The model has {lacking} to take.")
     if not answer.explained or (task.network.graph.circuit.having("stack") and answer.machine.n_counters):
         return (_faithful_limit(task, answer) if fidelity.faithful else None) or answer

@@ -1,13 +1,15 @@
-"""The verdicts on an answer. This is the only place in the routes that sees the target."""
+"""The verdicts on an answer. No route to an answer sees the target."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from extractor.errors import InputError
+from extractor.languages.labelled import LabelledWords, compare_with_labels
 from extractor.languages.targets import Target
 from extractor.languages.versus import compare_languages
 from extractor.languages.word_tests import Responder, compare_on_words, word_set
@@ -67,6 +69,8 @@ def judge(task: Task, answer: Answer, target: Target | None) -> Judgement:
     versus_target = compare_languages(
         machine, language, ("the machine", "the target"), least, None, budget, task.rng("target")
     )
+    if isinstance(language, LabelledWords):
+        return Judgement(versus_network, versus_target, _network_on_labels(task, asked, language), fidelity, faults)
     words = words.plus(within([versus_target.witness]))
     if versus_target.status != "equal":
         led = word_set(network.alphabet, [answer.length], TEST_WORDS, task.rng("target"), [language])
@@ -79,6 +83,25 @@ def judge(task: Task, answer: Answer, target: Target | None) -> Judgement:
         fidelity,
         faults,
     )
+
+
+def _network_on_labels(task: Task, asked: Responder, labelled: LabelledWords) -> Verdict:
+    """The labels say how long the words are that matter, unless `max_length` does."""
+
+    def run(words: list[Word]) -> list[Label]:
+        outputs: list[Label] = []
+        for length, group in itertools.groupby(words, len):
+            task.budget.tick(f"running the network on labelled words of length {length}")
+            batch = np.array([symbols_of(word, asked.alphabet) for word in group], dtype=np.int64)
+            if asked is task.network:
+                outputs += map(task.network.label, task.network.last_codes(batch).tolist())
+            else:
+                codes, labels = asked.along(batch)
+                outputs += [labels[code] for code in codes[:, -1].tolist()]
+        return outputs
+
+    words = [word for word in labelled.labels if task.min_length <= len(word) <= (task.max_length or len(word))]
+    return compare_with_labels(run, words, labelled, ("the network", "the target"))
 
 
 class _Allowing:

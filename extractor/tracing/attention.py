@@ -46,7 +46,9 @@ def attention_circuit(subject: Subject, recording: Recording) -> Circuit | None:
         args = [values]
         if summary.scores is not None:
             args.append(builder.add(Node("shares", 1, (roller.read(summary.scores[:, SAMPLE]),), source=source)))
-        roller.given.append((summary.results, builder.add(Node("attend", len(summary.results), tuple(args), source=source))))
+        roller.given.append(
+            (summary.results, builder.add(Node("attend", len(summary.results), tuple(args), source=source)))
+        )
     output = roller.read(recording.long)
     return finished(builder, roller.slots(), output, tape.n_symbols)
 

@@ -57,13 +57,24 @@ class OverTime(Arithmetic):
     def adaptive_avg_pool2d(self, x: Ids, size: Sequence[int]) -> Ids:
         return self.mean(x, _pooled_axes(x, size), keepdim=True)
 
-    def max_pool2d_with_indices(self, x: Ids, kernel: Sequence[int], stride: Any = (), padding: Any = 0, *_: Any) -> Ids:
+    def max_pool2d_with_indices(
+        self, x: Ids, kernel: Sequence[int], stride: Any = (), padding: Any = 0, *_: Any
+    ) -> Ids:
         if np.any(padding):
             raise NoRule
         return self.adaptive_max_pool2d(x, [n - k + 1 for n, k in zip(x.shape[-2:], np.broadcast_to(kernel, 2))])
 
     def convolution(
-        self, x: Ids, weight: Ids, bias: Ids | None, stride: Any, padding: Any, dilation: Any, flipped: bool, _: Any, groups: int
+        self,
+        x: Ids,
+        weight: Ids,
+        bias: Ids | None,
+        stride: Any,
+        padding: Any,
+        dilation: Any,
+        flipped: bool,
+        _: Any,
+        groups: int,
     ) -> Ids:
         if flipped or np.any(np.array(stride) != 1):
             raise NoRule
@@ -71,7 +82,8 @@ class OverTime(Arithmetic):
         padding, dilation = np.broadcast_to(padding, len(axes)), np.broadcast_to(dilation, len(axes))
         x = np.pad(x, [(0, 0), (0, 0), *zip(padding, padding)], constant_values=int(self._ids(0)))
         spans = (np.array(weight.shape[2:]) - 1) * dilation
-        windows = sliding_window_view(x, tuple(spans + 1), axes)[(..., *(slice(None, None, d) for d in dilation))]  # type: ignore[call-overload]
+        taps: Any = (..., *(slice(None, None, d) for d in dilation))
+        windows = sliding_window_view(x, tuple(spans + 1), axes)[taps]  # type: ignore[call-overload]
         self._tape.window += int(spans[0])
         parts = []
         for inputs, filters in zip(np.split(windows, groups, 1), np.split(weight, groups)):

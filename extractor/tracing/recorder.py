@@ -23,8 +23,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from extractor.graph.neural_stack import stack_step
 from extractor.tracing.arithmetic import NoRule
-from extractor.tracing.over_time import OverTime
 from extractor.tracing.moves import MOVED, follow_embedding, follow_move, tabulate
+from extractor.tracing.over_time import OverTime
 from extractor.tracing.tape import NONE, Site, Tape
 
 NOT_THE_MODEL = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep)

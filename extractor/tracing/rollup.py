@@ -87,7 +87,9 @@ class Roller:
         keys = (tape.call[history[:, now]].astype(np.int64) * (now + 1) + known[order].argmax(1)) * 2 + constant
         return [Register(history[u], before[u] if constant[u[0]] else None) for _, u in by_value(keys)], now
 
-    def _emit(self, now: int, targets: list[np.ndarray], stepping: bool, given: Sequence[tuple[np.ndarray, int]] = ()) -> list[int]:
+    def _emit(
+        self, now: int, targets: list[np.ndarray], stepping: bool, given: Sequence[tuple[np.ndarray, int]] = ()
+    ) -> list[int]:
         """What was computed before position `now` is read from the state."""
         registers = [*self.registers, self.symbols]
         owner = np.full(self.tape.size + 1, NONE)

@@ -208,7 +208,8 @@ class Tape:
 
     def _reserve(self, size: int) -> None:
         for name, (dtype, blank) in COLUMNS.items():
-            column, old = np.full(size, blank, dtype=dtype), getattr(self, name, ())
+            column: np.ndarray = np.full(size, blank, dtype=dtype)
+            old = getattr(self, name, ())
             column[: len(old)] = old
             setattr(self, name, column)
 

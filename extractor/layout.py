@@ -8,7 +8,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 Rows = Sequence[tuple[str, str]]
+STATUS_COLOURS = {"equal": "#009E73", "agrees": "#2B8CC4", "different": "#D55E00"}
 STYLE = 'style="text-align: left; vertical-align: top; white-space: pre-wrap"'
+
+
+class Shown:
+    """Shows itself as a few lines in a terminal, and as a table in a notebook."""
+
+    def rows(self) -> list[tuple[str, str]]:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return as_text(self.rows())
+
+    def _repr_html_(self) -> str:
+        return as_html(self.rows())
 
 
 def as_text(rows: Rows, width: int = 110) -> str:
@@ -27,8 +41,7 @@ def as_text(rows: Rows, width: int = 110) -> str:
 
 def as_html(rows: Rows) -> str:
     cells = (
-        f"<tr><th {STYLE}>{html.escape(heading)}</th><td {STYLE}>{html.escape(text)}</td></tr>"
-        for heading, text in rows
+        f"<tr><th {STYLE}>{html.escape(heading)}</th><td {STYLE}>{_marked(text)}</td></tr>" for heading, text in rows
     )
     return f"<table>{''.join(cells)}</table>"
 
@@ -51,3 +64,11 @@ def as_html_grid(records: Sequence[Mapping[str, Any]]) -> str:
 
 def _cell(value: Any) -> str:
     return f"{value:.2f}" if isinstance(value, float) else "" if value is None else str(value)
+
+
+def _marked(text: str) -> str:
+    """A verdict's status stands out by weight and by a colour that reads on light and on dark."""
+    status, colon, rest = text.partition(":")
+    if status not in STATUS_COLOURS:
+        return html.escape(text)
+    return f'<b style="color: {STATUS_COLOURS[status]}">{status}</b>{colon}{html.escape(rest)}'

@@ -1,0 +1,134 @@
+"""How large N must be (Theorem A.1): for all words up to a length, and for an SRN or CNN, for every length."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from extractor.api import network_of, own_torch_modes
+from extractor.budget import Budget
+from extractor.errors import InputError, TimedOut, TooLarge, UnsupportedModel, require_whole
+from extractor.graph.explore import explore
+from extractor.graph.graph import Graph
+from extractor.graph.margins import margins, scaled_weights
+from extractor.layout import Shown
+from extractor.machines.sampling import all_words, exhaustive_length
+from extractor.networks.network import Network
+from extractor.networks.opening import private_copy
+from extractor.routes.faults import percent
+from extractor.words import Alphabet
+
+MOST_WORDS = 2**20
+USUAL_WORDS = 2**12
+DOUBLINGS = 30
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scale(Shown):
+    """`sufficient` is the least N found at which all words up to `length` are decided as in the limit.
+
+    `proved` is an N for every length, and `model` then has its weights multiplied by that: it is the DFA.
+    """
+
+    length: int
+    agreement: dict[float, float]  # for each N tried, the share of those words
+    sufficient: float | None
+    proved: float | None = None
+    margin: float | None = None
+    model: nn.Module | None = None
+    why_unproved: str = ""
+
+    def rows(self) -> list[tuple[str, str]]:
+        powers = [n for n in self.agreement if n >= 1 and math.log2(n).is_integer()][:8]
+        found = f"no N up to {max(self.agreement):g}" if self.sufficient is None else f"N = {self.sufficient:g}"
+        return [
+            ("agreement", ", ".join(f"{percent(self.agreement[n])} at N = {n:g}" for n in powers)),
+            (f"up to length {self.length}", f"{found} decides every word as the limit does."),
+            (
+                "every length",
+                self.why_unproved or f"N = {self.proved:g} is proved to, from a smallest margin of {self.margin:.3g}.",
+            ),
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "model"}
+
+    def plot(self, ax: Any = None) -> Any:
+        from extractor.plots import scale_curve
+
+        return scale_curve(self.agreement, f"all words up to length {self.length}", ax)
+
+
+def find_scale(
+    model: Any,
+    alphabet: Alphabet | None = None,
+    *,
+    length: int | None = None,
+    max_states: int | None = None,
+    timeout: float | None = None,
+    **options: Any,
+) -> Scale:
+    """Run every non-empty word up to `length` at ever larger N, and look for an N that holds at every length."""
+    require_whole(length=(length, 1, 10_000))
+    with Budget(max_states, timeout, progress=True).running() as budget, own_torch_modes():
+        network = network_of(model, alphabet, options)
+        n_tokens = len(network.alphabet)
+        length = length or exhaustive_length(n_tokens, USUAL_WORDS, 12) or 1
+        if exhaustive_length(n_tokens, MOST_WORDS, length) < length:
+            raise TooLarge(f"There are over {MOST_WORDS:,} words of length {length}. Lower --length.")
+        agreement, sufficient = _searched(network.graph, length, budget)
+        try:
+            return Scale(length, agreement, sufficient, *_proved(network, budget))
+        except TimedOut:
+            raise
+        except (UnsupportedModel, TooLarge) as error:
+            why = f"not proved: {error.problems[0]}." if isinstance(error, UnsupportedModel) else f"not proved. {error}"
+            return Scale(length, agreement, sufficient, why_unproved=why)
+
+
+def _searched(graph: Graph, length: int, budget: Budget) -> tuple[dict[float, float], float | None]:
+    """N doubles until all agree twice running, and then the last gap is halved."""
+    if graph.framing.head.kind == "next":
+        raise InputError('In the limit a softmax allows only its likeliest symbol. Read it with the head "classes".')
+    batches = [all_words(len(graph.alphabet), n) for n in range(1, length + 1)]
+
+    def outputs(scale: float | None) -> np.ndarray:
+        parts = []
+        for words in (part for batch in batches for part in np.array_split(batch, len(batch) // 2**14 + 1)):
+            budget.tick(f"running words of length {words.shape[1]} at N = {scale or math.inf:g}")
+            parts.append(graph.framing.head.codes(graph.network.xp, graph.batch_scores(words, scale), scale is None))
+        return torch.cat(parts).cpu().numpy()
+
+    expected, shares = outputs(None), {}  # type: ignore[var-annotated]
+
+    def agrees(scale: float) -> bool:
+        shares[scale] = shares.get(scale) or float((outputs(scale) == expected).mean())
+        return shares[scale] == 1
+
+    high = next((n for n in (2.0**i for i in range(DOUBLINGS + 1)) if agrees(n) and agrees(2 * n)), None)
+    low = (high or 0) / 2
+    for _ in range(4 * (high is not None and high > 1)):
+        middle = (low + high) / 2  # type: ignore[operator]
+        low, high = (low, middle) if agrees(middle) else (middle, high)
+    return dict(sorted(shares.items())), high
+
+
+def _proved(network: Network, budget: Budget) -> tuple[float, float, nn.Module]:
+    """N is a power of two, so that the new weights are exact. The proof is then made again, on those weights."""
+    found, module = margins(network.graph, budget), private_copy(network.module)
+    scale = 2.0 ** math.ceil(math.log2(max(found.scale, 1)))
+    names = scaled_weights(network.graph.circuit)
+    for name, weight in module.named_parameters():
+        weight.mul_(scale if name in names else 1)
+    scaled = network.with_module(module).graph
+    machines = [explore(graph.limit, budget).to_dict() for graph in (network.graph, scaled)]
+    if margins(scaled, budget).scale > 1 or machines[0] != machines[1]:
+        raise UnsupportedModel(
+            "Not scaled", [f"N = {scale:g} would do, but its weights cannot be multiplied by it one by one"]
+        )
+    return scale, found.smallest, module

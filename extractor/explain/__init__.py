@@ -1,0 +1,1 @@
+"""Which units and gates make each state, and where a network and its limit part."""

@@ -1,0 +1,64 @@
+"""What the units of a graph do along words."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from extractor.circuits.backends import NUMPY
+from extractor.circuits.circuit import Circuit
+from extractor.circuits.evaluate import Evaluator
+from extractor.circuits.runner import Runner
+from extractor.errors import InputError
+from extractor.graph.saturate import with_switches
+from extractor.machines.base import Machine
+from extractor.machines.sampling import leading_words
+
+if TYPE_CHECKING:
+    from extractor.graph.graph import Graph
+
+SAMPLED_WORDS, SAMPLED_LENGTH = 200, 16
+
+
+def has_steps(graph: object) -> bool:
+    circuit = getattr(graph, "circuit", None)
+    return circuit is not None and not circuit.having("reverse", "stack")
+
+
+def stepper(graph: Graph, limit: bool) -> Runner:
+    """The network or its limit in floats, with the same units in both."""
+    if not has_steps(graph):
+        raise InputError("Units cannot be followed step by step in a network that reads backwards or has a stack.")
+    return Runner(Evaluator(with_switches(graph.circuit) if limit else graph.circuit, NUMPY), graph.framing)
+
+
+def gates(circuit: Circuit) -> dict[int, tuple[str, float, float]]:
+    """Each saturating node of the step, with its name and its two limits."""
+    from extractor.circuits.symbolic import limit_levels
+
+    nodes = {i: circuit.nodes[i] for i in circuit.cone([*circuit.nexts, *circuit.having("memory")])}
+    return {
+        index: (circuit.names[index].removesuffix("'"), *limit_levels(node.name, tuple(node.data.tolist()))[::2])
+        for index, node in nodes.items()
+        if node.saturated and node.name
+    }
+
+
+def gates_along(graph: Graph, words: np.ndarray, limit: bool) -> dict[int, np.ndarray]:
+    """(n, length, width) values for each of `gates`."""
+    runner, wanted = stepper(graph, limit), tuple(gates(graph.circuit))
+    states, stepping = runner.along(words, lambda states: states), set(graph.circuit.cone(graph.circuit.nexts))
+    before, after = (runner.evaluator.values(wanted, part, words) for part in (states[:, :-1], states[:, 1:]))
+    return {i: runner.evaluator.spread((before if i in stepping else after)[i], words.shape) for i in wanted}
+
+
+def sampled_words(machine: Machine, length: int = SAMPLED_LENGTH) -> np.ndarray:
+    return leading_words(machine, SAMPLED_WORDS, length, np.random.default_rng(0))
+
+
+def states_along(machine: Machine, words: np.ndarray) -> np.ndarray:
+    """(n, length + 1) numbers of the machine's states."""
+    machine.sketch(0)  # an unreduced machine has none, and says so
+    traces = (machine.trace([machine.alphabet[s] for s in word]) for word in words.tolist())
+    return np.array([[machine.state_of(config) for _, config, _ in trace] for trace in traces])

@@ -1,0 +1,163 @@
+"""What makes a state, and what moves a counter."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from extractor.errors import InputError
+from extractor.explain.activity import SAMPLED_LENGTH, has_steps, sampled_words, states_along, stepper
+from extractor.layout import Shown
+from extractor.machines.base import Machine, show_output
+from extractor.machines.counter import CounterMachine
+from extractor.machines.guards import KEEP, show_guard
+from extractor.words import Word, show_tokens, show_word, symbols_of
+
+if TYPE_CHECKING:
+    from extractor.networks.network import Network
+
+MOST_SEARCHED = 2_000_000
+MOST_PAIRS = 20_000  # of a machine that is not finite
+LISTED_STATES, MOST_UNITS = 12, 5
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class StateStory(Shown):
+    """`units` are conditions, such as ("h[3]", ">", 0.0), that hold wherever test words are in this state."""
+
+    machine: Machine
+    state: int
+    word: Word
+    units: tuple[tuple[str, str, float], ...]
+    evidence: str
+
+    def suffix(self, other: int | str) -> Word | None:
+        """A shortest suffix that gives the two states different outputs, each after its own shortest word."""
+        machine = self.machine
+        start = tuple(machine.trace(_word_to(machine, q))[-1][1] for q in (self.state, state_number(machine, other)))
+        most = MOST_SEARCHED if machine.kind in ("dfa", "moore") else MOST_PAIRS
+        return _shortest(machine, start, lambda pair: machine.output(pair[0]) != machine.output(pair[1]), most)
+
+    def rows(self) -> list[tuple[str, str]]:
+        machine = self.machine
+        others = {q: self.suffix(q) for q in range(min(machine.n_states, LISTED_STATES)) if q != self.state}
+        apart = [f"{machine.sketch(q).lines[0]} by {show_word(word)}" for q, word in others.items() if word is not None]
+        conditions = " and ".join(f"{unit} {relation} {bound:.12g}" for unit, relation, bound in self.units)
+        return [
+            ("state", machine.sketch(self.state).lines[0]),
+            ("reached by", f"{show_word(self.word)}, which gives {show_output(machine.run(self.word))}"),
+            ("units", f"{conditions}: " * bool(conditions) + self.evidence),
+            ("told from", (", ".join(apart) or "no other state") + ", …" * (machine.n_states > LISTED_STATES)),
+        ]
+
+
+@dataclass(frozen=True, repr=False)
+class CounterStory(Shown):
+    counter: str
+    cells: tuple[str, ...]
+    moves: dict[str, tuple[str, ...]]  # for each update, where it happens
+    tests: tuple[str, ...]
+
+    def rows(self) -> list[tuple[str, str]]:
+        return [
+            ("counter", self.counter),
+            ("cells", show_tokens(self.cells, 24) or "no single unit follows it"),
+            *((update, "; ".join(places)) for update, places in self.moves.items()),
+            ("tested by", ", ".join(self.tests) or "nothing"),
+        ]
+
+
+def explain_state(network: Network, machine: Machine, state: int | str, in_the_limit: bool) -> StateStory:
+    number = state_number(machine, state)
+    word = _word_to(machine, number)
+    if not has_steps(network.traced):
+        return StateStory(machine, number, word, (), "this network has no hidden state that can be followed")
+    words = sampled_words(machine, max(SAMPLED_LENGTH, len(word) + 4))
+    words[:8, : len(word)] = symbols_of(word, machine.alphabet)
+    runner, skip = (
+        stepper(network.graph, in_the_limit),
+        int(bool(word) or (states_along(machine, words)[:, 1:] == 0).any()),
+    )
+    inside = (states_along(machine, words)[:, skip:] == number).ravel()
+    vectors = runner.along(words, lambda states: states)[:, skip:].reshape(len(inside), -1)
+    conditions, left = _conditions(vectors[inside], vectors[~inside])
+    units = tuple((runner.circuit.units[unit], relation, bound) for unit, relation, bound in conditions)
+    evidence = (
+        f"true of all {inside.sum():,} test prefixes that end here, and of {left or 'none'} of the "
+        f"{(~inside).sum():,} others"
+    )
+    return StateStory(machine, number, word, units, f"{evidence} (in the {'limit' if in_the_limit else 'network'})")
+
+
+def explain_counter(machine: Machine, name: str | None) -> CounterStory:
+    if not isinstance(machine, CounterMachine) or not machine.counters:
+        raise InputError(f"This is a {machine.summary()}, which has no named counter.")
+    name = name or machine.counters[0]
+    if name not in machine.counters:
+        raise InputError(f"There is no counter {name!r}. There are: {', '.join(machine.counters)}.")
+    place, moves = machine.counters.index(name), {}  # type: ignore[var-annotated]
+    for state, row in zip(machine.states, machine.edges):
+        for token, edge in ((token, edge) for token, edges in zip(machine.alphabet, row) for edge in edges):
+            if edge.updates[place] != KEEP:
+                guard = f" if {show_guard(edge.guard, machine.counters)}" * bool(edge.guard)
+                moves.setdefault(edge.updates[place].show(name), []).append(f"{show_word((token,))} in {state}{guard}")
+    tests = tuple(test.show(machine.counters) for test in machine.tests if test.weights[place])
+    return CounterStory(name, machine.cells[name], {update: tuple(places) for update, places in moves.items()}, tests)
+
+
+def state_number(machine: Machine, state: int | str) -> int:
+    """From its number, or its name in the picture."""
+    machine.sketch(0)
+    names, text = getattr(machine, "states", ()), str(state).removeprefix("s")
+    if state in names:
+        return list(names).index(state)
+    if not (text.isascii() and text.isdigit() and int(text) < machine.n_states):
+        raise InputError(f"There is no state {state!r}. They are numbered from 0 to {machine.n_states - 1:,}.")
+    return int(text)
+
+
+def _word_to(machine: Machine, state: int) -> Word:
+    word = _shortest(machine, (machine.start,), lambda configs: machine.state_of(configs[0]) == state, MOST_SEARCHED)
+    if word is None:
+        raise InputError(f"No word was found that reaches the state {machine.sketch(state).lines[0]}.")
+    return word
+
+
+def _shortest(machine: Machine, start: tuple[Any, ...], wanted: Callable[[Any], bool], most: int) -> Word | None:
+    parents: dict[Hashable, Any] = {start: None}
+    queue = [start]
+    for configs in queue:
+        if wanted(configs):
+            word = []
+            while parents[configs]:
+                configs, token = parents[configs]
+                word.append(token)
+            return tuple(reversed(word))
+        for token, following in zip(machine.alphabet, zip(*machine.successors(configs))):
+            if following not in parents and len(parents) < most:
+                parents[following] = configs, token
+                queue.append(following)
+    return None
+
+
+def _conditions(inside: np.ndarray, outside: np.ndarray) -> tuple[list[tuple[int, str, float]], int]:
+    """Greedily, the bounds that hold inside and rule out the most outside; and how many are left."""
+    found: list[tuple[int, str, float]] = []
+    while len(outside) and len(found) < MOST_UNITS:
+        ruled_out = np.stack([outside < inside.min(0) - 1e-9, outside > inside.max(0) + 1e-9], 1)
+        side, unit = np.unravel_index(ruled_out.sum(0).argmax(), ruled_out.shape[1:])
+        gone = ruled_out[:, side, unit]
+        if not gone.any():
+            break
+        edges = (
+            (inside[:, unit].max(), outside[gone, unit].min())
+            if side
+            else (inside[:, unit].min(), outside[gone, unit].max())
+        )
+        rounded = (round(float(sum(edges)) / 2, digits) + 0.0 for digits in range(12))
+        found.append((int(unit), "><"[side], next(b for b in rounded if min(edges) < b < max(edges))))
+        outside = outside[~gone]
+    return found, len(outside)
