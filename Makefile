@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/extractor demo
 
 test: lint
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n 2
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .

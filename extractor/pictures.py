@@ -42,8 +42,8 @@ class Drawable:
     def _repr_svg_(self) -> str | None:
         return self.draw().svg if installed("pygraphviz") else None
 
-    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        printer.text(repr(self) + f"\nFor a picture: {EXTRA}" * (not installed("pygraphviz")))
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        return {"text/plain": repr(self) + f"\nFor a picture: {EXTRA}" * (not installed("pygraphviz"))}
 
 
 @dataclass(frozen=True, repr=False)

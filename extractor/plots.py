@@ -117,7 +117,7 @@ def agreement_by_scale(result: Result, ax: Any = None) -> Any:
     graph, machine = result._original.graph, result.machine
     words = _test_words(result, result.max_length)
     spelt = [[machine.alphabet[s] for s in word[: 1 + i % len(word)]] for i, word in enumerate(words.tolist())]
-    said = {2 ** (i / 2): graph.run(spelt, 2 ** (i / 2)) for i in range(-2, 17)}
+    said = {scale: graph.run(spelt, scale) for scale in (2.0**i for i in range(-1, 15))}
     references = {"with the machine": machine.run_batch(spelt)}
     if result.fidelity.verdict is not None:
         references["with the limit"] = graph.run(spelt)

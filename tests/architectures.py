@@ -38,8 +38,8 @@ class Attends(Model):
 
     def forward(self, ids):
         h = self.encoder(self.one_hot(ids))[0]
-        if self.how == "mean":
-            return self.out(h.mean(1))
+        if self.how in ("mean", "max"):
+            return self.out(h.mean(1) if self.how == "mean" else h.max(1).values)
         if self.how == "multihead":
             return self.out(self.heads(h[:, -1:], h, h)[0][:, 0])
         return self.out(F.scaled_dot_product_attention(self.query(h[:, -1:]), h, h)[:, 0])

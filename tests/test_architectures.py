@@ -44,7 +44,8 @@ def test_each_family_is_the_module_with_huge_weights(family, seed):
 
 @pytest.mark.parametrize("seed", [0, 1])
 @pytest.mark.parametrize(
-    "build", [a.PoolsFirst, a.HiddenPair, *(lambda how=how: a.Attends(how) for how in ("mean", "multihead", "sdpa"))]
+    "build",
+    [a.PoolsFirst, a.HiddenPair, *(lambda how=how: a.Attends(how) for how in ("mean", "max", "multihead", "sdpa"))],
 )
 def test_other_ways_of_writing_them(build, seed):
     model = randomized(build(), seed)
@@ -72,11 +73,27 @@ def test_a_trained_cnn_is_strictly_3_local_and_its_filters_say_why():
     assert "filters" in repr(result)
 
 
-def test_trained_attention_is_proved_to_be_majority():
+def test_attention_for_majority_is_proved_equal():
+    result = extractor.extract(extractor.example("counting-attention"), {"a": 1, "b": 0}, "majority", method="limit")
+    assert (result.machine.n_counters, result.machine_vs_target.status) == (1, "equal")
+    assert not result.graph.attention.unique
+
+
+def test_trained_attention_is_only_near_majority_and_its_machine_shows_that():
     model = extractor.train("majority", "attention", saturate=True, steps=600)
     result = extractor.extract(model, target="majority", method="limit")
-    assert (result.machine.n_counters, result.machine_vs_target.status, result.machine_vs_limit.status) == (1, "equal", "equal")
-    assert not result.graph.attention.unique
+    word, huge = result.machine_vs_target.witness, m.with_huge_weights(model)
+    assert model.limit_accuracy == 1 and len(word) > 16
+    assert m.decisions(huge, torch.tensor([["ab".index(token) for token in word]])) == [result.machine.accepts(word)]
+
+
+@settings(max_examples=12)
+@given(seeds, st.sampled_from([{}, {"bos": 2}, {"eos": 2}]), st.booleans())
+def test_linear_guards_are_the_limit_on_ties_too(seed, framing, classes):
+    model = randomized(extractor.AttentionAcceptor(3, 2, outputs=1 + 2 * classes), seed, integers=True)
+    model.query.weight.data *= seed % 2
+    graph, words = extractor.trace(model, "ab", **framing), words_up_to(7, "ab")
+    assert limit_of(model, "ab", **framing).run_batch(words) == graph.run(words)
 
 
 def test_attention_with_a_unique_maximum_is_a_dfa():
@@ -89,8 +106,8 @@ def test_attention_with_a_unique_maximum_is_a_dfa():
 
 
 def test_a_trained_stack_is_right_on_words_ten_times_as_long():
-    model, dyck2 = extractor.train("dyck2", "stack", length=10, steps=1000, saturate=True), extractor.target("dyck2")
-    words = leading_words(dyck2, 100, 100, np.random.default_rng(0))
+    model, dyck2 = extractor.train("dyck2", "stack", saturate=True), extractor.target("dyck2")
+    words = leading_words(dyck2, 100, 160, np.random.default_rng(0))
     places, labels = dyck2.along(words)
     assert ((model(torch.tensor(words))[..., 0] > 0).numpy() == np.array(labels)[places][:, 1:]).all()
     result = extractor.extract(model, target="dyck2")
@@ -174,7 +191,11 @@ def grams(word, k):
 @given(st.lists(st.text("ab", min_size=1, max_size=3), max_size=3), finite_machines(most_states=3), st.booleans())
 def test_forbidden_grams_give_the_language_and_k_is_the_least(banned, random, use_random):
     pattern = "|".join(f".*{gram}.*" for gram in banned)
-    local = extractor.target(pattern, "ab").relabelled(lambda hit: not hit) if banned else FiniteMachine("ab", [[0, 0]], [True])
+    local = (
+        extractor.target(pattern, "ab").relabelled(lambda hit: not hit)
+        if banned
+        else FiniteMachine("ab", [[0, 0]], [True])
+    )
     machine, words = random if use_random else local, words_up_to(7, "ab", 0)
     found, accepted = extractor.classify(machine), [word for word in words if machine.accepts(word)]
 

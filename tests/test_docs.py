@@ -1,7 +1,8 @@
-import json
 import re
 from pathlib import Path
 
+import nbclient
+import nbformat
 import pytest
 import torch
 
@@ -13,7 +14,8 @@ ROOT = Path(__file__).parents[1]
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
-def test_examples_run_and_links_lead_somewhere(page):
+def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     text, model = page.read_text(), Acceptor()
     model.load_state_dict(torch.load(CHECKPOINT))
     names = {"model": model}
@@ -23,12 +25,18 @@ def test_examples_run_and_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize("notebook", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
-def test_notebook_runs(notebook, capsys):
-    names = {}
-    for cell in json.loads(notebook.read_text())["cells"]:
-        if cell["cell_type"] == "code":
-            exec("".join(cell["source"]), names)
-    assert capsys.readouterr().out
+def test_notebook_runs(notebook, tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.delenv("MPLBACKEND")
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    ran = nbclient.execute(nbformat.read(notebook, 4), cwd=tmp_path, timeout=240)
+    shown = [kind for cell in ran.cells for output in cell.get("outputs", ()) for kind in output.get("data", ())]
+    assert {"image/svg+xml", "text/html"} & set(shown)
+
+
+def test_the_paper_is_mapped_to_tests_that_exist():
+    text, tests = (ROOT / "docs/paper.md").read_text(), "".join(p.read_text() for p in ROOT.glob("tests/test_*.py"))
+    assert [name for name in re.findall(r"`(test_\w+)`", text) if f"def {name}(" not in tests] == []
 
 
 def test_every_built_in_language_is_defined():

@@ -118,7 +118,7 @@ def test_a_mealy_machine_has_no_output_on_the_empty_word(tmp_path):
 @settings(max_examples=200)
 @given(data=st.data())
 def test_a_damaged_file_gives_only_our_errors(tmp_path, data):
-    text = data.draw(st.sampled_from([PARITY_DOT, PARITY_ATT, *(p.read_text() for p in sorted(SAVED.iterdir()))]))
+    text = data.draw(st.sampled_from([PARITY_DOT, PARITY_ATT, *(p.read_text() for p in sorted(SAVED.glob("*.json")))]))
     at = data.draw(st.integers(0, len(text)))
     damaged = (
         text[:at] + data.draw(st.text('"{}[]<->=,:\n019a', max_size=2)) + text[at + data.draw(st.integers(0, 3)) :]

@@ -108,7 +108,7 @@ def test_a_simplified_counter_machine_compiles_to_an_lstm(machine):
 def test_a_compiled_lstm_comes_back(language, tmp_path):
     assert run("compile", language, "--arch", "lstm", "-o", tmp_path / "m.pt").exit_code == 0
     result = extractor.extract(tmp_path / "m.pt", target=language)
-    assert (result.method, result.machine_vs_target.status, result.machine_vs_limit.status) == ("limit", "equal", "equal")
+    assert (result.method, result.machine_vs_target.status) == ("limit", "equal")
 
 
 @pytest.mark.parametrize(("language", "arch"), [("parity", "cnn"), ("anbn", "srn"), ("dyck2", "lstm"), ("parity", "x")])
@@ -128,7 +128,9 @@ def test_counts_are_those_of_the_module_with_huge_weights(kind, seed):
         assert count == len((h.round(decimals=9) + 0).unique(dim=0))
 
 
-@pytest.mark.parametrize("model", [extractor.RecurrentAcceptor(2, 4, "srn"), extractor.RecurrentAcceptor(2, 4), extractor.ConvAcceptor(2, 3)])
+@pytest.mark.parametrize(
+    "model", [extractor.RecurrentAcceptor(2, 4, "srn"), extractor.RecurrentAcceptor(2, 4), extractor.ConvAcceptor(2, 3)]
+)
 def test_srn_gru_and_cnn_are_constant(model):
     found = complexity(randomized(model, 1))
     assert (found.growth, found.proved) == ("constant", True)

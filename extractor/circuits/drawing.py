@@ -73,14 +73,16 @@ def by_layer(circuit: Circuit, title: str) -> Picture:
         made = next((slot.next for slot in circuit.slots if slot.node == index), index)
         node = circuit.nodes[made]
         switch = node.saturated or node.op in SWITCHES
+        name = "last x" if name == "x" and index in circuit.spans else name
         kind = "one-hot" if name == "x" else "switch" if switch else "state" if index in circuit.spans else "soft"
         fill = f', fillcolor="{PALE_BLUE}", penwidth=2' * switch
         shape = "ellipse" if name == "x" else 'box, style="rounded,filled"'
         statements.append(f"n{index} [label={quoted(name, f'{node.width} × {kind}')}, shape={shape}{fill}];")
         wires |= {(f"n{index}", source) for source in sources(made, below=made == index or made in merged)}
+    stepping = {f"n{index}" for index in [*circuit.cone(circuit.nexts), *circuit.spans]}
     for target, source in sorted(wires):
-        late = source in circuit.spans and target != "output"
-        statements.append(f"n{merged.get(source, source)} -> {target}{' [style=dashed]' * late};")
+        late = source in circuit.spans and target in stepping
+        statements.append(f"n{merged.get(source, source)} -> {target}{' [style=dashed, constraint=false]' * late};")
     return Picture.of(
         statements, [title, "Bold boxes are switches in the limit.", "Dashed edges carry the last step's value."]
     )

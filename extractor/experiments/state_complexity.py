@@ -115,7 +115,7 @@ def _fixed(graph: Graph, node: str, length: int, budget: Budget) -> Complexity:
 
 
 def fitted_growth(counts: list[int]) -> tuple[str, int | None, float | None]:
-    """An exact polynomial over the last lengths, if they are one; otherwise the better of two fits to the later half."""
+    """A polynomial, if the last counts are exactly one; otherwise the better of two fits to the later half."""
     n, half = len(counts), len(counts) // 2
     if max(counts[half:]) <= max(counts[: (2 * n + 2) // 3]):
         return "constant", None, None

@@ -83,6 +83,8 @@ def train(
             torch.manual_seed(seed + attempt * 1_000_003)
             model = _untrained(arch, course, units, width).to(course.device)
             model.noise = noise
+            if saturate and isinstance(model, AttentionAcceptor) and attempt % 2 == 0:
+                model.query.weight.requires_grad_(False).zero_()  # descent alone never ends in a tie, so in no mean
             _fit(model, course, steps, saturate and arch not in RECURRENT, budget, f"attempt {attempt + 1}")
             if saturate and arch in RECURRENT:
                 _harden(model, progress, seed, course.device)
@@ -94,7 +96,7 @@ def train(
     if course.hinted:
         _keep_outputs(model, course.n_outputs)
     vars(model).update(accuracy=scores[0], limit_accuracy=scores[1] if saturate else None)
-    return model.cpu().eval()
+    return model.cpu().eval().requires_grad_()
 
 
 def in_the_limit(model: nn.Module) -> nn.Module:

@@ -92,13 +92,13 @@ def _on_dask(function: Callable[[Any], Any], jobs: Sequence[Any], scheduler: str
         raise InputError(
             f"No Dask scheduler answers at {scheduler} ({first_line(error, 80)}). Check the address."
         ) from None
-    with client:
+    with client, client.as_current():
         waiting = list(reversed(jobs))
         running: dict[Any, Any] = {}
         while waiting or running:
             tick()
             # Dask blames every job that a dying worker holds, so none is given more than it can begin.
-            while waiting and len(running) < max(sum(client.nthreads().values()), 1):
+            while waiting and len(running) < max(len(client.nthreads()), 1):
                 future = client.submit(function, waiting[-1], pure=False)
                 running[future] = waiting.pop()
             try:

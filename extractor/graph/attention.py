@@ -50,6 +50,7 @@ def counted_attention(limit: Circuit, xp: NumpyBackend) -> CountedAttention:
         _require_plain(limit, index)
         values = floats.spread(floats.values((terms,), samples)[terms], (len(samples),))
         ranks = _ranks(limit, shares[0], states, samples) if shares else np.ones((len(states), len(samples)))
+        ranks[~entered] = ranks[entered][0]  # before the first symbol there is nothing to ask
         queries, query_of = np.unique(ranks, return_inverse=True, axis=0)
         counted = _tied(queries, values) if shares else np.ones(len(samples), dtype=bool)
         unique &= not counted.any()

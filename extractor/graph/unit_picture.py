@@ -12,7 +12,7 @@ from extractor.errors import InputError
 from extractor.pictures import BLUE, GREY, PALE_BLUE, PALE_ORANGE, RED, Picture
 from extractor.words import show_tokens
 
-MOST_UNITS, MOST_WIRES = 28, 70
+MOST_UNITS, MOST_WIRES = 14, 30
 LABELLED_WIRES = 24
 Makers = dict[str, Callable[[], Any]]
 
@@ -58,7 +58,11 @@ def by_unit(makers: Makers, output: str) -> Picture:
     drawn = sorted((wire for wire in wires if wire[1] in queue), key=lambda wire: wire[0])[:MOST_WIRES]
     for _, source, name, weight, late in drawn:
         colour = BLUE if weight > 0 else RED if weight else GREY
-        style = f'color="{colour}", fontcolor="{colour}"' + ", arrowhead=odot" * (weight < 0) + ", style=dashed" * late
+        style = (
+            f'color="{colour}", fontcolor="{colour}"'
+            + ", arrowhead=odot" * (weight < 0)
+            + ", style=dashed, constraint=false" * late
+        )
         label = f', label=" {weight:.3g} "' * (weight != 0 and len(drawn) <= LABELLED_WIRES)
         statements.append(f"{quoted(source)} -> {quoted(name)} [{style}{label}];")
     caption = [f"What {output} depends on. Bold boxes are switches in the limit."]

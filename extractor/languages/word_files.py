@@ -54,7 +54,7 @@ def read_entries(path: PathLike, alphabet: Sequence[str], labelled: bool) -> lis
     lines = [(number, line) for number, line in every if line.strip()]
     if file.suffix.lower() == ".tok":
         return _flare(every, file, labelled)
-    if lines and re.match(r'\s*(\{\s*"|\[\s*[\[{"])', lines[0][1]):
+    if lines and re.match(r'\s*(\{\s*"|\[\s*[\[{"])', text):
         return _json(text, lines, name)
     if counted := _counted(lines, name):
         return counted

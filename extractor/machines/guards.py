@@ -113,7 +113,7 @@ def parse_updates(text: str, names: Sequence[str]) -> tuple[Update, ...]:
     """`c+1`, `c-2, d:=0` or `d:=5`. A counter that is not named is kept."""
     updates: dict[str, Update] = {}
     for part in _parts(text):
-        match = re.fullmatch(rf"({NAME})(?:([+-])=?|:?=(-?))(\d{{1,9}})", part.replace(" ", ""))
+        match = re.fullmatch(rf"({NAME})(?:([+-])=?|:?=(-?))(\d{{1,13}})", part.replace(" ", ""))
         if not match or match[1] not in names or match[1] in updates:
             raise InputError(
                 f"The update {part!r} is not c+1, c-1 or c:=0, once for a counter among {', '.join(names)}."
@@ -130,7 +130,7 @@ def _linear(text: str, names: Sequence[str]) -> list[int]:
     """A weight for each counter, and then the constant."""
     weights, compact = dict.fromkeys([*names, ""], 0), text.replace(" ", "")
     for term in re.split(r"(?<!^)(?=[+-])", compact):
-        match = re.fullmatch(rf"([+-]?)(\d{{0,9}})\*?({NAME})?", term)
+        match = re.fullmatch(rf"([+-]?)(\d{{0,13}})\*?({NAME})?", term)
         if not match or not (match[2] or match[3]) or (match[3] or "") not in weights:
             raise InputError(f"{text.strip()!r} is not a sum of whole numbers and of the counters {', '.join(names)}.")
         weights[match[3] or ""] += int(match[1] + (match[2] or "1"))

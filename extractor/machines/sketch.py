@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 MOST_STATES, MOST_EDGES = 50, 110  # Graphviz takes minutes over a few times as many
 PART_STATES, PART_EDGES = 16, 32  # of a machine that is larger
+CROWDED = 12  # edges
 MOST_LINES, LINE_WIDTH = 8, 36
 
 
@@ -49,6 +50,8 @@ def machine_picture(machine: Machine, hide_dead: bool, word: Iterable[str] | Non
     for number, edge in enumerate(pairwise(path), 1):
         taken.setdefault(edge, []).append(str(number))
     statements, cut = ["start [shape=point, width=0.06, fillcolor=black];", "start -> s0;"], False
+    if sum(len(sketch.edges) for sketch in shown.values()) > CROWDED and machine.kind in ("dfa", "moore"):
+        shown = {q: _loop_inside(q, sketch) for q, sketch in shown.items()}
     for q, sketch in shown.items():
         style = f', color="{BLUE}", fillcolor="{PALE_BLUE}"' * bool(sketch.accepts)
         style += f', color="{GREY}", fontcolor="{GREY}"' * sketch.dead
@@ -62,7 +65,11 @@ def machine_picture(machine: Machine, hide_dead: bool, word: Iterable[str] | Non
         style = f', color="{RED}", fontcolor="{RED}", penwidth=2.4' if numbers else style
         marks = [f"(step {', '.join(numbers[:3])}{', …' * (len(numbers) > 3)})"] * bool(numbers)
         statements.append(f"s{q} -> s{to} [id=s{q}s{to}, label={_label([f' {x} ' for x in lines + marks])}{style}];")
-    caption = [machine.summary() + ("; double rings accept." if machine.is_acceptor else ".")]
+    caption = [
+        machine.summary()[0].upper()
+        + machine.summary()[1:]
+        + ("; double rings accept." if machine.is_acceptor else ".")
+    ]
     caption += [
         f"Only the {len(shown)} nearest the start{' or on the path' * bool(path)} are drawn. Dashed ones lead further."
     ] * cut
@@ -95,6 +102,16 @@ def _nearest(
     return shown, hidden
 
 
+def _loop_inside(state: int, sketch: Sketch) -> Sketch:
+    """Graphviz runs other edges through the long label of a loop."""
+    loop = sketch.edges.get(state, [""])
+    if len(loop[0]) <= 6:
+        return sketch
+    edges = {to: lines for to, lines in sketch.edges.items() if to != state}
+    return sketch._replace(lines=[*sketch.lines, f"stays on: {loop[0]}", *loop[1:]], edges=edges)
+
+
 def _label(lines: list[str]) -> str:
+    lines = [line if line.isprintable() else ascii(line) for line in lines]  # which SVG could not hold
     lines = lines if len(lines) <= MOST_LINES else [*lines[: MOST_LINES - 1], f"… {len(lines) - MOST_LINES + 1} more"]
     return quoted(*(line if len(line) <= 2 * LINE_WIDTH else line[: 2 * LINE_WIDTH - 1] + "…" for line in lines))

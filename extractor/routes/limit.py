@@ -7,6 +7,7 @@ import numpy as np
 from extractor.circuits.exact import EverFiner
 from extractor.graph.explore import Unbounded, explore
 from extractor.graph.graph import Graph
+from extractor.graph.linear_guards import linear_machine
 from extractor.graph.pushdown import pushdown_machine
 from extractor.graph.two_way import two_way_machine
 from extractor.machines.base import Machine
@@ -28,6 +29,8 @@ def exact_limit(task: Task, graph: Graph) -> Machine:
         return two_way_machine(graph.limit, task.budget)
     if graph.circuit.having("stack"):
         return pushdown_machine(graph.limit, task.budget)
+    if graph.circuit.having("attend") and (linear := linear_machine(graph.limit_circuit, graph.framing, task.budget)):
+        return linear
     counting = counter_machine(task, graph, GROWTH)
     if counting:
         return counting

@@ -43,6 +43,9 @@ class OverTime(Arithmetic):
         """As a running maximum in the order of the word, which makes it a recurrence."""
         rows = _reduced(x, dim, keepdim)
         rows = np.take_along_axis(rows, np.argsort(self._tape.time[rows], -1, kind="stable"), -1)
+        if not self._tape.window and rows.shape[-1] == self._tape.length:
+            # The first maximum must be a scalar of its own, and not also the first state of a recurrence beneath it.
+            rows[..., 0] = self._binary("mul", rows[..., 0], 1)
         return functools.reduce(self.maximum, np.moveaxis(rows, -1, 0)[..., None])[..., 0]
 
     def max(self, x: Ids, dim: Any = None, keepdim: bool = False) -> Ids:
@@ -83,7 +86,7 @@ class OverTime(Arithmetic):
         x = np.pad(x, [(0, 0), (0, 0), *zip(padding, padding)], constant_values=int(self._ids(0)))
         spans = (np.array(weight.shape[2:]) - 1) * dilation
         taps: Any = (..., *(slice(None, None, d) for d in dilation))
-        windows = sliding_window_view(x, tuple(spans + 1), axes)[taps]  # type: ignore[call-overload]
+        windows = sliding_window_view(x, tuple(spans + 1), axes)[taps]
         self._tape.window += int(spans[0])
         parts = []
         for inputs, filters in zip(np.split(windows, groups, 1), np.split(weight, groups)):

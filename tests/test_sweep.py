@@ -1,0 +1,107 @@
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from test_cli import run
+
+import extractor
+from extractor import InputError
+from extractor.demo import CHECKPOINT
+
+
+@pytest.fixture
+def study(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(CHECKPOINT, "=trained.pt")
+    for name, language, arch in (("a", "tomita4", "srn"), ("b", "tomita4", "gru"), ("c", "parity", "srn")):
+        torch.save(extractor.compile(language, arch).state_dict(), f"{name}.pt")
+    Path("broken.pt").write_text("no")
+    return tmp_path
+
+
+def files_by_group(found):
+    return [[row["file"] for row in rows] for rows in found.groups.values()]
+
+
+@pytest.mark.parametrize("name", ["rows.csv", "rows.jsonl"])
+def test_rows_groups_and_resuming(study, name, monkeypatch):
+    options = {"target": "tomita4", "min_length": 1, "workers": 0, "machines": "machines"}
+    found = extractor.sweep("*.pt", name, **options)
+    assert files_by_group(found) == [["=trained.pt", "a.pt", "b.pt"], ["c.pt"]]
+    assert [row["machine_vs_target"] for row in found.rows] == ["equal", "equal", "equal", None, "different"]
+    assert extractor.compare(f"machines/{found.rows[0]['group']}.json", "tomita4").status == "equal"
+    assert "not a PyTorch checkpoint" in repr(found)
+    Path(name).write_text(Path(name).read_text()[:-30])
+    shutil.copy("c.pt", "a.pt")
+    again = extractor.sweep("*.pt", name, **options)
+    assert again.resumed == 3 and again.rows[0] == found.rows[0]
+    assert files_by_group(again) == [["=trained.pt", "b.pt"], ["a.pt", "c.pt"]]
+    assert len(Path(name).read_text().splitlines()) == 5 + name.endswith("csv")
+
+
+def test_a_manifest_with_options_for_each_file(study):
+    Path("list.csv").write_text("My study\nfile;alphabet;Accept-Class\n=trained.pt;01;\n=trained.pt;1,0;0\n")
+    assert run("sweep", "list.csv", "-o", "rows.csv", "--workers", 0, "--target", ".*111.*").exit_code == 0
+    rows = list(csv.DictReader(Path("rows.csv").read_text().splitlines()))
+    assert [(row["file"], row["machine_vs_target"]) for row in rows] == [
+        ("'=trained.pt", "different"),
+        ("'=trained.pt", "equal"),
+    ]
+    assert "overwritten" in run("sweep", "list.csv", "-o", "list.csv").stderr
+    assert "something other" in run("sweep", "a.pt", "-o", "list.csv").stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("file,colour\na.pt,red", "line 2: 'colour'"),
+        ("file,bos\na.pt,x", "line 2: bos"),
+        ("file,module\na.pt,m.py:M", "--trust"),
+    ],
+)
+def test_a_bad_manifest(study, text, cause):
+    Path("list.csv").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        extractor.sweep("list.csv")
+
+
+@pytest.fixture
+def deadly(study):
+    Path("dies.py").write_text("import os\nos._exit(9)\n")
+    rows = [{"file": "a.pt", "module": "dies.py:Net"}, {"file": "b.pt"}, {"file": "broken.pt"}]
+    Path("list.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    return "list.jsonl"
+
+
+def test_a_dead_worker_takes_only_its_own_checkpoint(deadly):
+    assert [row["status"] for row in extractor.sweep(deadly, workers=1, trust=True).rows] == ["lost", "ok", "error"]
+
+
+def test_a_dask_cluster(deadly):
+    import dask
+    from distributed import LocalCluster
+
+    quiet = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+        LocalCluster(n_workers=1, threads_per_worker=2, **quiet) as cluster,
+    ):
+        found = extractor.sweep(deadly, "rows.csv", scheduler=cluster.scheduler_address, trust=True)
+    assert [row["status"] for row in found.rows] == ["lost", "ok", "error"]
+
+
+@pytest.mark.parametrize(("name", "field"), [("sweep_v1.csv", "n_states"), ("trials_v1.jsonl", "seed")])
+def test_rows_of_version_1_are_read_whole(name, field, tmp_path):
+    from extractor.experiments import sweeping, tables
+    from extractor.experiments.journal import Journal
+
+    saved = Path(__file__).parent / "saved" / name
+    shutil.copy(saved, tmp_path)
+    format, columns = (
+        ("extractor-sweep 1", sweeping.COLUMNS) if "sweep" in name else ("extractor-trial 1", tables.COLUMNS)
+    )
+    assert isinstance(Journal(tmp_path / name, format, columns).rows[0][field], int)
+    assert (tmp_path / name).read_text() == saved.read_text()
