@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet -c constraints.txt
 
-.PHONY: demo test lint benchmark clean
+.PHONY: demo test test-browser lint benchmark notebooks clean
 
 demo: .venv/installed
 	$(BIN)/extractor demo
@@ -16,8 +16,16 @@ lint: .venv/installed-test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+test-browser: .venv/installed-test
+	$(PIP) -e ".[browser]"
+	$(BIN)/pytest -q -m browser
+
 benchmark: .venv/installed
-	$(BIN)/python benchmarks/explore.py
+	$(PIP) -e ".[benchmark]"
+	$(BIN)/python benchmarks/run.py $(ARGS)
+
+notebooks: .venv/installed-test
+	$(BIN)/python notebooks/refresh.py
 
 clean:
 	rm -rf .venv build *.egg-info
@@ -26,7 +34,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: setup.cfg constraints.txt | $(BIN)/python
-	$(PIP) -e .
+	$(PIP) -e ".[notebook]"
 	touch $@
 
 .venv/installed-test: setup.cfg constraints.txt | $(BIN)/python

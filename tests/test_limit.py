@@ -149,7 +149,7 @@ def test_limits_stop_the_work_and_say_how_far_it_got(monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("extractor.graph.row_set.RowSet._reserve", interrupt)
+    monkeypatch.setattr("extractor.graph.bit_explore.KeySet._reserve", interrupt)
     with pytest.raises(KeyboardInterrupt, match="Interrupted after"):
         extractor.extract(weights, ALPHABET, method="limit")
 

@@ -271,3 +271,11 @@ def test_what_cannot_be_counted_says_so():
         complexity(example("figure1"), node="c")
     with pytest.raises(UnsupportedModel, match="backwards"):
         complexity(extractor.BidirectionalAcceptor(2))
+
+
+@pytest.mark.parametrize("model", [extractor.RecurrentAcceptor(2, 6, "lstm"), extractor.AttentionAcceptor(2, 3, "srn")])
+def test_no_node_has_more_configurations_than_there_are_words(model):
+    model = randomized(model, 2)
+    found = [complexity(model, node=node, length=4).counts for node in complexity(model, length=3).nodes]
+    assert all(count <= 2**n for counts in found for n, count in counts.items())
+    assert any(counts[2] == 4 for counts in found)

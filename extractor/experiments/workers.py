@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import os
 import signal
+import threading
+import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from dataclasses import dataclass
@@ -51,6 +54,7 @@ def _locally(function: Callable[[Any], Any], jobs: Sequence[Any], workers: int |
             job = waiting.pop()
             running[pool.submit(function, job)] = job, pool
 
+    warnings.filterwarnings("ignore", "A worker was restarted")  # loky frees a worker's memory that way
     try:
         for _ in range(workers or loky.cpu_count()):
             start()
@@ -68,8 +72,6 @@ def _locally(function: Callable[[Any], Any], jobs: Sequence[Any], workers: int |
 
 def _begin(parent: int) -> None:
     """The parent deals with Ctrl-C, and a worker does not outlive it."""
-    import threading
-    import time
 
     def watch() -> None:
         while os.getppid() == parent:

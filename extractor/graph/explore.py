@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +16,9 @@ from extractor.circuits.circuit import Builder, Circuit, Slot
 from extractor.circuits.exact import EverFiner, ExactEvaluator
 from extractor.circuits.heads import Head
 from extractor.circuits.runner import Framing, Runner
+from extractor.circuits.ternary import NotTernary
 from extractor.errors import ExtractorError, UnsupportedModel
+from extractor.graph.bit_explore import explore_bits
 from extractor.graph.row_set import RowSet
 from extractor.machines.finite import FiniteMachine
 from extractor.words import show_word
@@ -76,9 +79,13 @@ def explore(runner: Runner, budget: Budget) -> FiniteMachine:
     return reachable(runner, budget)[0]
 
 
-def reachable(runner: Runner, budget: Budget) -> tuple[FiniteMachine, Callable[[], Tensor]]:
+def reachable(runner: Runner, budget: Budget, in_bits: bool = True) -> tuple[FiniteMachine, Callable[[], Tensor]]:
     """The same machine, and a function that unpacks the vector of each of its states."""
     start, nodes = runner.start(), runner.circuit.nodes
+    if in_bits and start.device.type == "cpu":
+        with suppress(NotTernary):
+            machine, vectors = explore_bits(runner, budget)
+            return machine, lambda: runner.xp.floats(vectors())
     plain = [nodes[i].op == "switch" and set(nodes[i].data) <= {-1, 0, 0.5, 1} for i in runner.circuit.nexts]
     try:
         return _explore(runner, budget, _Packing(start, all(plain)), bounded=all(plain))

@@ -19,8 +19,10 @@ def looks_like_att(text: str) -> bool:
         r"(?:\s*\d+[ \t]*\n)*\s*\d+[ \t]+\d+[ \t]+(\S+)([ \t]+\S+)?([ \t]+\S+)?[ \t]*$", text[:4096], re.MULTILINE
     )
     labelled = re.search(r"(?m)^[^\t\n]*\S [^\t\n]*\t[^\t\n]+$", text[:4096])  # tokens apart, a tab, and a label
-    return arc is not None and not labelled and (
-        arc[1] == (arc[2] or "").strip() != "1" or bool(re.search(r"(?m)^[ \t]*\d+[ \t]*$", text))
+    return (
+        arc is not None
+        and not labelled
+        and (arc[1] == (arc[2] or "").strip() != "1" or bool(re.search(r"(?m)^[ \t]*\d+[ \t]*$", text)))
     )
 
 

@@ -13,7 +13,7 @@ from extractor.budget import Budget
 from extractor.errors import InputError
 from extractor.machines.base import Label, Machine, checked_alphabet, is_refusal, show_output
 from extractor.machines.finite_dot import finite_dot
-from extractor.machines.partition import equivalent_states
+from extractor.machines.partition import Guess, equivalent_states
 from extractor.machines.serial import label_from_json, label_to_json
 from extractor.machines.sketch import LINE_WIDTH, Sketch
 from extractor.words import show_tokens
@@ -115,14 +115,18 @@ class FiniteMachine(Machine):
                     queue.append(successor)
         return words
 
-    def minimized(self, budget: Budget | None = None, free_start: bool = False) -> FiniteMachine:
+    def minimized(
+        self, budget: Budget | None = None, free_start: bool = False, guess: Guess | None = None
+    ) -> FiniteMachine:
         """The smallest machine with the same outputs, its states in breadth-first order.
 
         With `free_start`, the empty word takes whichever output makes the machine smaller.
         """
         whole = self.from_state(0)
         doing = f"minimizing {whole.n_states:,} states"
-        blocks = equivalent_states(whole.transitions, whole.codes, lambda: budget.tick(doing) if budget else None)
+        blocks = equivalent_states(
+            whole.transitions, whole.codes, lambda: budget.tick(doing) if budget else None, guess
+        )
         first = np.flatnonzero(np.r_[True, blocks[1:] > np.maximum.accumulate(blocks)[:-1]])
         small = whole._with(blocks[whole.transitions[first]], whole.codes[first])
         if free_start and small.transitions.all():

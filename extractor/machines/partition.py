@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -10,8 +11,13 @@ HASHED_ROUNDS = 48
 HASHED_FROM = 200  # states; below this, Hopcroft's algorithm is quicker than setting up arrays
 
 
+MIXER = 0x9E3779B97F4A7C15 - 2**64
+Tick = Callable[[], None]
+Guess = Callable[[np.ndarray, np.ndarray, Tick], np.ndarray]
+
+
 def equivalent_states(
-    transitions: np.ndarray, codes: np.ndarray, tick: Callable[[], None] = lambda: None
+    transitions: np.ndarray, codes: np.ndarray, tick: Tick = lambda: None, guess: Guess | None = None
 ) -> np.ndarray:
     """A block number for each state. Blocks are numbered in the order of their first states.
 
@@ -20,7 +26,7 @@ def equivalent_states(
     """
     blocks = codes
     if len(codes) >= HASHED_FROM:
-        blocks, first = _renumbered(_hashed_rounds(transitions, codes, tick))
+        blocks, first = _renumbered((guess or _signatures)(transitions, codes, tick))
         like = first[blocks]
         if (codes[like] != codes).any():
             blocks = codes
@@ -40,29 +46,34 @@ def _renumbered(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return (np.cumsum(leads) - 1)[leader], np.flatnonzero(leads)
 
 
-def _hashed_rounds(transitions: np.ndarray, codes: np.ndarray, tick: Callable[[], None]) -> np.ndarray:
-    """Moore's refinement on 64-bit signatures, with jumps along each symbol that double every round."""
-    columns = [np.ascontiguousarray(column, dtype=np.intp) for column in transitions.T]
-    signature, count, jumps = codes.astype(np.uint64) + np.uint64(1), 0, columns
+def hashed_rounds(columns: list[Any], codes: Any, distinct: Callable[[Any], int], tick: Tick) -> Any:
+    """Moore's refinement on 64-bit signatures, in numpy or torch, with jumps along each symbol that double."""
+    signature, count, jumps = codes + 1, 0, columns
     for done in range(HASHED_ROUNDS):
         tick()
         mixed = signature
         if done >= HASHED_ROUNDS // 2:  # a deep machine: plain rounds would cross a chain one state at a time
-            jumps = [jump[jump] for jump in jumps]
+            jumps = [jump.take(jump) for jump in jumps]
         for column in columns if jumps is columns else columns + jumps:
-            mixed = mixed * np.uint64(0x9E3779B97F4A7C15)
-            mixed ^= mixed >> np.uint64(29)
+            mixed = mixed * MIXER
+            mixed ^= mixed >> 29 & 2**35 - 1
             mixed += signature.take(column)
         signature = mixed
         if done % 3 == 2:
-            ordered = np.sort(signature)
-            before, count = count, 1 + int((ordered[1:] != ordered[:-1]).sum())
+            before, count = count, distinct(signature)
             if count in (before, len(codes)):
                 break
     return signature
 
 
-def _hopcroft(transitions: np.ndarray, first_blocks: np.ndarray, tick: Callable[[], None]) -> np.ndarray:
+def _signatures(transitions: np.ndarray, codes: np.ndarray, tick: Tick) -> np.ndarray:
+    columns = [np.ascontiguousarray(column, dtype=np.intp) for column in transitions.T]
+    return hashed_rounds(
+        columns, codes.astype(np.int64), lambda keys: 1 + int(np.count_nonzero(np.diff(np.sort(keys)))), tick
+    )
+
+
+def _hopcroft(transitions: np.ndarray, first_blocks: np.ndarray, tick: Tick) -> np.ndarray:
     block_of = first_blocks.tolist()
     members: list[set[int]] = [set() for _ in range(max(block_of) + 1)]
     for state, block in enumerate(block_of):

@@ -9,6 +9,7 @@ from extractor.graph.explore import Unbounded, explore
 from extractor.graph.graph import Graph
 from extractor.graph.linear_guards import linear_machine
 from extractor.graph.pushdown import pushdown_machine
+from extractor.graph.refine import minimized_on
 from extractor.graph.two_way import two_way_machine
 from extractor.machines.base import Machine
 from extractor.machines.compare import compare_machines
@@ -53,7 +54,7 @@ def finite_limit(task: Task, graph: Graph) -> FiniteMachine:
     if graph.framing.head.predicts:
         first = (task.network.first_tokens or graph.alphabet) if graph.framing.bos is None else None
         return following_allowed(machine, first)
-    return machine.minimized(task.budget)
+    return minimized_on(machine, graph.device, task.budget)
 
 
 def counter_machine(task: Task, graph: Graph, growth: float) -> ExactCounterMachine | None:

@@ -1,0 +1,127 @@
+"""Learning a network's machine, beside AALpy's KV learner."""
+
+import json
+import random
+from contextlib import contextmanager
+from functools import partial
+from statistics import median
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from aalpy import SUL, RandomWMethodEqOracle, run_KV
+from measuring import Ratio, timed
+
+import extractor
+from extractor.api import network_of
+from extractor.networks.network import Network
+from extractor.networks.stock import stages
+
+MOST_ROUNDS = 1000  # for KV, which otherwise follows a drifting network for ever
+
+
+class Stepped(SUL):
+    """The usual glue: the module's own layers, called on one symbol at a time."""
+
+    def __init__(self, weights, options):
+        super().__init__()
+        network = network_of(weights, options["alphabet"], {k: v for k, v in options.items() if k != "alphabet"})
+        entry, (self.layer,), (self.head,) = stages(network.module)
+        rows = torch.as_tensor(network.convention.encoding.table)
+        self.alphabet, self.bos = list(network.alphabet), network.framing.bos
+        self.inputs, self.tokens = (entry(rows) if entry else rows)[:, None, None], dict(map(reversed, enumerate(self.alphabet)))
+        self.first = network.graph.run([""], scale=1)[0]
+        self.labels = network.framing.head.labels
+
+    def pre(self):
+        self.state = None if self.bos is None else self.layer(self.inputs[self.bos])[1]
+
+    def post(self):
+        pass
+
+    def step(self, token):
+        if token is None:
+            return self.first
+        h, self.state = self.layer(self.inputs[self.tokens[token]], self.state)
+        logits = self.head(h)[0, 0]
+        return self.labels[int(logits > 0 if len(logits) == 1 else logits.argmax())]
+
+
+class Patient(RandomWMethodEqOracle):
+    """Accepts no hypothesis until it has tested `symbols` in all."""
+
+    def __init__(self, sul, symbols):
+        super().__init__(sul.alphabet, sul)
+        self.symbols = symbols
+
+    def find_cex(self, hypothesis):
+        while (found := super().find_cex(hypothesis)) is None and self.num_steps < self.symbols:
+            self.freq_dict.clear()
+        return found if self.num_steps < self.symbols or not self.symbols else None
+
+
+def kv(weights, options, symbols=0):
+    """Seconds, symbols tested, and states. Loading and glue are not timed."""
+    random.seed(0)
+    with torch.no_grad():
+        sul = Stepped(weights, options)
+        oracle = Patient(sul, symbols)
+        seconds, model = timed(lambda: run_KV(sul.alphabet, sul, oracle, "moore", max_learning_rounds=MOST_ROUNDS, print_level=0))
+    return seconds, oracle.num_steps, len(model.states)
+
+
+@contextmanager
+def counting_test_symbols():
+    """Those of the distinct batches of test words that the network reads. Queries and the beam search are left out."""
+    batches, along = {}, Network.scores_along
+
+    def counted(network, words):
+        if type(network) is Network:
+            batches[words.tobytes()] = words.size
+        return along(network, words)
+
+    with patch.object(Network, "scores_along", counted):
+        yield batches
+
+
+def ours(weights, options, method, device):
+    work = partial(extractor.extract, weights, **options, method=method, device=device, progress=False)
+    with counting_test_symbols() as batches:
+        result = work()
+    return timed(work, 2)[0], sum(batches.values()), result.machine.n_states
+
+
+def cases(folder):
+    if folder is None:
+        for number in range(1, 8):
+            for arch in ("srn", "gru", "lstm"):
+                yield tensors(extractor.train(f"tomita{number}", arch, device="cpu", progress=False)), {"alphabet": "01"}
+        return
+    for case in map(json.loads, (folder / "cases.jsonl").read_text().splitlines()):
+        if "auto" in case["groups"]:
+            yield folder / case["file"], case["options"]
+
+
+def tensors(model):
+    return {key: weight.detach() for key, weight in model.named_parameters()}
+
+
+def learning(options):
+    rows = []
+    for weights, given in cases(options.cases):
+        observed, auto = (ours(weights, given, method, options.device) for method in ("observed", "auto"))
+        rows.append((observed, kv(weights, given, observed[1]), auto, kv(weights, given)))
+    observed, patient, auto, usual = ([median(column) for column in zip(*runs)] for runs in zip(*rows))
+    work = f"median of {len(rows)} trained networks"
+    yield Ratio(f"`observed`, {work}", "KV, as many test symbols", observed[0], patient[0], f"{observed[1]:,.0f} symbols")
+    yield Ratio(f"`auto`, {work}", "KV's defaults", auto[0], usual[0], f"{auto[1] / usual[1]:.0f} times the symbols")
+
+
+def large_dfa(options):
+    rng, n, alphabet = np.random.default_rng(0), 100, "0123456789"
+    machine = extractor.FiniteMachine(alphabet, rng.integers(n, size=(n, 10)), (rng.random(n) < 0.5).tolist())
+    weights, given = tensors(extractor.compile(machine)), {"alphabet": alphabet, "min_length": 0}
+    seconds, symbols, states = ours(weights, given, "observed", options.device)
+    theirs, _, found = kv(weights, {"alphabet": alphabet}, symbols)
+    remark = f"{symbols:,} symbols; we found {states} states, and KV {found}"
+    yield Ratio("`observed`, a compiled DFA of 100 states and 10 symbols", "KV, as many test symbols", seconds, theirs, remark)
