@@ -26,14 +26,18 @@ def starting(options):
     with TemporaryDirectory() as folder:
         extractor.target("tomita4").save(saved := Path(folder, "m.json"))
         for arguments in (["--help"], ["run", saved, "0110"], ["compare", saved, saved]):
-            yield Ratio(f"`extractor {arguments[0]}`", "`import torch`", python("-m", "extractor", *arguments), torch_alone)
+            yield Ratio(
+                f"`extractor {arguments[0]}`", "`import torch`", python("-m", "extractor", *arguments), torch_alone
+            )
 
 
 def sweeping(options):
     with TemporaryDirectory() as folder:
         for number in range(SWEPT):
             shutil.copy(CHECKPOINT, Path(folder, f"{number}.pt"))
-        two, one = (timed(partial(extractor.sweep, folder, workers=n, device=options.device, progress=False))[0] for n in (2, 1))
+        two, one = (
+            timed(partial(extractor.sweep, folder, workers=n, device=options.device, progress=False))[0] for n in (2, 1)
+        )
     yield Ratio(f"a sweep of {SWEPT} checkpoints, two workers", "one worker", two, one)
 
 
@@ -51,4 +55,10 @@ def reading(options):
     with TemporaryDirectory() as folder:
         for ending in (".json", ".dot", ".att", ".jff", ".csv"):
             small, large = (write(Path(folder, "file" + ending), n) for n in (5000, 50_000))
-            yield Ratio(f"reading {ending}, 50,000 states or words", "5,000", large, small, f"{large / small:.1f} times the time")
+            yield Ratio(
+                f"reading {ending}, 50,000 states or words",
+                "5,000",
+                large,
+                small,
+                f"{large / small:.1f} times the time",
+            )

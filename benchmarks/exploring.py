@@ -17,6 +17,7 @@ from extractor.graph.explore import explore
 from extractor.graph.refine import minimized_on
 
 MILLION = 10**6
+WHOLE_SEED_AND_GAIN = 0, 3.5
 SLOW_STATES = 60_000  # where the search one state at a time is cut off, and its rate taken
 
 
@@ -120,7 +121,7 @@ def _growth(device):
 
 def _whole(device):
     """This network's limit has a little over a million states."""
-    weights = random_weights("RNN", 32, *WHOLE)
+    weights = random_weights("RNN", 32, *WHOLE_SEED_AND_GAIN)
     limit = extractor.trace(weights, "01", device=device).limit
     seconds, machine = timed(lambda: explore(limit, Budget(10 * MILLION)))
     seconds += timed(lambda: minimized_on(machine, torch.device(device), Budget()))[0]

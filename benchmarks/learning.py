@@ -29,7 +29,9 @@ class Stepped(SUL):
         entry, (self.layer,), (self.head,) = stages(network.module)
         rows = torch.as_tensor(network.convention.encoding.table)
         self.alphabet, self.bos = list(network.alphabet), network.framing.bos
-        self.inputs, self.tokens = (entry(rows) if entry else rows)[:, None, None], dict(map(reversed, enumerate(self.alphabet)))
+        rows = rows.reshape(-1) if isinstance(entry, torch.nn.Embedding) else rows
+        self.inputs = list((entry(rows) if entry else rows)[:, None, None])
+        self.tokens = {token: place for place, token in enumerate(self.alphabet)}
         self.first = network.graph.run([""], scale=1)[0]
         self.labels = network.framing.head.labels
 
@@ -66,7 +68,9 @@ def kv(weights, options, symbols=0):
     with torch.no_grad():
         sul = Stepped(weights, options)
         oracle = Patient(sul, symbols)
-        seconds, model = timed(lambda: run_KV(sul.alphabet, sul, oracle, "moore", max_learning_rounds=MOST_ROUNDS, print_level=0))
+        seconds, model = timed(
+            lambda: run_KV(sul.alphabet, sul, oracle, "moore", max_learning_rounds=MOST_ROUNDS, print_level=0)
+        )
     return seconds, oracle.num_steps, len(model.states)
 
 
@@ -95,7 +99,10 @@ def cases(folder):
     if folder is None:
         for number in range(1, 8):
             for arch in ("srn", "gru", "lstm"):
-                yield tensors(extractor.train(f"tomita{number}", arch, device="cpu", progress=False)), {"alphabet": "01"}
+                yield (
+                    tensors(extractor.train(f"tomita{number}", arch, device="cpu", progress=False)),
+                    {"alphabet": "01"},
+                )
         return
     for case in map(json.loads, (folder / "cases.jsonl").read_text().splitlines()):
         if "auto" in case["groups"]:
@@ -113,7 +120,9 @@ def learning(options):
         rows.append((observed, kv(weights, given, observed[1]), auto, kv(weights, given)))
     observed, patient, auto, usual = ([median(column) for column in zip(*runs)] for runs in zip(*rows))
     work = f"median of {len(rows)} trained networks"
-    yield Ratio(f"`observed`, {work}", "KV, as many test symbols", observed[0], patient[0], f"{observed[1]:,.0f} symbols")
+    yield Ratio(
+        f"`observed`, {work}", "KV, as many test symbols", observed[0], patient[0], f"{observed[1]:,.0f} symbols"
+    )
     yield Ratio(f"`auto`, {work}", "KV's defaults", auto[0], usual[0], f"{auto[1] / usual[1]:.0f} times the symbols")
 
 
@@ -124,4 +133,6 @@ def large_dfa(options):
     seconds, symbols, states = ours(weights, given, "observed", options.device)
     theirs, _, found = kv(weights, {"alphabet": alphabet}, symbols)
     remark = f"{symbols:,} symbols; we found {states} states, and KV {found}"
-    yield Ratio("`observed`, a compiled DFA of 100 states and 10 symbols", "KV, as many test symbols", seconds, theirs, remark)
+    yield Ratio(
+        "`observed`, a compiled DFA of 100 states and 10 symbols", "KV, as many test symbols", seconds, theirs, remark
+    )

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import fields
 from typing import Any
 
 import torch
 
 from extractor.budget import Budget
-from extractor.errors import InputError, require_choice, require_whole
+from extractor.errors import InputError, TooLarge, require_choice, require_whole
 from extractor.graph.graph import Graph
 from extractor.languages.targets import resolve_target
 from extractor.languages.word_files import read_words
@@ -131,14 +131,20 @@ def network_of(model: Any, alphabet: Alphabet | None, options: Mapping[str, Any]
 
 @contextmanager
 def own_torch_modes() -> Iterator[None]:
-    """The caller's inference mode, autocast and random state neither touch our work nor are touched by it."""
+    """The caller's inference mode, autocast, default device and random state neither touch our work nor are
+    touched by it."""
     with (
         torch.inference_mode(False),
         torch.no_grad(),
         torch.autocast("cpu", enabled=False),
+        torch.autocast("cuda", enabled=False) if torch.is_autocast_enabled("cuda") else nullcontext(),
+        torch.device("cpu") if torch.get_default_device().type != "cpu" else nullcontext(),
         torch.random.fork_rng([]),
     ):
-        yield
+        try:
+            yield
+        except torch.OutOfMemoryError:
+            raise TooLarge("The GPU ran out of memory. Lower --max-states, or use --device cpu.") from None
 
 
 def _require_lengths(min_length: int | None, max_length: int | None, seed: int) -> None:

@@ -1,4 +1,5 @@
 import itertools
+from pathlib import Path
 
 import architectures as a
 import models as m
@@ -106,12 +107,22 @@ def test_attention_with_a_unique_maximum_is_a_dfa():
 
 
 def test_a_trained_stack_is_right_on_words_ten_times_as_long():
-    model, dyck2 = extractor.train("dyck2", "stack", saturate=True), extractor.target("dyck2")
+    """`python benchmarks/stacks.py` trains such networks, on words of up to 16 symbols."""
+    model, dyck2 = extractor.StackAcceptor(4, 16, 3).eval(), extractor.target("dyck2")
+    model.load_state_dict(torch.load(Path(__file__).parent / "saved/dyck2_stack.pt"))
     words = leading_words(dyck2, 100, 160, np.random.default_rng(0))
     places, labels = dyck2.along(words)
     assert ((model(torch.tensor(words))[..., 0] > 0).numpy() == np.array(labels)[places][:, 1:]).all()
     result = extractor.extract(model, target="dyck2")
     assert (result.machine.kind, result.machine_vs_target.status) == ("pushdown", "agrees")
+
+
+def test_a_stack_is_taught_when_to_push_and_pop():
+    model = extractor.train("dyck2", "stack", length=6, steps=150, attempts=1)
+    commands = []
+    model.commands.register_forward_hook(lambda *call: commands.append((call[2][0, :2] > 0).tolist()))
+    assert model(torch.tensor([[0, 2, 3, 1]])).shape == (1, 4, 1)
+    assert commands == [[False, True], [False, True], [True, False], [True, False]]
 
 
 def is_dyck2(word):

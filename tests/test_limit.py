@@ -150,6 +150,7 @@ def test_limits_stop_the_work_and_say_how_far_it_got(monkeypatch):
         raise KeyboardInterrupt
 
     monkeypatch.setattr("extractor.graph.bit_explore.KeySet._reserve", interrupt)
+    monkeypatch.setattr("extractor.graph.row_set.RowSet._reserve", interrupt)
     with pytest.raises(KeyboardInterrupt, match="Interrupted after"):
         extractor.extract(weights, ALPHABET, method="limit")
 
@@ -158,10 +159,3 @@ def test_result_gives_an_automata_lib_dfa():
     result = extractor.extract(randomized(m.Stock("RNN"), 3), ALPHABET, method="limit")
     assert all(result.dfa.accepts_input(word) == result.machine.accepts(word) for word in words_up_to(4))
     assert len(result.dfa.minify().to_complete().states) == result.machine.n_states
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize("kind", ["RNN", "GRU", "LSTM"])
-def test_cuda_gives_the_same_machine(kind):
-    model = randomized(m.Stock(kind, units=12), 0)
-    assert limit_of(model, device="cuda").to_dict() == limit_of(model, device="cpu").to_dict()

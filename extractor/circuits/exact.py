@@ -52,7 +52,7 @@ class ExactEvaluator(Evaluator):
         shape = (len(states), n_symbols) if every_symbol else (len(states),)
         values = self.values(targets, states, symbols)
         result = self.spread(xp.concat([values[index] for index in targets]), shape)
-        errors, margins = self._bounds(max(float(states.max()), -float(states.min())) if len(states) else 1)
+        errors, margins = self._bounds(float(abs(states).max()) if len(states) else 1)
         doubt = self._doubt(targets, values, symbols, errors, margins)
         if doubt is None or not doubt.any():
             return result

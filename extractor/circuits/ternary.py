@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from extractor.circuits.evaluate import RULES, Evaluator
 from extractor.circuits.rounding import error_bounds
 
 ROUNDING = 2.0**-23  # twice float32's unit roundoff
-SMALLEST, LARGEST = 2.0**-100, 2.0**60
+SMALLEST, LARGEST, LARGEST_BYTE = 2.0**-100, 2.0**60, 100
 Values = dict[int, np.ndarray]
 
 
@@ -32,8 +31,15 @@ class _Form:
 
     table: np.ndarray  # (symbols or 1, 1, width)
     size: np.ndarray  # a bound on array and table together
-    roundings: int = 0  # none, where the array is bytes
+    error: np.ndarray  # of the array. There is none just where it is bytes
     varies: bool = True
+
+
+def _rounded(table: np.ndarray, size: np.ndarray, carried: np.ndarray) -> _Form:
+    """A sum of bytes stays a byte, and no float overflows."""
+    if not (size + carried).max() <= (LARGEST if carried.any() else LARGEST_BYTE):
+        raise NotTernary
+    return _Form(table, size, carried + (ROUNDING * (size + carried) + SMALLEST) * carried.any())
 
 
 class TernaryEvaluator:
@@ -49,7 +55,7 @@ class TernaryEvaluator:
         for index in circuit.cone(targets):
             self.forms[index] = self._compile(index, circuit.nodes[index])
         self.results = [self._whole(index) for index in targets]
-        if any(self._roundings(index) for index in targets):
+        if any(self._error(index).any() for index in targets):
             raise NotTernary
         self.may_grow = any(self.forms[index].size.max() > 1 for index in targets)
 
@@ -67,67 +73,72 @@ class TernaryEvaluator:
         )
 
     def _compile(self, index: int, node: Node) -> _Form:
-        none = np.zeros((1, 1, node.width))
+        none, exact = np.zeros((1, 1, node.width)), np.zeros(node.width)
         if node.op == "state":
-            return _Form(none, np.ones(node.width))
+            return _Form(none, exact + 1, exact)
         if index in self.fixed:
-            if any(
-                self.errors[self.circuit.nodes[i].args[0]].any()
-                for i in self.circuit.cone([index])
-                if self.circuit.nodes[i].op in SWITCHES
-            ):
+            beneath = (self.circuit.nodes[i] for i in self.circuit.cone([index]))
+            if any(self.errors[below.args[0]].any() for below in beneath if below.op in SWITCHES):
                 raise NotTernary
             table = self.fixed[index].reshape(-1, 1, node.width)
-            return _Form(table, np.abs(table).max((0, 1)), varies=False)
-        args, arrays = [self.forms[arg] for arg in node.args], [arg for arg in node.args if self.forms[arg].varies]
-        rule: Any = RULES[node.op](node, NUMPY)
+            return _Form(table, np.abs(table).max((0, 1)), exact, varies=False)
         if node.op in SWITCHES:
             self.program.append((index, self._switch(node)))
-            return _Form(none, np.abs(node.data).max(initial=1) + none[0, 0])
+            return _Form(none, exact + np.abs(node.data).max(initial=1), exact)
+        if node.op == "matmul" and node.data[0] == 1 and not self.circuit.reads[node.args[1]]:
+            return self._product(index, node)
+        args, rule = [self.forms[arg] for arg in node.args], RULES[node.op](node, NUMPY)
+        sizes = [arg.size for arg in args]
         if node.op in ("add", "sub", "pick"):
-            if node.op == "pick" or len(arrays) == 2:
+            arrays = [arg for arg in node.args if self.forms[arg].varies]
+            if len(arrays) == len(args):
                 self.program.append((index, lambda v: rule(*(v[arg] for arg in arrays))))
             else:
                 negated = node.op == "sub" and arrays[0] == node.args[1]
                 self.program.append((index, lambda v: -v[arrays[0]] if negated else v[arrays[0]]))
-            size = rule(args[0].size) if node.op == "pick" else args[0].size + args[1].size
-            roundings = max(arg.roundings for arg in args)
-            return self._checked(
-                _Form(rule(*(arg.table for arg in args)), size, roundings + (roundings > 0 and len(arrays) == 2))
-            )
-        parts, roundings = [self._whole(arg) for arg in node.args], sum(map(self._roundings, node.args))
-        if node.op == "matmul" and node.data[0] == 1 and not self.circuit.reads[node.args[1]]:
-            weights = self.fixed[node.args[1]].reshape(node.width, -1).T
-            singles = np.ascontiguousarray(weights, dtype=np.float32)
-            self.program.append((index, lambda v: parts[0](v).astype(np.float32, copy=False) @ singles))
-            return self._checked(_Form(none, args[0].size @ np.abs(weights), roundings + len(weights)))
+            combine = rule if node.op == "pick" else np.add
+            return _rounded(rule(*(arg.table for arg in args)), combine(*sizes), combine(*(arg.error for arg in args)))
         if node.op not in ("mul", "max", *WIRING):
             raise NotTernary
+        parts, errors = [self._whole(arg) for arg in node.args], [self._error(arg) for arg in node.args]
         self.program.append((index, lambda v: rule(*(part(v) for part in parts))))
-        return self._checked(_Form(none, rule(*(arg.size for arg in args)), roundings + (roundings > 0)))
+        error = errors[0] * (sizes[1] + errors[1]) + sizes[0] * errors[1] if node.op == "mul" else rule(*errors)
+        return _rounded(none, rule(*sizes), error + SMALLEST * any(e.any() for e in errors))
 
-    def _checked(self, form: _Form) -> _Form:
-        """A sum of bytes stays a byte, and no float overflows or is scaled up from an underflow."""
-        if not form.size.max() <= (LARGEST if form.roundings else 100):
-            raise NotTernary
-        return form
+    def _product(self, index: int, node: Node) -> _Form:
+        """Weights are rounded to a grid on which any sum of them is a float32. Bytes times those are exact."""
+        source, weights = node.args[0], self.fixed[node.args[1]].reshape(node.width, -1).T
+        part, carried = self._whole(source), self._error(source)
+        sizes = self.forms[source].size + carried
+        size = sizes @ np.abs(weights)
+        grid = np.exp2(np.ceil(np.log2(np.maximum(size, SMALLEST))) - 23)
+        singles = np.ascontiguousarray((weights / grid).round() * grid, dtype=np.float32)
+        self.program.append((index, lambda v: part(v).astype(np.float32, copy=False) @ singles))
+        error = sizes @ np.abs(weights - singles) + carried @ np.abs(weights) + SMALLEST
+        if carried.any():
+            error += len(weights) * (ROUNDING * (size + error) + SMALLEST)
+        return _rounded(np.zeros((1, 1, node.width)), size, error)
 
-    def _roundings(self, index: int) -> int:
+    def _error(self, index: int) -> np.ndarray:
         """Of array and table together."""
         form = self.forms[index]
-        small = (form.table == form.table.round()).all() and form.size.max() <= 100 and not self.errors[index].any()
-        return form.roundings + 2 * bool(form.roundings or not small)
+        whole = (form.table == form.table.round()).all() and form.size.max() <= LARGEST_BYTE
+        if whole and not (form.error.any() or self.errors[index].any()):
+            return form.error
+        return form.error + self.errors[index] + 2 * ROUNDING * (form.size + form.error) + SMALLEST
 
     def _whole(self, index: int) -> Callable[[Values], np.ndarray]:
         form = self.forms[index]
-        table = form.table.astype(np.float32 if self._roundings(index) else np.int8)
+        if not form.size.max() <= LARGEST:
+            raise NotTernary
+        table = form.table.astype(np.float32 if self._error(index).any() else np.int8)
         if not form.varies:
             return lambda values: table
         return (lambda values: values[index] + table) if table.any() else (lambda values: values[index])
 
     def _switch(self, node: Node) -> Callable[[Values], np.ndarray]:
         (arg,), form = node.args, self.forms[node.args[0]]
-        margin = (form.roundings + 2) * ROUNDING * form.size + self.errors[arg] + SMALLEST * (1 + form.size)
+        margin = self._error(arg) + ROUNDING * form.size + SMALLEST
         if node.op == "hardmax":
             whole = self._whole(arg)
 

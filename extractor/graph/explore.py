@@ -18,6 +18,7 @@ from extractor.circuits.heads import Head
 from extractor.circuits.runner import Framing, Runner
 from extractor.circuits.ternary import NotTernary
 from extractor.errors import ExtractorError, UnsupportedModel
+from extractor.graph.batches import Batches
 from extractor.graph.bit_explore import explore_bits
 from extractor.graph.row_set import RowSet
 from extractor.machines.finite import FiniteMachine
@@ -97,35 +98,37 @@ def _explore(
     runner: Runner, budget: Budget, packing: _Packing, bounded: bool
 ) -> tuple[FiniteMachine, Callable[[], Tensor]]:
     start, framing = runner.start(), runner.framing
-    n_tokens, on_cpu = len(framing.alphabet), start.device.type == "cpu"
-    chunk = max(1, (CACHE_SIZED if on_cpu else 2**25) // (start.numel() * runner.circuit.n_symbols))
-    batch = max(chunk, TABLE_BATCH // n_tokens)
+    n_tokens = len(framing.alphabet)
+    batches = Batches(runner.circuit, start.device, CACHE_SIZED // (start.numel() * runner.circuit.n_symbols))
     ceiling = start.abs() + LARGEST_FINITE
     states = RowSet(packing.width, start.device)
     states.add(packing.pack(start))
     transitions: list[Tensor] = []
     codes: list[Tensor] = []
     done = level_end = depth = 0
+
+    def expand(rows: slice) -> tuple[Tensor, Tensor]:
+        budget.tick(f"exploring the limit: {states.size:,} states found, words of length {depth}")
+        current = packing.unpack(states.rows[rows])
+        try:
+            said, following = runner.codes(current), runner.step_all(current)
+        except EverFiner as error:
+            state, symbol = divmod(error.row, runner.circuit.n_symbols)
+            word = [*_symbols_to(rows.start + state, transitions, n_tokens), *[symbol] * (symbol < n_tokens)]
+            raise ever_finer(error, [framing.alphabet[s] for s in word]) from None
+        if framing.head.predicts and (rows.start or framing.bos is not None):
+            allowed = (said[:, None] & runner.xp.indices(framing.token_bits)) > 0
+            following = torch.where(allowed[..., None], following, start)  # those edges are cut later
+        if not bounded and (following.abs() > ceiling).any():
+            raise Unbounded("A unit of the limit grows without bound.")
+        return said, packing.pack(following.reshape(-1, start.numel()))
+
     while done < states.size:
         if done >= level_end:
             level_end, depth = states.size, depth + 1
-        packed, end = [], min(done + batch, level_end)
-        for first in range(done, end, chunk):
-            budget.tick(f"exploring the limit: {states.size:,} states found, words of length {depth}")
-            current = packing.unpack(states.rows[first : min(first + chunk, end)])
-            try:
-                codes.append(runner.codes(current))
-                following = runner.step_all(current)
-            except EverFiner as error:
-                state, symbol = divmod(error.row, runner.circuit.n_symbols)
-                word = [*_symbols_to(first + state, transitions, n_tokens), *[symbol] * (symbol < n_tokens)]
-                raise ever_finer(error, [framing.alphabet[s] for s in word]) from None
-            if framing.head.predicts and (first or framing.bos is not None):
-                allowed = (codes[-1][:, None] & runner.xp.indices(framing.token_bits)) > 0
-                following = torch.where(allowed[..., None], following, start)  # those edges are cut later
-            if not bounded and (following.abs() > ceiling).any():
-                raise Unbounded("A unit of the limit grows without bound.")
-            packed.append(packing.pack(following.reshape(-1, start.numel())))
+        end = min(done + max(min(batches.size, budget.max_states), TABLE_BATCH // n_tokens), level_end)
+        said, packed = zip(*batches.map(expand, done, end))
+        codes += said
         transitions.append(states.add(torch.cat(packed)))
         done = end
         if states.size > budget.max_states:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from extractor.budget import Budget
+from extractor.graph.backend import TorchBackend
 from extractor.machines.finite import FiniteMachine
 from extractor.machines.partition import Tick, hashed_rounds
 
@@ -25,5 +26,6 @@ def blocks_on(device: torch.device, transitions: np.ndarray, codes: np.ndarray, 
     def distinct(signature: Tensor) -> int:
         return 1 + int(signature.sort().values.diff().count_nonzero())
 
-    columns = list(torch.tensor(transitions.T, device=device).contiguous())
-    return hashed_rounds(columns, torch.tensor(codes, device=device), distinct, tick).cpu().numpy()
+    xp = TorchBackend(device)
+    columns = list(xp.indices(transitions.T))
+    return hashed_rounds(columns, xp.indices(codes), distinct, tick).cpu().numpy()

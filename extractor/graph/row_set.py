@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 EMPTY = 2**62
+PROBES_BETWEEN_WAITS = 8  # on a GPU, to ask which rows are left costs more than to probe them all
 
 
 class RowSet:
@@ -45,17 +46,16 @@ class RowSet:
         probe = (hashes >> (64 - mask.bit_length())) & mask
         owners, slots = torch.empty_like(numbers), torch.empty_like(numbers)
         waiting = torch.arange(len(rows), device=self.device)
+        probes = 1 if self.device.type == "cpu" else PROBES_BETWEEN_WAITS
         while len(waiting):
-            found = self._slots.index_select(0, probe)
-            self._slots.scatter_reduce_(0, probe, torch.where(found == EMPTY, numbers, found), "amin")
-            found = self._slots.index_select(0, probe)
-            owners[waiting], slots[waiting] = found, probe
-            other = (found != numbers).nonzero()[:, 0]
-            if not distinct:
-                mine = rows.index_select(0, waiting.index_select(0, other))
-                other = other[(self._rows.index_select(0, found.index_select(0, other)) != mine).any(1)]
-            waiting, numbers, probe = (column.index_select(0, other) for column in (waiting, numbers, probe))
-            probe = (probe + 1) & mask
+            for _ in range(probes):  # a row that has found its slot stays there
+                found = self._slots.index_select(0, probe)
+                self._slots.scatter_reduce_(0, probe, torch.where(found == EMPTY, numbers, found), "amin")
+                found = self._slots.index_select(0, probe)
+                moves = found != numbers if distinct else (self._rows.index_select(0, found) != rows).any(1)
+                probe = (probe + moves) & mask
+            owners[waiting], slots[waiting], left = found, probe, moves.nonzero()[:, 0]
+            waiting, numbers, probe, rows = (part.index_select(0, left) for part in (waiting, numbers, probe, rows))
         return owners, slots
 
     def _reserve(self, size: int) -> None:

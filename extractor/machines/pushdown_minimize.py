@@ -18,7 +18,7 @@ MOST_WORK = 3_000_000  # situations looked at, over all the merges that are trie
 def minimized(alphabet: Sequence[str], moves: Moves, outputs: Outputs) -> PushdownMachine:
     """A merge stands only if situations that it makes one have the same output and, once merged, the same moves.
     So the result has the same outputs, though it need not be the smallest that has."""
-    moves, outputs = _with_sinks(moves, outputs)
+    moves, outputs = _without_twins(*_with_sinks(moves, outputs))
     names = [{key[kind]: key[kind] for key in moves} for kind in (0, 1)]
     work = 0
     for kind in (0, 1, 0):
@@ -63,6 +63,25 @@ def _with_sinks(moves: Moves, outputs: Outputs) -> tuple[Moves, Outputs]:
     width = len(next(iter(moves.values())))
     kept |= {(q, top): [Move(q)] * width for q in settled for top in tops}
     return kept, {key: next(iter(said[key[0]])) if key[0] in settled else outputs[key] for key in kept}
+
+
+def _without_twins(moves: Moves, outputs: Outputs) -> tuple[Moves, Outputs]:
+    """Moore's refinement, on states that meet the same tops. It is quick, and leaves few merges to try."""
+    situations: dict[int, list[Situation]] = {}
+    for key in sorted(moves):
+        situations.setdefault(key[0], []).append(key)
+    block, count = dict.fromkeys(situations, 0), 0
+    while count < (count := len(set(block.values()))):
+        numbers: dict[object, int] = {}
+        signatures = {
+            q: tuple((key[1], outputs[key], *((block[m.target], m.pop, m.push) for m in moves[key])) for key in keys)
+            for q, keys in situations.items()
+        }
+        block = {q: numbers.setdefault(signature, len(numbers)) for q, signature in signatures.items()}
+    return (
+        {(block[q], top): [m._replace(target=block[m.target]) for m in row] for (q, top), row in moves.items()},
+        {(block[q], top): label for (q, top), label in outputs.items()},
+    )
 
 
 def _merged(

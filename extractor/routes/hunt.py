@@ -9,9 +9,9 @@ from __future__ import annotations
 import numpy as np
 import torch
 
+from extractor.circuits.backends import NUMPY
 from extractor.circuits.heads import Head
-from extractor.machines.base import Config, Machine
-from extractor.networks.network import CPU
+from extractor.machines.base import Machine
 from extractor.routes.task import Symbols, Task
 
 CANDIDATES = 192  # successors tried at each step
@@ -29,47 +29,71 @@ def _hunt(task: Task, machine: Machine, length: int) -> list[Symbols]:
     network, n_tokens, head = task.network, task.n_tokens, task.network.framing.head
     runner = network.runner
     width = max(CANDIDATES // n_tokens, 8)
-    words, configs = np.zeros((1, 0), dtype=np.int64), [machine.start]
+    words, configs, table = np.zeros((1, 0), dtype=np.int64), np.zeros(1, dtype=np.int64), _Configs(machine, head)
     states = runner.start() if runner else torch.empty(0)
-    mixer = torch.from_numpy(task.rng("hunt").random(states.shape[-1])).to(states.device)
-    seen: set[object] = set()
+    mixer = torch.from_numpy(task.rng("hunt").integers(2**20, size=states.shape[-1]) * 1.0).to(states.device)
+    seen: set[tuple[int, float]] = set()
     found: list[Symbols] = []
-    while words.shape[1] < length and len(found) < ENOUGH and configs:
+    while words.shape[1] < length and len(found) < ENOUGH and len(configs):
         task.budget.tick(f"searching the network for faults, at length {words.shape[1] + 1}")
-        words = np.column_stack([words.repeat(n_tokens, 0), np.tile(np.arange(n_tokens), len(words))])
+        words = np.column_stack([words.repeat(n_tokens, 0), np.arange(len(words) * n_tokens) % n_tokens])
         usable = np.ones(len(words), dtype=bool)
         if head.predicts:
-            allowed = _codes(machine, configs, head)
-            usable = (allowed[:, None] & network.framing.token_bits > 0).ravel()
-        configs = [config for row in machine.successors(configs) for config in row]
+            usable = (table.codes[configs][:, None] & network.framing.token_bits > 0).ravel()
+        configs = table.successors(configs)
         if runner:
             states = runner.step_all(states).flatten(0, 1)
-            scores, cells = (
-                runner.scores(states).cpu(),
-                ((2 * states.clamp(-3, 3)).round() * mixer).sum(1).tolist(),
-            )
+            regions = runner.xp.to_numpy(states.clamp(-3, 3).mul_(2).round_() @ mixer)
+            scores = runner.xp.to_numpy(runner.scores(states))
         else:
-            scores, cells = network.scores_or_nan(words), [None] * len(words)
-        expected = _codes(machine, configs, head)
-        margins = head.margins(CPU, scores, torch.from_numpy(expected)).numpy()
+            scores, regions = network.scores_or_nan(words).numpy(), np.zeros(len(words))
+        expected = table.codes[configs]
+        with np.errstate(invalid="ignore"):
+            margins = head.margins(NUMPY, scores, expected)
         if words.shape[1] >= task.min_length:
-            wrong = usable & (network.codes_of(scores) != expected) & ~np.isnan(margins)
+            wrong = usable & (network.codes_of(torch.tensor(scores)) != expected) & ~np.isnan(margins)
             found += map(tuple, words[wrong].tolist())
             usable &= ~wrong
-        turns: dict[object, int] = {}
-        ranked = []
-        for i in np.argsort(margins, kind="stable").tolist():
-            if usable[i]:
-                turns[configs[i]] = turns.get(configs[i], 0) + 1  # each state of the machine gets its share
-                ranked.append(((configs[i], cells[i]) in seen, turns[configs[i]], i))
-                seen.add((configs[i], cells[i]))
-        novel = [i for stale, _, i in sorted(ranked) if not stale][: width // 2]
-        kept = list(dict.fromkeys([*novel, *(i for _, _, i in sorted(ranked, key=lambda r: r[1:]))]))[:width]
-        words, configs, states = words[kept], [configs[i] for i in kept], states[kept] if runner else states
+        nearest = np.argsort(margins, kind="stable")
+        kept = _kept(nearest[usable[nearest]], configs, regions, seen, width)
+        words, configs = words[kept], configs[kept]
+        states = runner.xp.rows(states, runner.xp.indices(kept)) if runner else states
     return found
 
 
-def _codes(machine: Machine, configs: list[Config], head: Head) -> np.ndarray:
-    distinct = list(dict.fromkeys(configs))
-    codes = dict(zip(distinct, map(head.code, machine.outputs(distinct))))
-    return np.array([codes[config] for config in configs])
+def _kept(
+    nearest: np.ndarray, configs: np.ndarray, regions: np.ndarray, seen: set[tuple[int, float]], width: int
+) -> np.ndarray:
+    """Half of the places go first to what is new. Each configuration of the machine gets its share."""
+    own = configs[nearest]
+    grouped, turns = np.argsort(own, kind="stable"), np.empty_like(own)
+    turns[grouped] = np.arange(len(own)) - np.searchsorted(own[grouped], own[grouped])
+    keys = list(zip(own.tolist(), regions[nearest].tolist()))
+    firsts = dict(zip(reversed(keys), range(len(keys) - 1, -1, -1)))
+    is_new = np.zeros(len(keys), dtype=bool)
+    is_new[[firsts[key] for key in firsts.keys() - seen]] = True
+    seen.update(firsts)
+    ranked = np.lexsort((nearest, turns))
+    favoured = is_new[ranked] & (is_new[ranked].cumsum() <= width // 2)
+    return nearest[ranked[np.argsort(~favoured, kind="stable")[:width]]]
+
+
+class _Configs:
+    """A machine's configurations, numbered as they are met."""
+
+    def __init__(self, machine: Machine, head: Head) -> None:
+        self.machine, self.head = machine, head
+        self.configs, self.numbers = [machine.start], {machine.start: 0}
+        self.codes = np.array([head.code(machine.output(machine.start))])
+        self.rows = np.full((1, len(machine.alphabet)), -1)
+
+    def successors(self, numbers: np.ndarray) -> np.ndarray:
+        if unknown := list(dict.fromkeys(numbers[self.rows[numbers, 0] < 0].tolist())):
+            rows = self.machine.successors([self.configs[number] for number in unknown])
+            self.rows[unknown] = [[self.numbers.setdefault(c, len(self.numbers)) for c in row] for row in rows]
+            new = list(self.numbers)[len(self.configs) :]
+            self.configs += new
+            codes = [self.head.code(output) for output in self.machine.outputs(new)] if new else []
+            self.codes = np.concatenate([self.codes, np.array(codes, dtype=np.int64)])
+            self.rows = np.pad(self.rows, ((0, len(new)), (0, 0)), constant_values=-1)
+        return self.rows[numbers].ravel()

@@ -71,7 +71,10 @@ def judge(task: Task, answer: Answer, target: Target | None) -> Judgement:
     )
     if isinstance(language, LabelledWords):
         return Judgement(versus_network, versus_target, _network_on_labels(task, asked, language), fidelity, faults)
-    words = words.plus(within([versus_target.witness]))
+    if telling := within([versus_target.witness]):  # if the network is right there, it has left the machine
+        words = words.plus(telling)
+        versus_network = versus_network and compare_on_words(machine, network, names, words, task.min_length, budget)
+        fidelity = measure_fidelity(task, words) if fidelity.faithful else fidelity
     if versus_target.status != "equal":
         led = word_set(network.alphabet, [answer.length], TEST_WORDS, task.rng("target"), [language])
         words = replace(words, batches=(*words.batches, *led.batches[1:]))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from extractor.graph.batches import Batches
 from extractor.networks.network import NO_OUTPUT
 from extractor.routes.task import Symbols, Task
 
@@ -38,13 +39,14 @@ class Queries:
             parents = self._states[xp.indices([self._rows[prefix[:-1]] for prefix in new])]
             self._rows |= {prefix: len(self._states) + i for i, prefix in enumerate(new)}
             self._states = torch.cat([self._states, runner.step(parents, xp.indices([p[-1] for p in new]))])
-        rows, size = [self._rows[prefix] for prefix in prefixes], max(1, MOST_VALUES // self._states.shape[1])
-        codes = []
-        for first in range(0, len(rows), size):
+        rows = [self._rows[prefix] for prefix in prefixes]
+
+        def answer(part: slice) -> torch.Tensor:
             self.task.budget.tick(self.task.budget.position)
-            starts = self._states[xp.indices(rows[first : first + size])]
-            codes.append(runner.codes(runner.after(suffixes[first : first + size], starts)))
-        return xp.to_numpy(torch.cat(codes))
+            return runner.codes(runner.after(suffixes[part], self._states[xp.indices(rows[part])]))
+
+        batches = Batches(runner.circuit, self._states.device, MOST_VALUES // self._states.shape[1])
+        return xp.to_numpy(torch.cat(batches.map(answer, 0, len(rows))))
 
     def _from_calls(self, prefixes: Sequence[Symbols], suffixes: Sequence[Symbols]) -> np.ndarray:
         network, words = self.network, [p + s for p, s in zip(prefixes, suffixes)]
