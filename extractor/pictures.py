@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import html
 import importlib.util
+import os
 import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -71,7 +74,8 @@ class Picture(Drawable):
         graph = pygraphviz.AGraph(string=self.dot)
         if format == "png":
             graph.graph_attr["dpi"] = 144
-        return graph.draw(format=format, prog="dot")
+        with _quietly():
+            return graph.draw(format=format, prog="dot")
 
     @cached_property
     def svg(self) -> str:
@@ -88,6 +92,18 @@ class Picture(Drawable):
 
     def __repr__(self) -> str:
         return f"<Picture: {self.caption}>"
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The wheel's fontconfig warns, from C, of every setting on the system that is newer than it is."""
+    with open(os.devnull, "wb") as nowhere, ExitStack() as undo:
+        with suppress(OSError):
+            kept = os.dup(2)
+            undo.callback(os.close, kept)
+            undo.callback(os.dup2, kept, 2)
+            os.dup2(nowhere.fileno(), 2)
+        yield
 
 
 def picture_or_hint(drawable: Any) -> str:

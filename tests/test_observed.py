@@ -176,3 +176,14 @@ def test_mqtt(shared):
         classes=["SUBACK", "CONNACK", "CONCLOSED", "PUBACK__PUBLISH", "PUBACK", "UNSUBACK"],
     )
     assert (result.machine.kind, result.machine_vs_target.status) == ("moore", "equal")
+
+
+def test_the_verdicts_do_not_contradict_each_other():
+    """Only the target's witness shows that the network leaves its machine, on one word."""
+    secret = "0110110010111"
+    odd_one_out = f"(0*10*1)*0*|{secret[:-1]}0"
+    result = observed(
+        lambda word: word.count("1") % 2 == 0 or word == secret[:-1] + "0", target=odd_one_out, max_length=13
+    )
+    assert result.network_vs_target.status == "agrees"
+    assert result.machine_vs_target.witness == result.machine_vs_network.witness == result.faults.shortest is not None

@@ -160,3 +160,11 @@ def test_the_public_samples(shared):
     assert extractor.compare(samples / "des-lab/tomita2.txt", "tomita2").status == "agrees"
     assert extractor.load(samples / "jflap/epsilon.jff").alphabet == ()
     assert extractor.load(samples / "mlregtest/04.04.SL.2.1.0.att", samples / "mlregtest/alph4.txt").n_states == 3
+
+
+def test_two_columns_with_no_header(tmp_path):
+    (tmp_path / "first.tsv").write_text("TRUE\t001\nFALSE\t000\nTRUE\t\n")
+    assert extractor.compare(tmp_path / "first.tsv", "tomita4").accuracy == 1
+    (tmp_path / "blank.tsv").write_text("001\tTRUE\n000\t\n1000\t\n")
+    with pytest.raises(extractor.InputError, match="line 2: there is no label"):
+        extractor.compare(tmp_path / "blank.tsv", "tomita4")

@@ -122,6 +122,8 @@ class TernaryEvaluator:
     def _error(self, index: int) -> np.ndarray:
         """Of array and table together."""
         form = self.forms[index]
+        if form.varies and self.circuit.nodes[index].op in SWITCHES:  # exact, in every row that is not in doubt
+            return form.error
         whole = (form.table == form.table.round()).all() and form.size.max() <= LARGEST_BYTE
         if whole and not (form.error.any() or self.errors[index].any()):
             return form.error

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import math
-from contextlib import nullcontext
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, cast
 
@@ -20,7 +20,7 @@ from extractor.comparing import language_of
 from extractor.errors import InputError, require_choice, require_whole
 from extractor.graph.backend import choose_device
 from extractor.languages.predicate import Predicate
-from extractor.languages.samples import continuations, samples_by_length, stack_actions
+from extractor.languages.samples import continuations, move_kinds, samples_by_length, stack_actions
 from extractor.machines.base import Machine, show_output
 from extractor.networks.architectures import (
     RECURRENT,
@@ -37,6 +37,7 @@ HEADS = ("accept", "next", "next-set")
 BATCH, RATE = 64, 0.02
 CHECK_EVERY = 100
 JITTER = 1.2
+PULL = 0.5  # of a stack controller toward one code for each move of the target
 HUGE = 1e9  # times the weights of one layer on one-hot input, in float64: as good as the limit
 
 
@@ -45,6 +46,7 @@ class Batch:
     ids: Tensor
     answers: Tensor  # at each position: a class, or a row of flags
     hints: Tensor | None = None  # at each position: the tokens that may come next, and then `stack_actions`
+    kinds: Tensor | None = None  # `move_kinds`
 
 
 def train(
@@ -149,7 +151,7 @@ class Course:
         length = int(self.rng.choice([n for n in usable if n <= longest] or usable[:1]))
         whole, odds = self._table(length, False)
         rows = torch.from_numpy(self.rng.choice(len(odds), BATCH, p=odds / odds.sum())).to(self.device)
-        return Batch(whole.ids[rows], whole.answers[rows], None if whole.hints is None else whole.hints[rows])
+        return replace(whole, **{name: part[rows] for name, part in vars(whole).items() if part is not None})
 
     def loss(self, model: Any, batch: Batch) -> Tensor:
         """Where the model answers at every position, every prefix is a word too."""
@@ -157,11 +159,10 @@ class Course:
         if self.head != "accept" and not isinstance(model, RecurrentAcceptor | StackAcceptor):
             end = int(self.rng.integers(end)) + 1
         commands: list[Tensor] = []
-        with (
-            model.commands.register_forward_hook(lambda *call: commands.append(call[2]))
-            if self.hinted
-            else nullcontext()
-        ):
+        controls: list[Tensor] = []
+        with ExitStack() as hooks:
+            for layer, kept in [(model.commands, commands), (model.controller, controls)] if self.hinted else ():
+                hooks.enter_context(layer.register_forward_hook(lambda *call, kept=kept: kept.append(call[2])))
             logits = model(batch.ids[:, :end])
         logits = logits if logits.ndim == 3 else logits[:, None]
         answers, own = batch.answers[:, end - logits.shape[1] : end], logits[..., : self.n_outputs]
@@ -173,6 +174,9 @@ class Course:
             said = torch.cat([logits[..., self.n_outputs :], torch.stack(commands, 1)[..., :2]], 2)
             wrong = functional.binary_cross_entropy_with_logits(said, batch.hints[..., :-1], reduction="none")
             losses = losses + wrong[..., :-2].mean(2) + wrong[..., -2:].sum(2) * batch.hints[..., -1]
+        if batch.kinds is not None and model.jitter:
+            units = torch.cat([torch.stack(controls, 1), torch.stack(commands, 1)], 2).tanh()
+            losses = losses + PULL * model.jitter / JITTER * _spread(units, batch.kinds)
         return losses.mean() + losses[:, -1].mean() * (self.head == "accept")
 
     def accuracy(self, model: nn.Module) -> float:
@@ -205,18 +209,22 @@ class Course:
 
         if self.head == "accept":
             answers = classes[:, 1:, None] if self.n_outputs == 1 else classes[:, 1:]
-            hints = None
-            if self.hinted and not held_out:
-                hints = tensor(
-                    np.dstack(
-                        [continuations(language, samples.words)[:, 1:, :-1], stack_actions(language, samples.words)]
-                    )
-                )
-            return Batch(tensor(samples.words), tensor(answers), hints), samples.odds
+            if not self.hinted or held_out:
+                return Batch(tensor(samples.words), tensor(answers)), samples.odds
+            following, kinds = continuations(language, samples.words)[:, 1:, :-1], move_kinds(language, samples.words)
+            hints = np.dstack([following, stack_actions(language, samples.words)])
+            return Batch(*map(tensor, (samples.words, answers, hints, kinds))), samples.odds
         edge = np.full((len(samples.words), 1), self.n_inputs - 1)
         plain = self.head == "next" and not held_out
         answers = np.hstack([samples.words, edge]) if plain else continuations(language, samples.words)
         return Batch(tensor(np.hstack([edge, samples.words])), tensor(answers)), samples.odds * classes[:, -1]
+
+
+def _spread(units: Tensor, kinds: Tensor) -> Tensor:
+    """How far each step's units are from one code for its kind. With that at 0, the limit has few states."""
+    members = functional.one_hot(kinds.flatten()).to(units.dtype)
+    codes = (members.T @ units.detach().flatten(0, 1)).sign()
+    return (units - codes[kinds]).square().mean(2)
 
 
 def _untrained(arch: str, course: Course, units: int | None, width: int) -> Architecture:

@@ -57,16 +57,15 @@ def by_unit(makers: Makers, output: str) -> Picture:
             wires.append((rank, source, name, weight, source != str(symbol) and not name.startswith("output")))
     drawn = sorted((wire for wire in wires if wire[1] in queue), key=lambda wire: wire[0])[:MOST_WIRES]
     for _, source, name, weight, late in drawn:
+        if late:  # drawn as an input of its own, so that no wire runs backwards
+            source = source.replace("'", "") + " before"
+            statements.append(f'{quoted(source)} [shape=ellipse, style="dashed,filled"];')
         colour = BLUE if weight > 0 else RED if weight else GREY
-        style = (
-            f'color="{colour}", fontcolor="{colour}"'
-            + ", arrowhead=odot" * (weight < 0)
-            + ", style=dashed, constraint=false" * late
-        )
+        style = f'color="{colour}", fontcolor="{colour}"' + ", arrowhead=odot" * (weight < 0)
         label = f', label=" {weight:.3g} "' * (weight != 0 and len(drawn) <= LABELLED_WIRES)
         statements.append(f"{quoted(source)} -> {quoted(name)} [{style}{label}];")
     caption = [f"What {output} depends on. Bold boxes are switches in the limit."]
-    caption += ["Arrows add, rings subtract, and dashes carry the last step's value."]
+    caption += ["Arrows add, and rings subtract. Dashed inputs hold the last step's values."]
     caption += [f"Only the nearest {len(queue)} units and their {len(drawn)} strongest wires are drawn."] * (
         len(drawn) < len(wires)
     )

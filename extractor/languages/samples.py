@@ -96,3 +96,17 @@ def stack_actions(machine: Machine, words: np.ndarray) -> np.ndarray:
             replaced = new == old and before[1] != config[1]
             out[t] = new < old or replaced, new > old or replaced, config[0] not in getattr(machine, "sinks", ())
     return actions
+
+
+def move_kinds(machine: Machine, words: np.ndarray) -> np.ndarray:
+    """(n, length): a number for each step, the same where the state, the token and the top or sign are."""
+    numbers: dict[object, int] = {}
+    kinds, sinks = np.zeros(words.shape, dtype=np.int64), getattr(machine, "sinks", ())
+    for word, out in zip(words.tolist(), kinds):
+        config = machine.start
+        for t, symbol in enumerate(word):
+            state, memory = (config, ()) if isinstance(machine, FiniteMachine) else config
+            top = memory[-1:] if isinstance(machine, PushdownMachine) else tuple(np.sign(memory))
+            out[t] = numbers.setdefault(state if state in sinks else (state, top, symbol), len(numbers))
+            config = machine.advance(config, symbol)
+    return kinds

@@ -220,7 +220,7 @@ def _without_header(lines: Lines, name: str, labelled: bool) -> list[Entry] | No
     found = [ending.search(line, max(len(line) - 40, 0)) for _, line in lines]
     if 2 * sum(bool(match and match[1]) for match in found) < max(len(lines), 1):
         if labelled and lines and all(line.count("\t") == 1 for _, line in lines):
-            return [Entry(*(cell.strip() for cell in line.split("\t")), number) for number, line in lines]  # type: ignore[call-arg, arg-type]
+            return _two_columns(lines, name)
         return None
     start = next(i for i, match in enumerate(found) if match)
     for number, line in lines[:start]:
@@ -236,6 +236,17 @@ def _without_header(lines: Lines, name: str, labelled: bool) -> list[Entry] | No
             word = word[1:-1].replace('""', '"')
         entries.append(Entry(word, TRUTH[(match[1] or match[2]).lower()], number))
     return entries
+
+
+def _two_columns(lines: Lines, name: str) -> list[Entry]:
+    """A word, a tab and a class; or TRUE or FALSE, a tab and a word."""
+    rows = [[cell.strip() for cell in line.split("\t")] for _, line in lines]
+    if all(first.lower() in ("true", "false") for first, _ in rows):
+        rows = [row[::-1] for row in rows]
+    for (number, _), (_, label) in zip(lines, rows):
+        if not label:
+            raise InputError(f"{name}, line {number}: there is no label after the tab.")
+    return _typed([Entry(word, label, number) for (number, _), (word, label) in zip(lines, rows)], name)
 
 
 def _typed(entries: list[Entry], name: str) -> list[Entry]:

@@ -34,6 +34,9 @@ class LimitView(Network):
     def scores_or_nan(self, words: np.ndarray) -> Tensor:
         return self.graph.batch_scores(words, None).cpu()
 
+    def _suits_the_module(self, words: np.ndarray) -> bool:
+        return False
+
     def _called_along(self, words: np.ndarray) -> Tensor:
         return self._prefix_by_prefix(words)
 

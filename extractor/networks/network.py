@@ -16,9 +16,11 @@ from extractor.graph.backend import TorchBackend, choose_device
 from extractor.graph.graph import Graph
 from extractor.graph.saturate import marked
 from extractor.machines.base import Label
+from extractor.networks.architectures import RecurrentAcceptor
 from extractor.networks.convention import Convention
 from extractor.networks.options import ModelOptions
 from extractor.networks.outputs import as_scores, head_of, output_form, rejecting_short_words, scoring
+from extractor.networks.stock import StockNetwork
 from extractor.networks.vocabulary import Vocabulary
 from extractor.tracing.recording import Recording, Subject
 from extractor.tracing.trace import first_recording, traced_circuit
@@ -133,6 +135,11 @@ class Network:
             columns.append(self.scores_or_nan(words[first, :length])[group])
         return torch.stack(columns, 1)
 
+    def _suits_the_module(self, words: np.ndarray) -> bool:
+        """torch's own layers read a few long words far sooner than the graph steps through them."""
+        fused = isinstance(self.module, StockNetwork | RecurrentAcceptor) and self.convention.causal
+        return fused and self.framing.eos is None and words.shape[1] > 8 * len(words)
+
     def _stepped_along(self, words: np.ndarray) -> Tensor:
         assert self.runner
         return torch.from_numpy(self.runner.along(words, self.runner.scores))
@@ -144,7 +151,11 @@ class Network:
         """(n, length + 1, outputs): through the graph where there is one. Recent batches are remembered."""
         key = words.shape, words.tobytes()
         if key not in self._recent:
-            scores = self._stepped_along(words) if self.runner else self._called_along(words)
+            scores = (
+                self._stepped_along(words)
+                if self.runner and not self._suits_the_module(words)
+                else self._called_along(words)
+            )
             if sum(kept.numel() for kept in self._recent.values()) > REMEMBERED_SCORES:
                 self._recent.clear()
             self._recent[key] = scores

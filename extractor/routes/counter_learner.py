@@ -15,6 +15,7 @@ from extractor.routes.counter_guesses import Counter, likely_counters
 from extractor.routes.evidence import Evidence
 from extractor.routes.merging import PrefixTree, Table
 from extractor.routes.observer import STATE_COST, TOLERATED
+from extractor.words import counted
 
 COUNTER_COST = 3 * STATE_COST
 MOST_STATES = 14
@@ -97,7 +98,7 @@ class CounterLearner:
         for labelled in zip((region[:, :-1] * n + listed).tolist(), region.tolist(), codes.tolist()):
             tree.add(*labelled)
         for _ in range(MOST_ROUNDS):
-            self.task.budget.tick(f"looking for a machine with {len(regions.counters)} counters")
+            self.task.budget.tick(f"looking for a machine with {counted(len(regions.counters), 'counter')}")
             self.work += len(tree.children) * MOST_STATES
             affordable = (to_beat - 1 - COUNTER_COST * len(regions.counters)) // STATE_COST
             merged = (

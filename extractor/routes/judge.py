@@ -73,7 +73,9 @@ def judge(task: Task, answer: Answer, target: Target | None) -> Judgement:
         return Judgement(versus_network, versus_target, _network_on_labels(task, asked, language), fidelity, faults)
     if telling := within([versus_target.witness]):  # if the network is right there, it has left the machine
         words = words.plus(telling)
-        versus_network = versus_network and compare_on_words(machine, network, names, words, task.min_length, budget)
+        if versus_network:
+            versus_network = compare_on_words(machine, network, names, words, task.min_length, budget)
+            faults = faults if versus_network else find_faults(task, machine, [tuple(word) for word in telling])
         fidelity = measure_fidelity(task, words) if fidelity.faithful else fidelity
     if versus_target.status != "equal":
         led = word_set(network.alphabet, [answer.length], TEST_WORDS, task.rng("target"), [language])
