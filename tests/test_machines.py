@@ -91,3 +91,11 @@ def test_a_moore_machine_does_not_accept():
 def test_a_broken_table_is_refused(rows):
     with pytest.raises(InputError):
         FiniteMachine("ab", rows, [True, False])
+
+
+def test_a_large_machine_is_renumbered_as_a_plain_search_would():
+    rng = np.random.default_rng(0)
+    machine = FiniteMachine("abc", rng.integers(3000, size=(3000, 3)), list(range(3000)))
+    renumbered = machine.from_state(0)
+    assert renumbered.outputs(range(renumbered.n_states)) == list(machine.access)
+    assert list(renumbered.access.values()) == list(machine.access.values())

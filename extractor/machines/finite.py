@@ -18,6 +18,8 @@ from extractor.machines.serial import label_from_json, label_to_json
 from extractor.machines.sketch import LINE_WIDTH, Sketch
 from extractor.words import show_tokens
 
+WIDE_FRONTIER = 32
+
 
 class FiniteMachine(Machine):
     """State 0 starts. `transitions[q, a]` follows q on the a-th token, and `labels[codes[q]]` is q's output.
@@ -191,14 +193,8 @@ class FiniteMachine(Machine):
         """The part that `start` reaches, in breadth-first order."""
         if start == 0 and _is_breadth_first(self.transitions):
             return self
-        order, rows, number = [start], self.transitions.tolist(), [-1] * self.n_states
-        number[start] = 0
-        for state in order:
-            for successor in rows[state]:
-                if number[successor] < 0:
-                    number[successor] = len(order)
-                    order.append(successor)
-        return self._with(np.array(number)[self.transitions[order]], self.codes[order])
+        order, number = _breadth_first(self.transitions, start)
+        return self._with(number[self.transitions[order]], self.codes[order])
 
 
 def crawl(
@@ -226,6 +222,27 @@ def crawl(
             if len(states) > budget.max_states:
                 raise budget.too_many_states()
     return FiniteMachine(alphabet, rows, map(output, states))
+
+
+def _breadth_first(table: np.ndarray, start: int) -> tuple[np.ndarray, np.ndarray]:
+    """The states in that order, and each one's place in it. A wide frontier is taken at once."""
+    order, number, k = np.empty(len(table), dtype=np.int64), np.full(len(table), -1), table.shape[1]
+    order[0], number[start], done, size = start, 0, 0, 1
+    queue, places, successors = order.data, number.data, table.ravel().data  # quick to index one at a time
+    while done < size:
+        if size - done < WIDE_FRONTIER:
+            for state in successors[queue[done] * k : queue[done] * k + k]:
+                if places[state] < 0:
+                    places[state], queue[size], size = size, state, size + 1
+            done += 1
+            continue
+        met = table[order[done:size]].ravel()
+        met = met[number[met] < 0]
+        number[met[::-1]] = np.arange(len(met))[::-1]  # the last write, so the first meeting, wins
+        new = met[number[met] == np.arange(len(met))]
+        order[size : size + len(new)], number[new] = new, np.arange(size, size + len(new))
+        done, size = size, size + len(new)
+    return order[:size], number
 
 
 def _is_breadth_first(transitions: np.ndarray) -> bool:
