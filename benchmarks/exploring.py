@@ -17,7 +17,7 @@ from extractor.graph.explore import explore
 from extractor.graph.refine import minimized_on
 
 MILLION = 10**6
-WHOLE_SEED_AND_GAIN = 0, 3.5
+WHOLE_SEED_AND_GAIN = 2, 3.5
 SLOW_STATES = 60_000  # where the search one state at a time is cut off, and its rate taken
 
 

@@ -16,7 +16,7 @@ from extractor.circuits.runner import Runner
 from extractor.circuits.ternary import NotTernary, TernaryEvaluator
 from extractor.machines.finite import FiniteMachine
 
-CACHE_SIZED = 2**17  # values of the widest node to work out at once
+CACHE_SIZED = 2**19  # values of the widest node to work out at once
 LEAST_CHUNK = 32  # states; for fewer, reading the weights costs more than using them
 TABLE_BATCH = 2**15  # successors to look up at once
 MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -27,7 +27,7 @@ def explore_bits(runner: Runner, budget: Budget) -> tuple[FiniteMachine, Callabl
     stepper = _Stepper(runner)
     n_tokens, units = len(runner.framing.alphabet), len(runner.circuit.units)
     widest = max([units, *(len(form.size) for form in stepper.next.forms.values() if form.varies)])
-    chunk = max(LEAST_CHUNK, 2 * CACHE_SIZED // (widest * max(runner.circuit.n_symbols, 2)))
+    chunk = max(LEAST_CHUNK, CACHE_SIZED // (widest * max(runner.circuit.n_symbols, 2)))
     first = _packed(_as_bytes(stepper.exact.start()))
     states, transitions, done, level_end, depth = KeySet(first.shape[1]), [], 0, 0, 0
     codes: list[np.ndarray] = []
