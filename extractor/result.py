@@ -158,7 +158,9 @@ class Result(Shown):
                 if graph.attention.unique
                 else "different values can share the maximum, and their mean is taken"
             )
-        fired = [f"{name}: {show_words(grams) or 'never fires'}" for name, grams in graph.filters().items()]
+        fired = [
+            f"{name}: {show_words(grams) or 'never fires inside a word'}" for name, grams in graph.filters().items()
+        ]
         more = [f"… {len(fired)} in all, in result.graph.filters()"] * (len(fired) > LISTED_FILTERS)
         return [("filters", "\n".join(fired[:LISTED_FILTERS] + more) or None), ("attention", unique)]
 

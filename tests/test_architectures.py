@@ -17,6 +17,7 @@ import extractor
 from extractor import FiniteMachine
 from extractor.machines.sampling import leading_words
 from extractor.networks.architectures import Architecture
+from extractor.networks.constructions import with_weights
 
 OWN = {
     "cnn": lambda: extractor.ConvAcceptor(3, 3, [3]),
@@ -74,8 +75,14 @@ def test_a_trained_cnn_is_strictly_3_local_and_its_filters_say_why():
     assert "filters" in repr(result)
 
 
+def test_a_narrow_filter_beside_a_wide_one_has_its_own_width():
+    weights = {"convs.0.weight": [[[0, 1], [1, 0]]], "convs.0.bias": -1.5, "convs.1.bias": -1, "head.weight": 1}
+    model = with_weights(extractor.ConvAcceptor(2, 1, [2, 3]), weights)
+    assert sorted(extractor.trace(model, "ab").filters().values()) == [(), (("b", "a"),)]
+
+
 def test_attention_for_majority_is_proved_equal():
-    result = extractor.extract(extractor.example("counting-attention"), {"a": 1, "b": 0}, "majority", method="limit")
+    result = extractor.extract(extractor.example("counting-attention"), {"a": 1, "b": 0}, "majority")
     assert (result.machine.n_counters, result.machine_vs_target.status) == (1, "equal")
     assert not result.graph.attention.unique
 

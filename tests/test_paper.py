@@ -230,7 +230,7 @@ def test_no_cnn_is_one_b(seed, width, padded):
         ("parity", "--arch gru --noise 0.1 --steps 300 --length 8"),
         ("(open close)*", "--arch lstm --alphabet open,close"),
         ("(ab|c)*", "--arch gru --head next-set"),
-        ("a(b|cd)", "--arch gru --head next --steps 200"),
+        ("(a(b|cd))?", "--arch gru --head next --steps 200"),
     ],
 )
 def test_a_trained_checkpoint_needs_no_flag(language, flags, tmp_path):
@@ -279,3 +279,9 @@ def test_no_node_has_more_configurations_than_there_are_words(model):
     found = [complexity(model, node=node, length=4).counts for node in complexity(model, length=3).nodes]
     assert all(count <= 2**n for counts in found for n, count in counts.items())
     assert any(counts[2] == 4 for counts in found)
+
+
+def test_training_refuses_what_it_cannot_teach_and_its_accuracy_is_balanced():
+    with pytest.raises(InputError, match="Raise --length"):
+        extractor.train("(ab){20}", length=6)
+    assert extractor.train("anbn", steps=1, attempts=1, length=8).accuracy < 0.8

@@ -105,3 +105,9 @@ def test_rows_of_version_1_are_read_whole(name, field, tmp_path):
     )
     assert isinstance(Journal(tmp_path / name, format, columns).rows[0][field], int)
     assert (tmp_path / name).read_text() == saved.read_text()
+
+
+@pytest.mark.parametrize("slip", [{"method": "limt"}, {"target": "tomita44"}])
+def test_a_mistyped_option_is_refused_at_once(study, slip):
+    with pytest.raises(InputError, match=r"limit|tomita4\?"):
+        extractor.sweep("*.pt", **slip)

@@ -139,3 +139,37 @@ def test_the_users_module_and_random_state_are_left_alone():
     extractor.extract(model, ALPHABET, method="limit")
     assert model.training and model.hidden is None and torch.equal(random_state, torch.get_rng_state())
     assert all(torch.equal(before[key], value) for key, value in model.state_dict().items())
+
+
+class ShortPositions(nn.Module):
+    """Its table has 12 positions. It accepts when some token is 1."""
+
+    def __init__(self):
+        super().__init__()
+        self.tokens, self.positions = nn.Embedding(2, 1), nn.Embedding(12, 1)
+        self.tokens.weight.data, self.positions.weight.data = torch.tensor([[-1.0], [1.0]]), torch.rand(12, 1) / 2
+
+    def forward(self, ids):
+        return (self.tokens(ids) + self.positions(torch.arange(ids.shape[1]))).amax(1)
+
+
+def test_a_model_that_takes_only_short_words():
+    result = extractor.extract(ShortPositions(), "01", ".*1.*", max_length=30)
+    assert (result.machine_vs_target.status, result.network_vs_target.status) == ("equal", "agrees")
+    assert result.max_length == result.faults.length == 12
+
+
+@pytest.mark.parametrize("true_is_padding", [False, True])
+def test_the_sense_of_a_mask_is_found_by_trying(true_is_padding):
+    class Masked(nn.Module):
+        def forward(self, ids, mask):
+            values = 2.0 * ids - 1
+            shares = (20 * values).masked_fill(mask if true_is_padding else ~mask, -1e9).softmax(1)
+            return (shares * values).sum(1, keepdim=True)
+
+    assert extractor.extract(Masked(), "01", ".*1.*", min_length=1).machine_vs_target.status == "equal"
+
+
+def test_one_token_in_one_hot_rows():
+    result = extractor.extract(extractor.compile("(aaa)*"), target="(aaa)*", method="limit")
+    assert (result.machine_vs_target.status, result.network_vs_target.status) == ("equal", "agrees")

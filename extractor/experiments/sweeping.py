@@ -13,16 +13,17 @@ from pathlib import Path
 from typing import Any
 
 from extractor.budget import Budget
-from extractor.errors import ExtractorError, InputError, first_line
+from extractor.errors import ExtractorError, InputError, first_line, require_choice
 from extractor.experiments.journal import Journal, Row
 from extractor.experiments.manifest import Job, jobs_of
 from extractor.experiments.workers import Lost, finishing
 from extractor.files import PathLike, require_writable
 from extractor.languages.builtin import find_language
+from extractor.languages.targets import tokens_named
 from extractor.layout import as_grid, as_html_grid
 from extractor.machines.base import Machine
 from extractor.machines.finite import FiniteMachine
-from extractor.words import counted, show_word
+from extractor.words import counted, show_word, token_ids
 
 VERDICTS = ("machine_vs_target", "network_vs_target", "machine_vs_network", "limit_vs_network")
 COLUMNS: dict[str, type] = {"file": str, "status": str, "group": str, "kind": str, "n_states": int, "n_counters": int}
@@ -89,6 +90,7 @@ def sweep(
     sources = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
     if output is not None:
         require_writable(Path(output), sources)
+    _require_sense(options)
     jobs = {_identity(job): job for job in jobs_of(sources, options)}
     folder = None if machines is None else _folder(machines)
     journal, files = Journal(output, "extractor-sweep 1", COLUMNS), {file for file, _ in jobs.values()}
@@ -114,15 +116,20 @@ def sweep(
     return Sweep([done[key] for key in jobs], resumed)
 
 
-def fingerprint(machine: Machine, min_length: int) -> str:
-    """The same for finite machines with the same outputs, and for others that are written the same."""
+def _require_sense(options: dict[str, Any]) -> None:
+    """A slip that would fail every checkpoint is refused once."""
+    require_choice("method", options.get("method") or "auto", ("auto", "limit", "observed", "hardened"))
+    tokens = [] if options.get("alphabet") is None else list(token_ids(options["alphabet"]))
+    tokens_named(options.get("target"), tokens)
+
+
+def fingerprint(machine: Machine) -> str:
+    """The same for finite machines that agree on all non-empty words, and for others that are written the same."""
     if isinstance(machine, FiniteMachine):
         machine = machine.over(sorted(machine.alphabet))
         outputs = machine.outputs(range(machine.n_states))
-        table = (
-            machine.transitions[[0, *range(machine.n_states)]] + 1
-        )  # a new start, so that its output can be left out
-        machine = FiniteMachine(machine.alphabet, table, [None if min_length else outputs[0], *outputs]).minimized()
+        table = machine.transitions[[0, *range(machine.n_states)]] + 1  # a new start, which has no output
+        machine = FiniteMachine(machine.alphabet, table, [None, *outputs]).minimized()
     return _digest(machine.to_dict() | {"cells": None})
 
 
@@ -137,7 +144,7 @@ def _row(task: tuple[str, str, dict[str, Any], str | None]) -> Row:
         witness = next(
             (v.witness for v in list(verdicts.values())[:2] if v is not None and v.witness is not None), None
         )
-        row: Row = {"status": "ok", "group": fingerprint(machine, result.min_length)}
+        row: Row = {"status": "ok", "group": fingerprint(machine)}
         row |= {key: getattr(machine, key) for key in ("kind", "n_states", "n_counters")}
         row |= {name: None if verdict is None else verdict.status for name, verdict in verdicts.items()}
         row |= {

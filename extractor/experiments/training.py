@@ -20,7 +20,7 @@ from extractor.comparing import language_of
 from extractor.errors import InputError, require_choice, require_whole
 from extractor.graph.backend import choose_device
 from extractor.languages.predicate import Predicate
-from extractor.languages.samples import continuations, move_kinds, samples_by_length, stack_actions
+from extractor.languages.samples import Samples, continuations, move_kinds, samples_by_length, stack_actions
 from extractor.machines.base import Machine, show_output
 from extractor.networks.architectures import (
     RECURRENT,
@@ -126,10 +126,15 @@ class Course:
     def __init__(
         self, language: Machine | Predicate, head: str, longest: int, hinted: bool, seed: int, device: torch.device
     ) -> None:
+        if not language.alphabet:
+            raise InputError("This language has no tokens to train on.")
         self.language, self.head, self.device, self.rng = language, head, device, np.random.default_rng(seed)
         self.samples, labels = samples_by_length(language, longest, self.rng)
         self.held_out, others = samples_by_length(language, longest, self.rng)
         self.orders = {id(self.samples): labels, id(self.held_out): others}
+        answers = {label for batch in self.samples.values() for label in batch.outputs[:, -1].tolist()}
+        if len(answers) == 1 and isinstance(language, Machine) and language.n_states > 1:
+            raise InputError(f"Every training word of up to {longest} symbols has the same output. Raise --length.")
         accepts = all(isinstance(label, bool) for label in labels)
         self.labels: list[Any] = [False, True] if accepts else sorted({*labels, *others}, key=show_output)
         self.hinted = hinted and head == "accept" and accepts and isinstance(language, Machine)
@@ -140,6 +145,9 @@ class Course:
         if head != "accept":
             if not (accepts and True in labels and isinstance(language, Machine)):
                 raise InputError(f"A language model needs a machine that accepts some word of up to {longest} symbols.")
+            for source in (self.samples, self.held_out) if language.accepts(()) else ():
+                accepted = np.array([[self.orders[id(source)].index(True)]])
+                source[0] = Samples(np.zeros((1, 0), dtype=np.int64), accepted, np.ones(1))
             self.conventions |= {"head": head, "bos": n, "eos": n}
         elif not accepts:
             self.labels += self.labels[:1] * (len(self.labels) == 1)
@@ -180,8 +188,8 @@ class Course:
         return losses.mean() + losses[:, -1].mean() * (self.head == "accept")
 
     def accuracy(self, model: nn.Module) -> float:
-        """On held-out words. A softmax over the next symbol is right if its likeliest is one that may come."""
-        right = total = 0
+        """On held-out words, balanced as in training. A softmax is right if its likeliest symbol may come next."""
+        wrong = total = 0.0
         for length in self.held_out:
             batch, odds = self._table(length, True)
             rows = torch.from_numpy(odds > 0).to(self.device)
@@ -196,8 +204,9 @@ class Course:
                 good = answers.gather(2, logits.argmax(2, keepdim=True))[..., 0] > 0
             else:
                 good = ((logits > 0) == (answers > 0)).all(2) if answers.ndim == 3 else logits.argmax(2) == answers
-            right, total = right + int(good.all(1).sum()), total + len(good)
-        return right / max(total, 1)
+            shares = odds[odds > 0] / odds.sum()
+            wrong, total = wrong + float(shares @ ~good.all(1).cpu().numpy()), total + 1
+        return max(1 - wrong / max(total, 1), 0.0)
 
     def _tabulate(self, length: int, held_out: bool) -> tuple[Batch, np.ndarray]:
         source = self.held_out if held_out else self.samples

@@ -36,8 +36,17 @@ def filters(limit: Circuit, alphabet: tuple[str, ...]) -> dict[str, tuple[Word, 
         for symbols in words.T:
             states = evaluator.step(states, symbols)
         for i, fires in enumerate(states[:, -limit.nodes[slot.node].width :].T > 0.5):
-            found[f"{slot.name}[{i}]"] = tuple(tuple(alphabet[s] for s in word) for word in words[fires].tolist())
+            grams = np.argwhere(_trimmed(fires.reshape((len(alphabet),) * length))).tolist()
+            found[f"{slot.name}[{i}]"] = tuple(tuple(alphabet[s] for s in gram) for gram in grams)
     return found
+
+
+def _trimmed(fires: np.ndarray) -> np.ndarray:
+    """Without the first and last places of the window that make no difference."""
+    for axis in (0, -1):
+        while fires.ndim > 1 and (fires == fires.take([0], axis)).all():
+            fires = fires.take(0, axis)
+    return fires
 
 
 def window(circuit: Circuit) -> int | None:

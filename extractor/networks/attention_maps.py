@@ -54,7 +54,10 @@ def attention_on(network: Network, word: Any, scale: float | None) -> Attention:
     symbols = symbols_of(word, network.alphabet)
     if not symbols:
         raise InputError("There is nothing to attend to in the empty word. Give a longer one.")
-    words, other = np.array([symbols]), np.array([symbols[1:] if len(symbols) > 20 else [*symbols, 0]])
+    words, other = (
+        np.array([symbols]),
+        np.array([symbols[1:] if len(symbols) > 20 or len(symbols) == network.longest_word else [*symbols, 0]]),
+    )
     plain, probe = (_Softmaxes(network, w, {}, 1).shapes for w in (words, other))
     query_axes = {}
     for call, shape in enumerate(plain):

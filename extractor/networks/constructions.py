@@ -27,6 +27,8 @@ ON = math.tanh(1)  # the h of an LSTM cell that holds 1
 
 def compiled(machine: Machine, arch: str) -> Architecture:
     require_choice("arch", arch, ("srn", "gru", "cnn", "lstm"))
+    if not machine.alphabet:
+        raise InputError("This machine has no tokens, so a network would have no inputs.")
     if arch == "lstm" and isinstance(machine, FiniteMachine | CounterMachine):
         return _lstm(as_counter_machine(machine))
     if not isinstance(machine, FiniteMachine):

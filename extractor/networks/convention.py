@@ -32,6 +32,7 @@ READINGS: dict[str, Callable[[Tensor, int, int], Tensor]] = {
     "every, time first": lambda y, batch, length: y.reshape(length, batch, -1).transpose(0, 1),
     "every, channels first": lambda y, batch, length: y.reshape(batch, -1, length).transpose(1, 2),
 }
+MASKS = {"mask": "a mask that is True on tokens", "padding": "a mask that is False on tokens"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,12 +67,13 @@ class Convention:
     reading: str = "every"
     causal: bool = True  # an output for every position, which later symbols do not change
     forward: Callable[..., Any] | None = None
+    padded: int = 0  # how many last positions a mask marks as padding: none, except in a probe
 
     def __str__(self) -> str:
         if self.forward:
             return "through the given forward function"
         roles = dict.fromkeys(role for _, role in self.extras if role != "state")
-        parts = [f"on {self.encoding.name}", self.layout, *(f"with {role}" for role in roles)]
+        parts = [f"on {self.encoding.name}", self.layout, *(f"with {MASKS.get(role, role)}" for role in roles)]
         parts += [f"from {self.initial.name}"] if self.initial else []
         parts += [f"reading result[{self.output!r}]"] if self.output not in (None, 0) else []
         return ", ".join(parts)
@@ -120,7 +122,14 @@ class Convention:
                 arguments[name] = torch.full((batch,), length)
             elif role != "state":
                 arguments[name] = torch.full(shape, role == "mask")
+                if self.padded:
+                    tail = arguments[name].narrow(int(self.layout != "time first"), length - self.padded, self.padded)
+                    tail.logical_not_()
         return arguments
+
+
+def with_masks_turned(extras: tuple[tuple[str, str], ...]) -> tuple[tuple[str, str], ...]:
+    return tuple((name, {"mask": "padding", "padding": "mask"}.get(role, role)) for name, role in extras)
 
 
 def _tensors(result: Any) -> dict[Any, Tensor]:

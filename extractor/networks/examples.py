@@ -45,8 +45,11 @@ def _parity(squash: str) -> Architecture:
 
 
 def _counting_attention() -> Architecture:
-    """All scores tie, so the summary is the share of 1s. It accepts above 1/2."""
-    weights = {"encoder.weight": [[-1, 1]], "head.weight": 2, "head.bias": -1}
+    """All scores tie, so the summary is the share of 1s. It accepts above 1/2.
+
+    At N = 1 a 1 counts for slightly less than 1, so that rounding does not decide a word that is half 1s.
+    """
+    weights = {"encoder.weight": [[-1, 0.6]], "head.weight": 2, "head.bias": -1}
     return with_weights(AttentionAcceptor(2, 1, squash="sigmoid"), weights, alphabet=BITS)
 
 

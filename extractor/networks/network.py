@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import warnings
 from collections.abc import Iterable
 from functools import cached_property
@@ -28,6 +29,7 @@ from extractor.words import symbols_of
 
 NO_OUTPUT = -1  # the code of a word on which the model cannot be called
 LONGEST_KERNEL = 17
+LONGEST_TABLE, UNLIMITED = 200, 10**9
 CALL_SYMBOLS = 2**16
 REMEMBERED_SCORES = 2**23
 CPU = TorchBackend(torch.device("cpu"))
@@ -111,6 +113,15 @@ class Network:
         framing = sum(s is not None for s in (self.framing.bos, self.framing.eos))
         return max(self._subject.shortest - framing, 0) * (self._subject.shortest > 1 or not self._takes(0))
 
+    @cached_property
+    def longest_word(self) -> int:
+        """A table of positions may set an end to the words that the model takes."""
+        if isinstance(self.traced, Graph) or self._takes(LONGEST_TABLE):
+            return UNLIMITED
+        lengths = range(self._subject.shortest, LONGEST_TABLE)
+        refused = lengths.start + bisect.bisect(lengths, False, key=lambda length: not self._takes(length))
+        return max(refused - 1 - sum(s is not None for s in (self.framing.bos, self.framing.eos)), 1)
+
     def scores(self, words: np.ndarray, every_position: bool = False) -> Tensor:
         """By calling the module itself, with the start and end symbols put around each word."""
         symbols = torch.from_numpy(self.framing.framed(words))
@@ -120,7 +131,7 @@ class Network:
 
     def _called_along(self, words: np.ndarray) -> Tensor:
         """By calling the module. NaN where it cannot be called."""
-        if self.convention.causal and self.framing.eos is None and words.size:
+        if self.convention.causal and self.framing.eos is None and words.size and words.shape[1] <= self.longest_word:
             scores = self.scores(words, every_position=True)
             if self.framing.bos is not None:
                 return scores

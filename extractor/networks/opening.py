@@ -52,6 +52,11 @@ def open_network(source: Any, options: ModelOptions) -> Network:
         vocabulary = vocabulary_of(options, next(iter(input_widths(module)), None))
         convention = _convention_of(module, vocabulary, options, dtype)
         assumed.append(f"called {convention}")
+    if not isinstance(module, StockNetwork):
+        unused = (
+            key for key in ("nonlinearity", "activation", "padding", "pooling") if getattr(options, key) is not None
+        )
+        assumed += [f"the module's own {key}, and not the one given" for key in unused]
     if vocabulary.vectors is None:
         ids = [f"{show_word((token,))}={i}" for token, i in vocabulary.ids.items()]
         assumed.append("token ids " + ",".join(ids[:8]) + ",…" * (len(ids) > 8))

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from extractor.networks.convention import LAYOUTS, STEP_LAYOUTS, Convention, Encoding, InitialState
+from extractor.networks.convention import LAYOUTS, STEP_LAYOUTS, Convention, Encoding, InitialState, with_masks_turned
 
 INITIAL_STATE_METHOD = re.compile(
     r"(?i)_?(get_|make_)?(init|initial|initialize|begin|zero|start)_?(hidden|state|h|h0|hx)s?(_?states?)?"
@@ -38,7 +38,8 @@ def candidates(module: nn.Module, encodings: list[Encoding]) -> Iterator[Convent
         )
         for encoding, initial, layout in itertools.product(encodings, initials, STEP_LAYOUTS if stepping else layouts):
             if single or "one word" not in layout:
-                yield Convention(encoding, layout, extras, initial, single)
+                for roles in dict.fromkeys([extras, with_masks_turned(extras)]):
+                    yield Convention(encoding, layout, roles, initial, single)
 
 
 def input_widths(module: nn.Module) -> list[int]:

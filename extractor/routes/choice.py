@@ -89,7 +89,8 @@ METHODS: dict[str, Callable[[Task], Answer]] = {
 
 
 def _believed(task: Task, learned_to: int) -> int:
-    return task.max_length or max(learned_to, min(max(map(len, task.data), default=0), MOST_DATA_LENGTH))
+    length = task.max_length or max(learned_to, min(max(map(len, task.data), default=0), MOST_DATA_LENGTH))
+    return min(length, task.network.longest_word)
 
 
 def _observed(task: Task, seen: Observation) -> Answer:

@@ -82,6 +82,7 @@ def search_length(task: Task, machine: Machine) -> int:
     return min(
         max(LEAST_LENGTH, 2 * (task.max_length or 0), 2 * depth, 2 * task.min_length),
         max(1024, task.max_length or 0),
+        task.network.longest_word,
     )
 
 

@@ -32,7 +32,7 @@ class Task:
     def first_length(self) -> int:
         """The length of the first test words."""
         usual = DEFAULT_LENGTH + max(self.min_length - 1, 0)
-        return min(usual, self.max_length or usual)
+        return min(usual, self.max_length or usual, self.network.longest_word)
 
     def rng(self, purpose: str) -> np.random.Generator:
         """A stream for each purpose, so that no stage's words depend on what ran before it."""

@@ -32,6 +32,9 @@ class OverTime(Arithmetic):
     def div(self, a: Any, b: Any, rounding_mode: str | None = None) -> Ids:
         """A sum over the word, divided by its length, is attention with equal scores."""
         tape, a, b = self._tape, self._ids(a), self._ids(b)
+        if tape.is_op(b, "add").all() and self._all_literal(tape.a[b], tape.length):
+            guard = tape.b[b]  # against dividing by 0, which float32 loses beside any length
+            b = tape.a[b] if tape.is_op(guard, "literal").all() and (abs(tape.value[guard]) < 5e-8).all() else b
         if not rounding_mode and self._all_literal(b, tape.length) and tape.is_op(a, "dot").all() and b.size <= a.size:
             rows = [rows for _, rows in tape.rows(tape.a[a].ravel())]
             ones = all(self._all_literal(r, 1) for _, r in tape.rows(tape.b[a].ravel()))
@@ -80,7 +83,7 @@ class OverTime(Arithmetic):
         groups: int,
     ) -> Ids:
         if flipped or np.any(np.array(stride) != 1):
-            raise NoRule
+            raise NoRule("a transposed convolution" if flipped else "a convolution with a stride")
         axes = tuple(range(2, x.ndim))
         padding, dilation = np.broadcast_to(padding, len(axes)), np.broadcast_to(dilation, len(axes))
         x = np.pad(x, [(0, 0), (0, 0), *zip(padding, padding)], constant_values=int(self._ids(0)))

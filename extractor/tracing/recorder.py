@@ -10,7 +10,7 @@ import linecache
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
@@ -123,6 +123,13 @@ class Recorder(TorchDispatchMode):
             self.write(read, self.tape.over_vector("stack", command)[:, :-2])
         return read, memory
 
+    def lone_one_hot(self, ids: Tensor, rows: Tensor) -> Tensor:
+        """With one token these rows never change, and must still mark their positions."""
+        with torch._C._DisableTorchDispatch():
+            times = np.broadcast_to(self.tape.time[self.shadow(ids)][..., None], rows.shape)
+            self.write(rows, self.tape.lookup(times, self.shadow(rows)[..., None]))
+        return rows
+
     def __torch_dispatch__(self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         with torch._C.DisableTorchFunction():
             return self._record(op, args, kwargs or {})
@@ -145,8 +152,10 @@ class Recorder(TorchDispatchMode):
         made: tuple[np.ndarray, ...] = ()
         # Arithmetic on constants is followed too: it may be the first step of a recurrence.
         if varies or (shadows and outputs[0].is_floating_point()):
-            with suppress(NoRule):
+            try:
                 made = self._follow(name, op, args, {k: v for k, v in kwargs.items() if k != "out"}, outputs[0], varies)
+            except NoRule as error:
+                name = str(error) or name
         varies &= not (made and name == "_pack_padded_sequence")  # its second result is the batch sizes
         made += tuple(self._unknown(name, shadows, t, varies) for t in outputs[len(made) :])
         for tensor, ids in zip(outputs, made):
@@ -189,6 +198,8 @@ class _EscapeWatcher(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if func is stack_step:
             return self.recorder.stack_step(*args)
+        if name == "one_hot" and self.recorder.tape.n_symbols == 1:
+            return self.recorder.lone_one_hot(args[0], func(*args, **(kwargs or {})))
         if name in ESCAPES:
             with torch._C._DisableTorchDispatch():
                 varies = any(self.recorder.depends_on_word(t) for t in args if isinstance(t, Tensor))
