@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/extractor demo
 
 test: lint
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .

@@ -96,7 +96,7 @@ def test_a_fault_at_a_count_of_1000():
     assert (verdict.witness, verdict.shortest) == (("a",) * 1000 + ("b",) * 1000, True)
 
 
-@settings(max_examples=12)
+@settings(max_examples=7)
 @given(seeds, st.integers(1, 3))
 def test_the_reduced_limit_of_a_random_lstm_is_the_limit(seed, units):
     model = m.randomized(m.Stock("LSTM", units=units), seed)

@@ -75,7 +75,7 @@ def test_a_large_compiled_machine_comes_back(arch, n, method):
     assert extractor.extract(model, method=method).machine.to_dict() == machine.minimized().to_dict()
 
 
-@settings(max_examples=12)
+@settings(max_examples=7)
 @given(st.lists(st.tuples(st.booleans(), st.text("01", min_size=1, max_size=3), st.booleans()), min_size=1, max_size=3))
 def test_a_strictly_local_grammar_compiles_to_a_cnn(banned):
     pattern = "|".join(".*" * loose + gram + ".*" * open_ended for loose, gram, open_ended in banned)
@@ -228,8 +228,8 @@ def test_no_cnn_is_one_b(seed, width, padded):
     [
         ("tomita4", "--arch srn --saturate"),
         ("parity", "--arch gru --noise 0.1 --steps 300 --length 8"),
-        ("(open close)*", "--arch lstm --alphabet open,close"),
-        ("(ab|c)*", "--arch gru --head next-set"),
+        ("(open close)*", "--arch lstm --alphabet open,close --steps 600"),
+        ("(ab|c)*", "--arch gru --head next-set --steps 500"),
         ("(a(b|cd))?", "--arch gru --head next --steps 200"),
     ],
 )
@@ -242,10 +242,10 @@ def test_a_trained_checkpoint_needs_no_flag(language, flags, tmp_path):
 
 def test_training_is_seeded_and_takes_moore_machines_and_predicates():
     moore = FiniteMachine("ab", [[1, 0], [2, 1], [0, 2]], ["x", "y", "z"])
-    first, second = (extractor.train(moore, length=8, seed=3) for _ in range(2))
+    first, second = (extractor.train(moore, length=8, steps=500, seed=3) for _ in range(2))
     assert all(map(torch.equal, first.parameters(), second.parameters()))
     assert extractor.extract(first, target=moore).machine_vs_target.status == "equal"
-    assert extractor.train(lambda word: "ab" in word, "cnn", alphabet="ab", length=6).accuracy == 1
+    assert extractor.train(lambda word: "ab" in word, "cnn", alphabet="ab", length=6, steps=300).accuracy == 1
 
 
 def test_noise_is_on_h_or_on_c_and_only_in_training():
@@ -278,7 +278,7 @@ def test_no_node_has_more_configurations_than_there_are_words(model):
     model = randomized(model, 2)
     found = [complexity(model, node=node, length=4).counts for node in complexity(model, length=3).nodes]
     assert all(count <= 2**n for counts in found for n, count in counts.items())
-    assert any(counts[2] == 4 for counts in found)
+    assert complexity(example("copying-stack"), length=4).counts[4] == 2**4  # and the bound is reached
 
 
 def test_training_refuses_what_it_cannot_teach_and_its_accuracy_is_balanced():

@@ -43,7 +43,9 @@ def trial(name: str, seed: int, quick: bool) -> dict[str, Any]:
             )
     model.eval()
     try:
-        machine = extract(model, method="limit", device="cpu", progress=False).machine.summary()
+        machine = extract(
+            model, method="limit", device="cpu", timeout=2 if quick else None, progress=False
+        ).machine.summary()
     except ExtractorError as error:
         machine = str(error).splitlines()[0]
     return {
