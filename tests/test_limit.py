@@ -2,6 +2,7 @@ import copy
 
 import models as m
 import pytest
+import sympy
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,6 +12,7 @@ from strategies import finite_machines, seeds
 import extractor
 from extractor import TooLarge, UnsupportedModel
 from extractor.budget import Budget
+from extractor.circuits.symbolic import apply_function, limit_levels
 from extractor.networks.opening import open_network
 from extractor.networks.options import ModelOptions
 from extractor.routes.limit import exact_limit
@@ -159,3 +161,12 @@ def test_result_gives_an_automata_lib_dfa():
     result = extractor.extract(randomized(m.Stock("RNN"), 3), ALPHABET, method="limit")
     assert all(result.dfa.accepts_input(word) == result.machine.accepts(word) for word in words_up_to(4))
     assert len(result.dfa.minify().to_complete().states) == result.machine.n_states
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters"), [("sigmoid", ()), ("tanh", ()), ("erf", ()), ("ramp", (0.0, 1.0, 0.5))]
+)
+def test_each_units_levels_are_its_limits(name, parameters):
+    scale, size = sympy.symbols("N p", positive=True)
+    units = [apply_function(name, scale * z, parameters).subs(size, sympy.Rational(1, 7)) for z in (-size, 0, size)]
+    assert limit_levels(name, parameters) == tuple(float(sympy.limit(unit, scale, sympy.oo)) for unit in units)

@@ -42,11 +42,9 @@ def limit_levels(name: str, parameters: tuple[float, ...]) -> tuple[float, float
     """What f(N·z) tends to as N grows, for z below, at and above 0."""
     x = sympy.Symbol("x", real=True)
     unit = apply_function(name, x, parameters)
-    return (
-        float(sympy.limit(unit, x, -sympy.oo)),
-        float(unit.subs(x, 0)),
-        float(sympy.limit(unit, x, sympy.oo)),
-    )
+    # Each unit is continuous on the extended line, where sympy evaluates it far sooner than it takes a limit.
+    low, tie, high = (float(unit.subs(x, point)) for point in (-sympy.oo, 0, sympy.oo))
+    return low, tie, high
 
 
 def exact_sign(number: Expr) -> int:

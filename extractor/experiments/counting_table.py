@@ -20,7 +20,7 @@ MODELS = {
 }
 PAPER = dict(zip(MODELS, zip((100.0, 99.9, 99.9, 49.9, 53.9, 99.9), [100.0] * 6)))
 MEASURES = ("accuracy", "accuracy on c")
-TRIALS = 3
+TRIALS = 2
 BATCH = 16
 
 

@@ -24,6 +24,7 @@ from extractor.routes.task import Task
 from extractor.words import counted, show_word
 
 SIDE_TRIP_STATES = 50_000  # of a limit that "auto" explores only to prove what it has observed
+FEW_STATES = 4  # "auto" tries only one recipe on a larger counter machine, since that seldom hardens
 MOST_DATA_LENGTH = 200
 
 
@@ -75,7 +76,9 @@ def by_choice(task: Task) -> Answer:
         reason = "the limit agrees with the network, and no simpler machine does."
         return replace(_with_limit_cells(task, answer), method="limit", reason=reason, machine_vs_limit=verdict)
     if isinstance(answer.machine, CounterMachine) and _can_count(task) and task.network.framing.head.kind != "next":
-        return _hardened(task, answer)
+        return _hardened(
+            task, answer, persistent=answer.machine.n_counters == 1 and answer.machine.n_states <= FEW_STATES
+        )
     why = "agrees on short words, but is not as simple" if fidelity.faithful else "is not faithful to it"
     return replace(answer, reason=f"{answer.reason} Its limit {why}.")
 
@@ -115,7 +118,7 @@ def _observed(task: Task, seen: Observation) -> Answer:
     )
 
 
-def _hardened(task: Task, answer: Answer) -> Answer:
+def _hardened(task: Task, answer: Answer, persistent: bool = True) -> Answer:
     def failed(why: str) -> Answer:
         return replace(answer, hardened=False, reason=f"{answer.reason} {why}")
 
@@ -127,7 +130,7 @@ def _hardened(task: Task, answer: Answer) -> Answer:
         return failed("It cannot be hardened: that is not supported for attention, stacks or reading backwards.")
     if answer.machine.n_counters and not _can_count(task):
         return failed("It cannot be hardened: this architecture's limit has no cell that can count.")
-    found = harden(task, answer.machine)  # type: ignore[arg-type]
+    found = harden(task, answer.machine, persistent)  # type: ignore[arg-type]
     if found is None:
         return failed("Hardening did not make the limit into this machine.")
     how = f"After {counted(found.steps, 'step')} of tuning, a copy has" if found.steps else "With no tuning, it has"

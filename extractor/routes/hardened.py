@@ -36,14 +36,14 @@ class Hardened:
     steps: int
 
 
-def harden(task: Task, machine: Small) -> Hardened | None:
+def harden(task: Task, machine: Small, persistent: bool = True) -> Hardened | None:
     """None if it did not get there. It goes on for a proof, and settles for a check if it runs out of steps."""
     lesson, total = lesson_of(machine, task.network.framing), 0
     size = sum(weight.numel() for weight in task.network.module.parameters())
     allowed = max(int(WORK / (size + OVERHEAD)), FIRST.steps)
     checked = None
     for number, recipe in enumerate(COUNTER_RECIPES if machine.n_counters else FINITE_RECIPES):
-        if checked or not size or allowed - total < recipe.ramp:
+        if checked or (number and not persistent) or not size or allowed - total < recipe.ramp:
             break
         recipe = replace(recipe, steps=min(recipe.steps, allowed - total))
         tuner, next_try = Tuner(task, lesson, recipe, int(task.rng(f"hardening {number}").integers(2**62))), 0
@@ -91,8 +91,13 @@ def _counting_tests(task: Task, machine: CounterMachine) -> tuple[np.ndarray, np
 
 
 def _passes(tuner: Tuner, words: np.ndarray, codes: np.ndarray) -> bool:
-    said = tuner.task.network.followed(words, tuner.hard.along(words))
-    return bool((said == codes)[:, tuner.task.min_length :].all())
+    """The beginnings of a few words come first, since most checks fail."""
+
+    def right(words: np.ndarray, codes: np.ndarray) -> bool:
+        said = tuner.task.network.followed(words, tuner.hard.along(words))
+        return bool((said == codes)[:, tuner.task.min_length :].all())
+
+    return right(words[::3, :12], codes[::3, :13]) and right(words, codes)
 
 
 def _verified(task: Task, tuner: Tuner, machine: Small, steps: int, thorough: bool) -> Hardened | None:
