@@ -42,9 +42,9 @@ def limit_levels(name: str, parameters: tuple[float, ...]) -> tuple[float, float
     """What f(N·z) tends to as N grows, for z below, at and above 0."""
     x = sympy.Symbol("x", real=True)
     unit = apply_function(name, x, parameters)
-    # Each unit is continuous on the extended line, where sympy evaluates it far sooner than it takes a limit.
-    low, tie, high = (float(unit.subs(x, point)) for point in (-sympy.oo, 0, sympy.oo))
-    return low, tie, high
+    ends = {end: unit.subs(x, end) for end in (-sympy.oo, sympy.oo)}  # far quicker than a limit, where it is defined
+    low, high = (sympy.limit(unit, x, end) if value is sympy.nan else value for end, value in ends.items())
+    return float(low), float(unit.subs(x, 0)), float(high)
 
 
 def exact_sign(number: Expr) -> int:
