@@ -1,5 +1,6 @@
 """Starting the command, sweeping, and reading files."""
 
+import compileall
 import shutil
 import subprocess
 import sys
@@ -18,10 +19,11 @@ SWEPT = 200
 
 
 def python(*arguments):
-    return timed(partial(subprocess.run, [sys.executable, *map(str, arguments)], capture_output=True, check=True), 5)[0]
+    return timed(partial(subprocess.run, [sys.executable, *map(str, arguments)], capture_output=True, check=True), 9)[0]
 
 
 def starting(options):
+    compileall.compile_dir(Path(extractor.__file__).parent, quiet=1)  # as an install does
     torch_alone = python("-c", "import torch")
     with TemporaryDirectory() as folder:
         extractor.target("tomita4").save(saved := Path(folder, "m.json"))

@@ -17,6 +17,7 @@ from extractor.api import network_of
 from extractor.networks.network import Network
 from extractor.networks.stock import stages
 
+SLOW_SHARE = 6  # KV takes half a minute for as many symbols, so it gets one network in this many
 MOST_ROUNDS = 1000  # for KV, which otherwise follows a drifting network for ever
 
 
@@ -114,16 +115,21 @@ def tensors(model):
 
 
 def learning(options):
-    rows = []
-    for weights, given in cases(options.cases):
-        observed, auto = (ours(weights, given, method, options.device) for method in ("observed", "auto"))
-        rows.append((observed, kv(weights, given, observed[1]), auto, kv(weights, given)))
-    observed, patient, auto, usual = ([median(column) for column in zip(*runs)] for runs in zip(*rows))
-    work = f"median of {len(rows)} trained networks"
+    networks = list(cases(options.cases))
+    some = networks[::SLOW_SHARE]
+
+    def medians(runs):
+        return [median(column) for column in zip(*runs)]
+
+    runs = [(ours(*network, "auto", options.device), kv(*network)) for network in networks]
+    (auto, usual), work = map(medians, zip(*runs)), f"median of {len(networks)} trained networks"
+    yield Ratio(f"`auto`, {work}", "KV's defaults", auto[0], usual[0], f"{auto[1] / usual[1]:.0f} times the symbols")
+    runs = [ours(*network, "observed", options.device) for network in some]
+    observed, patient = medians(runs), medians(kv(*network, run[1]) for network, run in zip(some, runs))
+    work = f"median of {len(some)} of them"
     yield Ratio(
         f"`observed`, {work}", "KV, as many test symbols", observed[0], patient[0], f"{observed[1]:,.0f} symbols"
     )
-    yield Ratio(f"`auto`, {work}", "KV's defaults", auto[0], usual[0], f"{auto[1] / usual[1]:.0f} times the symbols")
 
 
 def large_dfa(options):

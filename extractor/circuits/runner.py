@@ -76,21 +76,23 @@ class Runner:
         """
         read, n_tokens, xp = read or self.codes, len(self.framing.alphabet), self.xp
         states, group = self.start(), np.zeros(len(words), dtype=np.int64)
-        unread, values, places, count = [states], [], [group], 1
+        unread, values, places, count, done = [states], [], [group], 1, 0
         for symbols in words.T:
-            if len(states) < len(words):
-                keys, group = np.unique(group * n_tokens + symbols, return_inverse=True)
+            if states.shape[0] < len(words):
+                taken, steps = np.zeros(states.shape[0] * n_tokens, dtype=bool), group * n_tokens + symbols
+                taken[steps] = True
+                keys, group = np.flatnonzero(taken), taken.cumsum()[steps] - 1
                 states, fed = xp.rows(states, xp.indices(keys // n_tokens)), keys % n_tokens
             else:
                 fed = np.empty_like(group)
                 fed[group] = symbols
             states = self.step(states, xp.indices(fed))
-            if sum(map(len, unread)) * states.shape[1] > READ_AT_ONCE:
+            if (count - done) * states.shape[1] > READ_AT_ONCE:
                 values.append(xp.to_numpy(read(xp.join(unread, 0))))
-                unread = []
+                unread, done = [], count
             unread.append(states)
             places.append(group + count)
-            count += len(states)
+            count += states.shape[0]
         return np.concatenate([*values, xp.to_numpy(read(xp.join(unread, 0)))])[np.stack(places, 1)]
 
     def feed(self, states: Array, symbol: int | None) -> Array:

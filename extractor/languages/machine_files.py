@@ -1,4 +1,7 @@
-"""Reads a machine or labelled words from a file, whose format is told by its content."""
+"""Reads a machine or labelled words from a file, whose format is told by its content.
+
+Each reader is imported when it is needed, so that commands on saved machines start quickly.
+"""
 
 from __future__ import annotations
 
@@ -8,9 +11,6 @@ from pathlib import Path
 
 from extractor.errors import InputError
 from extractor.files import PathLike, read_text
-from extractor.languages.att_file import TABLE_ENDINGS, looks_like_att, machine_from_att
-from extractor.languages.dot_file import machine_from_dot
-from extractor.languages.jff_file import machine_from_jff
 from extractor.languages.labelled import LabelledWords, read_labelled
 from extractor.machines.base import Machine
 from extractor.machines.storage import machine_from_json
@@ -37,6 +37,8 @@ def read_language(
     text = read_text(path)
     start = text[:4096].lstrip()
     if re.match(r"<\?xml|<!|<structure", start) or suffix == ".jff":
+        from extractor.languages.jff_file import machine_from_jff
+
         return machine_from_jff(text, name)
     records = re.match(r'\[|\{.*\}[ \t]*\n\s*\{|\{[^\n]*"(word|string|sequence|input|text|tokens)"', start)
     if (re.match(r'\{\s*"', start) and (not records or '"extractor-machine"' in start)) or (
@@ -44,7 +46,11 @@ def read_language(
     ):
         return machine_from_json(text, name)
     if suffix in (".dot", ".gv") or (re.search(r"(?i)\bdigraph\b", start) and "{" in text):
+        from extractor.languages.dot_file import machine_from_dot
+
         return machine_from_dot(text, name)
+    from extractor.languages.att_file import TABLE_ENDINGS, looks_like_att, machine_from_att
+
     if (
         suffix == ".att"
         or (symbols is not None and start[:1].isdigit())

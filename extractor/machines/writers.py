@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import math
 import re
-from xml.sax.saxutils import escape, quoteattr
 
 from extractor.errors import InputError
 from extractor.machines.base import Machine, show_output
@@ -33,6 +32,8 @@ def content_for(machine: Machine, suffix: str) -> str | bytes:
 
 
 def machine_to_jff(machine: FiniteMachine) -> str:
+    from xml.sax.saxutils import escape, quoteattr  # slow to import
+
     texts = [*machine.alphabet, *map(show_output, machine.labels)]
     if odd := next(filter(NOT_IN_XML.search, texts), None):
         raise InputError(f"XML cannot hold {odd!r}, so this machine has no .jff. Write .json or .dot.")
