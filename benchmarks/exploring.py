@@ -36,7 +36,7 @@ def until(limit, states):
         with suppress(extractor.TooLarge):
             raise SystemExit(f"This limit has only {explore(limit, Budget(states)).n_states:,} states.")
 
-    return timed(work, 3 if states <= MILLION else 1)[0]
+    return timed(work, 3)[0]
 
 
 def one_at_a_time(weights, xp):

@@ -2,6 +2,8 @@
 
 import json
 import random
+import time
+import warnings
 from contextlib import contextmanager
 from functools import partial
 from statistics import median
@@ -17,8 +19,8 @@ from extractor.api import network_of
 from extractor.networks.network import Network
 from extractor.networks.stock import stages
 
-SLOW_SHARE = 6  # KV takes half a minute for as many symbols, so it gets one network in this many
-MOST_ROUNDS = 1000  # for KV, which otherwise follows a drifting network for ever
+SLOW_SHARE = 8  # KV takes half a minute for as many symbols, so it gets one network in this many
+MOST_SECONDS = 120  # for KV, which otherwise follows a drifting network for ever
 
 
 class Stepped(SUL):
@@ -34,6 +36,7 @@ class Stepped(SUL):
         self.inputs = list((entry(rows) if entry else rows)[:, None, None])
         self.tokens = {token: place for place, token in enumerate(self.alphabet)}
         self.first = network.graph.run([""], scale=1)[0]
+        self.deadline = time.perf_counter() + MOST_SECONDS
         self.labels = network.framing.head.labels
 
     def pre(self):
@@ -43,6 +46,8 @@ class Stepped(SUL):
         pass
 
     def step(self, token):
+        if time.perf_counter() > self.deadline:
+            raise TimeoutError
         if token is None:
             return self.first
         h, self.state = self.layer(self.inputs[self.tokens[token]], self.state)
@@ -66,12 +71,13 @@ class Patient(RandomWMethodEqOracle):
 def kv(weights, options, symbols=0):
     """Seconds, symbols tested, and states. Loading and glue are not timed."""
     random.seed(0)
-    with torch.no_grad():
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
         sul = Stepped(weights, options)
         oracle = Patient(sul, symbols)
-        seconds, model = timed(
-            lambda: run_KV(sul.alphabet, sul, oracle, "moore", max_learning_rounds=MOST_ROUNDS, print_level=0)
-        )
+        try:
+            seconds, model = timed(lambda: run_KV(sul.alphabet, sul, oracle, "moore", print_level=0))
+        except TimeoutError:
+            return MOST_SECONDS, oracle.num_steps, 0
     return seconds, oracle.num_steps, len(model.states)
 
 

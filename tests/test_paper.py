@@ -285,3 +285,13 @@ def test_training_refuses_what_it_cannot_teach_and_its_accuracy_is_balanced():
     with pytest.raises(InputError, match="Raise --length"):
         extractor.train("(ab){20}", length=6)
     assert extractor.train("anbn", steps=1, attempts=1, length=8).accuracy < 0.8
+
+
+def test_a_compiled_network_with_many_equal_rows_scores_as_its_module():
+    rng = np.random.default_rng(0)
+    model = extractor.compile(FiniteMachine("abcde", rng.integers(60, size=(60, 5)), (rng.random(60) < 0.5).tolist()))
+    for weight in model.parameters():
+        weight.data /= 16
+    ids = rng.integers(5, size=(20, 6))
+    scores = extractor.trace(model).scores([["abcde"[i] for i in row] for row in ids])
+    assert torch.allclose(scores.float(), model(torch.tensor(ids))[:, -1], rtol=1e-3, atol=1e-3)

@@ -39,6 +39,9 @@ class NumpyBackend:
     def rows(self, table: Array, indices: Array) -> Array:
         return table[indices]
 
+    def columns(self, x: Array, indices: Array) -> Array:
+        return x[..., indices]
+
     def sigmoid(self, x: Array) -> Array:
         return (1 + np.tanh(x / 2)) / 2
 

@@ -14,6 +14,7 @@ from extractor.circuits.functions import FUNCTIONS
 
 Rule = Callable[..., Array]
 Squash = Callable[[int, Rule, Array], Array]  # (node, its rule, its argument) -> its value
+LARGE_MATRIX = 2**16
 ARITHMETIC = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv}
 
 
@@ -22,7 +23,7 @@ def _pick(node: Node, xp: NumpyBackend) -> Rule:
     if (node.data == np.arange(first, first + node.width)).all():
         return lambda x: x[..., first : first + node.width]
     indices = xp.indices(node.data)
-    return lambda x: x[..., indices]
+    return lambda x: xp.columns(x, indices)
 
 
 def _matmul(node: Node, xp: NumpyBackend) -> Rule:
@@ -106,6 +107,8 @@ class Evaluator:
         self.rules = {i: RULES[n.op](n, xp) for i, n in enumerate(circuit.nodes) if n.op in RULES}
         self._plans: dict[tuple[int, ...], tuple[list[int], list[int], list[int]]] = {}
         self.bind(weights or {})
+        for index in circuit.having("matmul") if not weights else ():
+            self._share_equal_rows(index)
 
     def bind(self, weights: Mapping[str, Array]) -> None:
         self.fixed: dict[int, Array] = {}
@@ -165,6 +168,19 @@ class Evaluator:
     def read(self, states: Array) -> Array:
         output = self.circuit.output
         return self.spread(self.values((output,), states)[output], states.shape[:-1])
+
+    def _share_equal_rows(self, index: int) -> None:
+        """In a constructed network many units have the same weights, and one product serves them all."""
+        node, xp = self.circuit.nodes[index], self.xp
+        m, k, n = map(int, node.data)
+        if m > 1 or k * n < LARGE_MATRIX or self.circuit.reads[node.args[1]]:
+            return
+        matrix, firsts = self.fixed[node.args[1]].reshape(n, k), {}  # type: ignore[var-annotated]
+        leaders = [firsts.setdefault(row.tobytes(), i) for i, row in enumerate(xp.to_numpy(matrix))]
+        if 2 * len(firsts) <= n:
+            distinct, places = map(xp.indices, np.unique(leaders, return_inverse=True))
+            columns = matrix[distinct].T
+            self.rules[index] = lambda a, _: xp.columns(a @ columns, places)
 
     def _plan(self, targets: tuple[int, ...]) -> tuple[list[int], list[int], list[int]]:
         nodes, reads = self.circuit.nodes, self.circuit.reads

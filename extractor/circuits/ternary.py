@@ -18,6 +18,7 @@ from extractor.circuits.rounding import error_bounds
 
 ROUNDING = 2.0**-23  # twice float32's unit roundoff
 SMALLEST, LARGEST, LARGEST_BYTE = 2.0**-100, 2.0**60, 100
+TILE = 32  # states that are compared as one row
 Values = dict[int, np.ndarray]
 
 
@@ -156,8 +157,14 @@ class TernaryEvaluator:
             raise NotTernary
         above, below = ((side * margin - form.table).astype(np.float32) for side in (1, -1))
 
+        tiled = np.tile(above, TILE), np.tile(below, TILE)
+
         def switch(values: Values) -> np.ndarray:
-            on, off = values[arg] > above, values[arg] < below
+            x, (upper, lower) = values[arg], (above, below)
+            count = x.shape[1]
+            if count % TILE == 0:  # numpy is slow over short rows
+                x, (upper, lower) = x.reshape(len(x), count // TILE, -1), tiled
+            on, off = (side.reshape(-1, count, node.width) for side in (x > upper, x < lower))
             if np.count_nonzero(on) + np.count_nonzero(off) < on.size:
                 self.doubts.append(np.flatnonzero(on == off) // node.width)
             return on.view(np.int8) - off.view(np.int8) if low else on.view(np.int8)

@@ -27,13 +27,14 @@ class TorchBackend(NumpyBackend):
     broadcast_to = staticmethod(torch.broadcast_to)
 
     def __init__(self, device: torch.device, dtype: torch.dtype = torch.float64) -> None:
-        self.device, self.dtype = device, dtype
+        self.device, self.dtype, self._on_cpu = device, dtype, device.type == "cpu"
 
     def floats(self, values: Any) -> Tensor:
         return torch.from_numpy(np.array(values, dtype=np.float64)).to(self.device, self.dtype)
 
     def indices(self, values: Any) -> Tensor:
-        return torch.from_numpy(np.array(values, dtype=np.int64, order="C")).to(self.device)
+        indices = torch.from_numpy(np.array(values, dtype=np.int64, order="C"))
+        return indices if self._on_cpu else indices.to(self.device)
 
     def to_numpy(self, values: Tensor) -> np.ndarray:
         return values.detach().cpu().numpy()
@@ -43,6 +44,9 @@ class TorchBackend(NumpyBackend):
 
     def rows(self, table: Tensor, indices: Tensor) -> Tensor:
         return table.index_select(0, indices)
+
+    def columns(self, x: Tensor, indices: Tensor) -> Tensor:
+        return x.gather(-1, indices.expand(*x.shape[:-1], -1))
 
     def sigmoid(self, x: Tensor) -> Tensor:
         return torch.sigmoid(x)

@@ -13,11 +13,10 @@ from extractor.budget import Budget
 from extractor.circuits.backends import NUMPY
 from extractor.circuits.exact import EverFiner, ExactEvaluator
 from extractor.circuits.runner import Runner
-from extractor.circuits.ternary import NotTernary, TernaryEvaluator
+from extractor.circuits.ternary import TILE, NotTernary, TernaryEvaluator
 from extractor.machines.finite import FiniteMachine
 
 CACHE_SIZED = 2**19  # values of the widest node to work out at once
-LEAST_CHUNK = 32  # states; for fewer, reading the weights costs more than using them
 TABLE_BATCH = 2**15  # successors to look up at once
 MIXER = np.uint64(0x9E3779B97F4A7C15)
 
@@ -27,9 +26,9 @@ def explore_bits(runner: Runner, budget: Budget) -> tuple[FiniteMachine, Callabl
     stepper = _Stepper(runner)
     n_tokens, units = len(runner.framing.alphabet), len(runner.circuit.units)
     widest = max([units, *(len(form.size) for form in stepper.next.forms.values() if form.varies)])
-    chunk = max(LEAST_CHUNK, CACHE_SIZED // (widest * max(runner.circuit.n_symbols, 2)))
+    chunk = TILE * max(1, CACHE_SIZED // (TILE * widest * max(runner.circuit.n_symbols, 2)))
     first = _packed(_as_bytes(stepper.exact.start()))
-    states, transitions, done, level_end, depth = KeySet(first.shape[1]), [], 0, 0, 0
+    states, transitions, done, level_end, depth = KeySet(first.shape[1], budget.max_states), [], 0, 0, 0
     codes: list[np.ndarray] = []
     states.add(first)
     while done < states.size:
@@ -115,7 +114,9 @@ def _unpacked(keys: np.ndarray, units: int) -> np.ndarray:
 class KeySet:
     """A hash table that numbers rows in the order of their first appearance. Rows are compared whole."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, most: int = 0) -> None:
+        """A large table grows in long strides toward room for `most` rows, since to grow is to insert them all."""
+        self.most = most
         self.size, self.keys, self.slots = 0, np.empty((1024, width), dtype=np.uint64), np.zeros(4096, dtype=np.int32)
 
     def add(self, keys: np.ndarray) -> np.ndarray:
@@ -163,7 +164,8 @@ class KeySet:
             keys = np.empty((4 * size, self.keys.shape[1]), dtype=np.uint64)
             keys[: self.size], self.keys = self.keys[: self.size], keys
         if 5 * size > 2 * len(self.slots):
-            self.slots = np.zeros(1 << (6 * size).bit_length(), dtype=np.int32)
+            room = max(6 * size, min(3 * self.most, 40 * size) * (size > 8 * TABLE_BATCH))
+            self.slots = np.zeros(1 << room.bit_length(), dtype=np.int32)
             for at in range(0, self.size, TABLE_BATCH):
                 keys = self.keys[at : min(at + TABLE_BATCH, self.size)]
                 self._insert(keys, np.arange(at + 1, at + len(keys) + 1, dtype=np.int32), distinct=True)

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from extractor.circuits.backends import NUMPY
 from extractor.circuits.runner import Framing, Runner
 from extractor.errors import UnsupportedModel, first_line
 from extractor.graph.backend import TorchBackend, choose_device
@@ -156,7 +157,10 @@ class Network:
         return torch.from_numpy(self.runner.along(words, self.runner.scores))
 
     def codes_of(self, scores: Tensor) -> np.ndarray:
-        return torch.where(scores.isnan().any(-1), NO_OUTPUT, self.framing.head.codes(CPU, scores)).numpy()
+        array = scores.numpy()
+        with np.errstate(invalid="ignore"):
+            codes, missing = self.framing.head.codes(NUMPY, array), np.isnan(array)
+        return np.where(missing.any(-1), NO_OUTPUT, codes) if missing.any() else codes
 
     def scores_along(self, words: np.ndarray) -> Tensor:
         """(n, length + 1, outputs): through the graph where there is one. Recent batches are remembered."""

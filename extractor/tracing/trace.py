@@ -18,6 +18,7 @@ from extractor.tracing.both_ways import two_way_circuit
 from extractor.tracing.recording import ADVICE, Recording, Subject, untraceable
 from extractor.tracing.rollup import NoSteadyStep, Roller, finished
 
+CPU = torch.device("cpu")
 TRACED_LENGTH = 4
 LONGEST_TRACE = 48
 CHECKED_LENGTHS = (1, 2, 3, 7, 12, 67)
@@ -35,7 +36,8 @@ def traced_circuit(subject: Subject, recording: Recording) -> Circuit:
     lengths = sorted({*CHECKED_LENGTHS, *range(1, 2 * recording.tape.window + 3)})
     failure = None
     for circuit in _candidates(subject, recording):
-        wrong = next((n for n in lengths if n >= subject.shortest and not _reproduces(subject, circuit, n)), None)
+        precise = Evaluator(circuit, TorchBackend(CPU))
+        wrong = next((n for n in lengths if n >= subject.shortest and not _reproduces(subject, precise, n)), None)
         if wrong is None:
             return circuit
         failure = failure or wrong
@@ -77,21 +79,18 @@ def _recurrences(recording: Recording, warm_ups: range) -> Iterator[Circuit]:
             yield circuit
 
 
-def _reproduces(subject: Subject, circuit: Circuit, length: int) -> bool:
+def _reproduces(subject: Subject, evaluator: Evaluator, length: int) -> bool:
     """A chaotic network magnifies rounding, so the tolerance grows with what rounding does to the circuit."""
-    words = torch.randint(circuit.n_symbols, (16, length), generator=torch.Generator().manual_seed(length))
-
-    def outputs(dtype: torch.dtype) -> torch.Tensor:
-        return read_words(Evaluator(circuit, TorchBackend(torch.device("cpu"), dtype)), words).double()
-
+    words = torch.randint(subject.n_symbols, (16, length), generator=torch.Generator().manual_seed(length))
     try:
         expected = subject.call(words).double()
     except UnsupportedModel:
         return length == CHECKED_LENGTHS[-1]  # a table of limited length
-    precise = outputs(torch.float64)
+    precise = read_words(evaluator, words)
     tolerance = 1e-4 * (expected.abs().amax(1) + 1e-2)
     gap = torch.where(expected.isfinite(), precise - expected, 0).abs().amax(1)
     if (gap <= tolerance).all():
         return True
-    noise = (outputs(torch.float32) - precise).nan_to_num(0).abs().max()
+    rough = read_words(Evaluator(evaluator.circuit, TorchBackend(CPU, torch.float32)), words)
+    noise = (rough - precise).nan_to_num(0).abs().max()
     return bool((gap <= tolerance + 100 * noise).all())
