@@ -5,14 +5,20 @@ from __future__ import annotations
 import copy
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
 
 from extractor.errors import InputError, TimedOut, TooLarge
 
 DEFAULT_MAX_STATES = 2_000_000
 QUIET_SECONDS = 2.0
 BAR = 20  # characters
+ITEMS_PER_TICK = 256  # of a loop whose items take microseconds each
+
+T = TypeVar("T")
+_RUNNING: ContextVar[Budget | None] = ContextVar("budget", default=None)
 
 
 class Budget:
@@ -34,6 +40,11 @@ class Budget:
     def elapsed(self) -> float:
         return time.monotonic() - self._began
 
+    @property
+    def remaining(self) -> float | None:
+        """Seconds until the timeout, if there is one."""
+        return None if self.timeout is None else max(self.timeout - self.elapsed, 0.0)
+
     def with_states(self, most: int) -> Budget:
         """A budget for a side trip: on the same clock, with fewer states."""
         smaller = copy.copy(self)
@@ -54,12 +65,14 @@ class Budget:
 
     @contextmanager
     def running(self) -> Iterator[Budget]:
-        """Clear the progress line afterwards, and make Ctrl-C say how far the work got."""
+        """Let `keep_time` find this budget, clear the progress line afterwards, and say how far a Ctrl-C came."""
+        token = _RUNNING.set(self)
         try:
             yield self
         except KeyboardInterrupt:
             raise KeyboardInterrupt(f"Interrupted after {self.elapsed:.0f} s while {self.position}.") from None
         finally:
+            _RUNNING.reset(token)
             if self._shown:
                 print("\r" + " " * self._shown, end="\r", file=sys.stderr, flush=True)
                 self._shown = 0
@@ -72,3 +85,18 @@ class Budget:
         else:
             print(line, file=sys.stderr, flush=True)
         self._next_report = self.elapsed + (0.2 if rewritable else 10.0)
+
+
+def keep_time(position: str | None = None) -> None:
+    """`tick` the budget that is running in this thread, if any. It is for loops too deep to be handed one."""
+    budget = _RUNNING.get()
+    if budget is not None:
+        budget.tick(position or budget.position)
+
+
+def paced(items: Iterable[T], position: str | None = None) -> Iterator[T]:
+    """The items, with a `keep_time` every so often."""
+    for count, item in enumerate(items):
+        if count % ITEMS_PER_TICK == 0:
+            keep_time(position)
+        yield item
