@@ -1,4 +1,5 @@
 import itertools
+import random
 import re
 
 import pytest
@@ -8,6 +9,8 @@ from models import words_up_to
 
 import extractor
 from extractor import ExtractorError, InputError, TooLarge
+from extractor.languages.regex import regex_machine
+from extractor.languages.targets import refuse_wildcards
 
 
 def runs(word):
@@ -113,3 +116,68 @@ def test_a_broken_target_names_its_cause(text, message):
 def test_a_huge_regex_is_refused(text):
     with pytest.raises(TooLarge):
         extractor.target(text, "ab")
+
+
+REGEX_ALPHABET = "abd1-]^$.\\"
+PIECES = [
+    *"aaabbd1-|||..^$*+?{}][,",
+    "\\d",
+    "\\w",
+    "\\b",
+    "\\1",
+    "\\Z",
+    "\\n",
+    "\\.",
+    "\\-",
+    "\\]",
+    "\\^",
+    "\\$",
+    "\\\\",
+]
+PIECES += ["*?", "+?", "??", "*+", "++", "?+", "{2}", "{1,2}", "{,2}", "{1,}", "{,}", "{2}+", "{2}?", "{٢}"]
+GROUPS = ["(", "(", "(?:", "(?=", "(?!", "(?>", "(?i)(", "(?P<x>", "(?#", "(?<=", "[", "[", "[", "[^", "[]", "[^]"]
+
+
+def random_regex(rng, depth=0):
+    parts = []
+    for _ in range(rng.randint(1, 3)):
+        if depth < 2 and rng.random() < 0.3:
+            opening = rng.choice(GROUPS)
+            parts.append(opening + random_regex(rng, depth + 1) + ("]" if "[" in opening else ")"))
+        else:
+            parts.append(rng.choice(PIECES) + rng.choice(["", "", "", "a", "-", "*"]))
+    return "".join(parts)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("alphabet", [REGEX_ALPHABET, "abd1-"])
+def test_a_regex_means_what_it_means_in_python_or_is_refused(alphabet):
+    rng, words, read = random.Random(0), ["".join(word) for word in words_up_to(3, alphabet, 0)], 0
+    listed = [r"\d+", "a*+a|b", "a{2}{2}", "[]a]", "[^]a]", r"[\--1]", r"[1-\]]", "^a$", "a^b", "(a$)b", "[a-b-d]"]
+    for pattern in [*listed, *(random_regex(rng) for _ in range(2500))]:
+        try:
+            machine = regex_machine(pattern, alphabet)
+        except InputError:
+            continue
+        read, python = read + 1, re.compile(pattern)
+        sample = words[:120] + rng.sample(words, 30)
+        assert machine.run_batch(map(tuple, sample)) == [bool(python.fullmatch(word)) for word in sample], pattern
+    assert read > 200
+
+
+@pytest.mark.parametrize(
+    ("pattern", "inside"),
+    [("^a+?$|b", "aa"), ("(?:ab){,2}", "abab"), (r"[\(-\+]", "*"), ("[a-]", "-"), ("[+ - a]", "-")],
+)
+def test_syntax_that_is_not_refused(pattern, inside):
+    assert extractor.target(pattern).accepts(inside)
+
+
+def test_a_wildcard_needs_an_alphabet():
+    with pytest.raises(InputError, match="alphabet"):
+        extractor.compare(".{2}", ".{3}")
+    assert extractor.compare(".{2}", ".{3}", alphabet="a").status == "different"
+    refuse_wildcards(["a[ab]", r"a\.", "tomita4", len], ["a", "b"])
+    for pattern in ("a.", "a[^b]"):
+        with pytest.raises(InputError, match="alphabet"):
+            refuse_wildcards(["aa", pattern], ["a", "b"])

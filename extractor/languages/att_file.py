@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import re
 
+from extractor.budget import paced
 from extractor.errors import InputError
 from extractor.files import PathLike, read_text
 from extractor.machines.finite import FiniteMachine
 from extractor.machines.nfa import Nfa
+from extractor.machines.pacing import numbered_lines, pieces_of
 from extractor.machines.writers import att_token
 
 TABLE_ENDINGS = (".syms", ".sym", ".isyms")
@@ -19,17 +21,16 @@ def looks_like_att(text: str) -> bool:
         r"(?:\s*\d+[ \t]*\n)*\s*\d+[ \t]+\d+[ \t]+(\S+)([ \t]+\S+)?([ \t]+\S+)?[ \t]*$", text[:4096], re.MULTILINE
     )
     labelled = re.search(r"(?m)^[^\t\n]*\S [^\t\n]*\t[^\t\n]+$", text[:4096])  # tokens apart, a tab, and a label
-    return (
-        arc is not None
-        and not labelled
-        and (arc[1] == (arc[2] or "").strip() != "1" or bool(re.search(r"(?m)^[ \t]*\d+[ \t]*$", text)))
-    )
+    if arc is None or labelled:
+        return False
+    twice = arc[1] == (arc[2] or "").strip() != "1"
+    return twice or any(re.search(r"(?m)^[ \t]*\d+[ \t]*$", piece) for piece in pieces_of(text))
 
 
 def machine_from_att(text: str, name: str, symbols: PathLike | None = None) -> FiniteMachine:
     """With a symbol table, labels are its names, or else its numbers. Number 0 is the empty move."""
     nfa, arcs = Nfa(), []
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in numbered_lines(text):
         fields = line.strip().split("\t") if line.strip().count("\t") >= 2 else line.split()
         fields = [field.strip() for field in fields if field.strip()]
         if not fields:
@@ -57,10 +58,11 @@ def machine_from_att(text: str, name: str, symbols: PathLike | None = None) -> F
     if not nfa.starts:
         raise InputError(f"{name} has no arcs and no states. Save it again.")
     table = {} if symbols is None else _symbol_table(symbols)
-    tokens = {label: att_token(label) if key != "0" else None for key, label in table.items()}
-    if any(label not in tokens for _, _, label, _ in arcs) and all(label.isdigit() for _, _, label, _ in arcs):
-        tokens = {key: tokens[label] for key, label in table.items()}
-    for number, source, label, target in arcs:
+    tokens = {label: att_token(label) if key != "0" else None for key, label in paced(table.items())}
+    labels = {label for _, _, label, _ in paced(arcs)}
+    if not labels <= tokens.keys() and all(map(str.isdigit, labels)):
+        tokens = {key: tokens[label] for key, label in paced(table.items())}
+    for number, source, label, target in paced(arcs):
         if table and label not in tokens:
             raise InputError(f"{name}, line {number}: {label[:40]!r} is not in the symbol table {symbols}.")
         nfa.add(source, tokens[label] if table else att_token(label), target)
@@ -69,7 +71,7 @@ def machine_from_att(text: str, name: str, symbols: PathLike | None = None) -> F
 
 def _symbol_table(path: PathLike) -> dict[str, str]:
     table = {}
-    for number, line in enumerate(read_text(path).split("\n"), 1):
+    for number, line in numbered_lines(read_text(path)):
         fields = line.strip().rsplit(None, 1)
         if fields and (len(fields) != 2 or not fields[1].isdigit()):
             raise InputError(

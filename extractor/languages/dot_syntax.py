@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, NoReturn
 
+from extractor.budget import paced
 from extractor.errors import InputError
 
 Attributes = dict[str, str]
@@ -54,7 +55,9 @@ class _Parser:
 
     def scan(self, text: str) -> Iterator[tuple[str, str]]:
         at = 0
-        while at < len(text):
+        for _ in paced(itertools.count()):
+            if at >= len(text):
+                break
             match = LEXEME.match(text, at)
             if not match:
                 self.fail("a quotation mark is not closed" if text[at] == '"' else f"unexpected {text[at]!r}")
@@ -77,7 +80,7 @@ class _Parser:
 
     def html_end(self, text: str, start: int) -> int:
         depth = 0
-        for bracket in re.compile("[<>]").finditer(text, start):
+        for bracket in paced(re.compile("[<>]").finditer(text, start)):
             depth += 1 if bracket[0] == "<" else -1
             if not depth:
                 return bracket.end()
@@ -122,7 +125,7 @@ class _Parser:
                 defaults[kind].update(self.attributes())
             elif not self.take(";"):
                 named += self.statement(defaults, depth)
-        return list(dict.fromkeys(named))
+        return list(dict.fromkeys(paced(named)))
 
     def statement(self, defaults: dict[str, Attributes], depth: int) -> list[str]:
         line, first = self.line, self.identifier() if self.kind == "id" else None
@@ -133,10 +136,10 @@ class _Parser:
         while self.take("->"):
             groups.append(self.endpoints(defaults, depth, None))
         attributes = self.attributes()
-        for node in groups[0] if len(groups) == 1 else ():
+        for node in paced(groups[0]) if len(groups) == 1 else ():
             self.graph.nodes[node].update(attributes)
         for sources, targets in itertools.pairwise(groups):
-            for source, target in itertools.product(sources, targets):
+            for source, target in paced(itertools.product(sources, targets)):
                 self.graph.edges.append(Edge(source, target, defaults["edge"] | attributes, line))
         return [node for group in groups for node in group]
 

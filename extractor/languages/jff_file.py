@@ -8,10 +8,12 @@ from dataclasses import dataclass, field
 from typing import Any
 from xml.parsers import expat
 
+from extractor.budget import keep_time, paced
 from extractor.errors import InputError
 from extractor.machines.base import Label
 from extractor.machines.finite import FiniteMachine, crawl
 from extractor.machines.nfa import Nfa
+from extractor.machines.pacing import CHARACTERS_AT_ONCE
 from extractor.machines.serial import label_from_json
 from extractor.machines.writers import OURS
 
@@ -37,22 +39,22 @@ def machine_from_jff(text: str, name: str) -> FiniteMachine:
         raise InputError(f"{name} is {what}. Give a finite automaton, or a Moore or Mealy machine.")
     if ours and root.attributes[OURS] != "1":
         raise InputError(f"{name} has format version {root.attributes[OURS][:20]!r}. Upgrade extractor.")
-    states = {e.attributes.get("id", "").strip(): e for e in elements if e.tag == "state"}
-    starts = [key for key, state in states.items() if "initial" in state.texts]
+    states = {e.attributes.get("id", "").strip(): e for e in paced(elements) if e.tag == "state"}
+    starts = [key for key, state in paced(states.items()) if "initial" in state.texts]
     if not starts:
         raise InputError(f"{name} has no initial state. Mark one in JFLAP.")
-    arcs = [(e, e["from"].strip(), e["to"].strip()) for e in elements if e.tag == "transition"]
-    for arc, source, target in arcs:
+    arcs = [(e, e["from"].strip(), e["to"].strip()) for e in paced(elements) if e.tag == "transition"]
+    for arc, source, target in paced(arcs):
         if source not in states or target not in states:
             raise InputError(f"{name}, line {arc.line}: this transition joins a state that the file does not have.")
     if kind != "fa":
         return _with_outputs(states, starts[0], arcs, kind == "mealy", name)
     nfa = Nfa()
-    nfa.starts, nfa.finals = list(starts), {key for key, state in states.items() if "final" in state.texts}
-    for number, (arc, source, target) in enumerate(arcs):
+    nfa.starts, nfa.finals = list(starts), {key for key, state in paced(states.items()) if "final" in state.texts}
+    for number, (arc, source, target) in enumerate(paced(arcs)):
         path = [[arc["read"] or None]] if ours else _read(arc, name)
-        stops = [source, *((number, i) for i in range(len(path) - 1)), target]
-        for choices, before, after in zip(path, stops, stops[1:]):
+        stops = [source, *((number, i) for i in paced(range(len(path) - 1))), target]
+        for choices, before, after in zip(paced(path), stops, stops[1:]):
             for token in choices:
                 nfa.add(before, token, after)
     return nfa.determinized(nfa.tokens, name)
@@ -68,7 +70,7 @@ def _read(arc: Element, name: str) -> list[Any]:
             f"{name}, line {arc.line}: JFLAP reads {text[:20]!r} as one string with its commas, and not as a choice. "
             "Draw a transition for each symbol."
         )
-    return [[character] for character in text] or [[None]]
+    return [[character] for character in paced(text)] or [[None]]
 
 
 def _with_outputs(states: dict[str, Element], start: str, arcs: list[Any], mealy: bool, name: str) -> FiniteMachine:
@@ -79,15 +81,19 @@ def _with_outputs(states: dict[str, Element], start: str, arcs: list[Any], mealy
             return None if mealy else states[key]["output"]
 
     table: dict[tuple[str | None, str], tuple[str, Label]] = {}
-    for arc, source, target in arcs:
+    for arc, source, target in paced(arcs):
         after = target, arc["transout"] if mealy else output(target)
         if not arc["read"] or table.setdefault((source, arc["read"]), after) != after:
             raise InputError(
                 f"{name}, line {arc.line}: a machine with outputs must be deterministic, with no empty move."
             )
-    alphabet = list(dict.fromkeys(token for _, token in table))
+    alphabet = list(dict.fromkeys(token for _, token in paced(table)))
     return crawl(
-        alphabet, (start, output(start)), lambda q, t: table.get((q[0], t), (None, None)), lambda q: q[1]
+        alphabet,
+        (start, output(start)),
+        lambda q, t: table.get((q[0], t), (None, None)),
+        lambda q: q[1],
+        doing=f"building the machine in {name}",
     ).minimized()
 
 
@@ -114,7 +120,11 @@ def _elements(text: str, name: str) -> list[Element]:
     parser.CharacterDataHandler = lambda data: inside[-1][0].texts[inside[-1][1]].append(data)
     parser.StartDoctypeDeclHandler = refuse
     try:
-        parser.Parse(text.lstrip(), True)
+        text = text.lstrip()
+        for start in range(0, len(text), CHARACTERS_AT_ONCE):
+            keep_time()
+            parser.Parse(text[start : start + CHARACTERS_AT_ONCE], False)
+        parser.Parse("", True)
     except expat.ExpatError as error:
         raise InputError(
             f"{name}, line {error.lineno}: this is not valid XML ({expat.ErrorString(error.code)})."

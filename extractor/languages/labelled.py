@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from extractor.budget import paced
 from extractor.errors import InputError
 from extractor.files import PathLike
 from extractor.languages.word_files import read_entries, words_of
 from extractor.machines.base import Label, show_output
 from extractor.machines.compare import same_output
+from extractor.machines.pacing import paced_closely, paced_sorted
 from extractor.machines.verdict import Verdict, different
 from extractor.words import Word, counted, show_word
 
@@ -18,8 +20,8 @@ MISTAKES_KEPT = 10
 
 class LabelledWords:
     def __init__(self, labels: dict[Word, Label]) -> None:
-        self.labels = dict(sorted(labels.items(), key=lambda pair: (len(pair[0]), pair[0])))
-        self.alphabet = tuple(sorted({token for word in labels for token in word}))
+        self.labels = {word: labels[word] for word in paced_sorted(list(labels), lambda word: (len(word), word))}
+        self.alphabet = tuple(sorted({token for word in paced_closely(labels) for token in word}))
 
     def run(self, word: Word) -> Label:
         return self.labels[word]
@@ -27,16 +29,16 @@ class LabelledWords:
 
 def read_labelled(path: PathLike, alphabet: Sequence[str], strict: bool) -> LabelledWords | None:
     """None if the file has no labelled words. With `strict`, a token outside the alphabet is an error."""
-    entries = [entry for entry in read_entries(path, alphabet, labelled=True) if entry.label is not None]
+    entries = [entry for entry in paced(read_entries(path, alphabet, labelled=True)) if entry.label is not None]
     first: dict[Word, tuple[Label, int]] = {}
-    for entry, word in zip(entries, words_of(entries, alphabet, str(path), strict)):
+    for entry, word in zip(paced_closely(entries), words_of(entries, alphabet, str(path), strict)):
         label, line = first.setdefault(word, (entry.label, entry.line))
         if label != entry.label:
             raise InputError(
                 f"{path}, line {entry.line}: {show_word(word)} has the label {show_output(entry.label)}, and on line "
                 f"{line} it has {show_output(label)}. Keep one. A spreadsheet may have dropped leading zeros."
             )
-    return LabelledWords({word: label for word, (label, _) in first.items()}) if first else None
+    return LabelledWords({word: label for word, (label, _) in paced_closely(first.items())}) if first else None
 
 
 def compare_with_labels(
@@ -45,7 +47,7 @@ def compare_with_labels(
     """`run` answers for the side named first. `words` are those that count, the shortest first."""
     if not words:
         raise InputError(f"There is no word to compare {names[0]} and {names[1]} on, at the lengths that count.")
-    wrong = [(w, said) for w, said in zip(words, run(list(words))) if not same_output(said, labelled.labels[w])]
+    wrong = [(w, said) for w, said in zip(paced(words), run(list(words))) if not same_output(said, labelled.labels[w])]
     accuracy, left_out = 1 - len(wrong) / len(words), len(labelled.labels) - len(words)
     scope = counted(len(words), "labelled word") + f" ({left_out:,} more left out)" * bool(left_out)
     if not wrong:

@@ -9,6 +9,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from extractor.budget import keep_time
 from extractor.errors import InputError
 from extractor.files import PathLike, read_text
 from extractor.languages.labelled import LabelledWords, read_labelled
@@ -35,6 +36,7 @@ def read_language(
     if suffix in CHECKPOINT_ENDINGS:
         raise InputError(f"{name} is a checkpoint. Make a machine of it with `extractor extract -o machine.json`.")
     text = read_text(path)
+    keep_time(f"reading {name}")
     start = text[:4096].lstrip()
     if re.match(r"<\?xml|<!|<structure", start) or suffix == ".jff":
         from extractor.languages.jff_file import machine_from_jff

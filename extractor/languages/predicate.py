@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from extractor.budget import keep_time
 from extractor.errors import InputError, first_line
 from extractor.machines.base import Label
 from extractor.words import show_word
@@ -70,6 +71,7 @@ class Predicate:
             for length in range(min_length, len(word) + 1):
                 prefix = word[:length]
                 if prefix not in known:
+                    keep_time()
                     known[prefix] = labels.setdefault(self.run(prefix), len(labels))
                 row[length] = known[prefix]
         return codes, list(labels)

@@ -5,17 +5,18 @@ from __future__ import annotations
 import difflib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from extractor.budget import keep_time, paced
 from extractor.errors import InputError
 from extractor.files import PathLike
 from extractor.languages.builtin import LANGUAGES, find_language
 from extractor.languages.labelled import LabelledWords
 from extractor.languages.machine_files import read_language
 from extractor.languages.predicate import Predicate
-from extractor.languages.regex import regex_machine, regex_tokens
+from extractor.languages.regex import has_wildcard, regex_machine, regex_tokens, wildcard_without_alphabet
 from extractor.machines.base import Machine
 from extractor.machines.nfa import Nfa
 
@@ -50,6 +51,13 @@ def tokens_named(target: object, known: Sequence[str]) -> list[str]:
         return list(known)
     _reject_misspelling(target, known)
     return regex_tokens(target, known)
+
+
+def refuse_wildcards(targets: Iterable[object], tokens: Sequence[str]) -> None:
+    """For regexes whose only alphabet is the `tokens` that they name. With more, . and [^…] would mean more."""
+    for target in targets:
+        if isinstance(target, str) and is_regex(target) and has_wildcard(target, tokens):
+            raise wildcard_without_alphabet(target)
 
 
 def resolve_target(
@@ -87,13 +95,23 @@ def resolve_target(
 
 def _reject_misspelling(text: str, alphabet: Sequence[str]) -> None:
     """A mistyped name or path would often pass as a regex."""
-    if all(re.fullmatch("(" + "|".join(map(re.escape, alphabet)) + ")+", w) for w in re.findall(r"\w+", text)):
+    if all(_is_spelt_with(alphabet, word) for word in re.findall(r"\w+", text)):
         return
     if re.search(r"(?i)\.(json|dot|gv|att|jff|txt|csv|tsv|jsonl|pt|pth)$|^(\.{0,2}|~)/\w", text):
         raise InputError(f"{text}: no such file. Check the path.")
     close = difflib.get_close_matches(text.lower(), LANGUAGES, n=1, cutoff=0.75)
     if close and re.fullmatch(r"[\w -]+", text):
         raise InputError(f"There is no target {text!r}. Did you mean {close[0]}? `extractor languages` lists them.")
+
+
+def _is_spelt_with(alphabet: Sequence[str], text: str) -> bool:
+    """Whether the text is a row of tokens. A regex for this would take exponential time with tokens a and aa."""
+    ends = {0}
+    for start in range(len(text)):
+        keep_time("reading the regex")
+        if start in ends:
+            ends.update(start + len(token) for token in alphabet if text.startswith(token, start))
+    return len(text) in ends
 
 
 def _from_automata(automaton: Any) -> Machine:
@@ -106,8 +124,8 @@ def _from_automata(automaton: Any) -> Machine:
         )
     nfa = Nfa()
     nfa.starts, nfa.finals = [automaton.initial_state], set(automaton.final_states)
-    for source, row in automaton.transitions.items():
+    for source, row in paced(automaton.transitions.items(), "reading the automaton"):
         for token, targets in row.items():
             for target in [targets] if isinstance(automaton, DFA) else targets:
                 nfa.add(source, str(token) or None, target)
-    return nfa.determinized(sorted(map(str, automaton.input_symbols)), "The automaton")
+    return nfa.determinized(sorted(map(str, automaton.input_symbols)), "the automaton")

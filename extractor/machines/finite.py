@@ -9,16 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from extractor.budget import Budget
-from extractor.errors import InputError
+from extractor.budget import DEFAULT_MAX_STATES, ITEMS_PER_TICK, Budget, keep_time
+from extractor.errors import InputError, TooLarge
 from extractor.machines.base import Label, Machine, checked_alphabet, is_refusal, show_output
 from extractor.machines.finite_dot import finite_dot
+from extractor.machines.pacing import paced_closely, paced_if_long
 from extractor.machines.partition import Guess, equivalent_states
 from extractor.machines.serial import label_from_json, label_to_json
 from extractor.machines.sketch import LINE_WIDTH, Sketch
 from extractor.words import show_tokens
 
 WIDE_FRONTIER = 32
+QUICK_TABLE = 2**14  # transitions that take too little time to be worth a look at the clock
+ROWS_AT_ONCE = 2**16
 
 
 class FiniteMachine(Machine):
@@ -38,7 +41,7 @@ class FiniteMachine(Machine):
         self.alphabet = checked_alphabet(alphabet)
         if label is None:
             places: dict[Label, int] = {}
-            self.codes = np.array([places.setdefault(o, len(places)) for o in outputs], dtype=np.int64)
+            self.codes = np.array([places.setdefault(o, len(places)) for o in paced_if_long(outputs)], dtype=np.int64)
             self.labels = tuple(places)
         else:
             distinct = np.unique(outputs)
@@ -87,15 +90,15 @@ class FiniteMachine(Machine):
         """The same machine over more tokens, which lead to a dead state."""
         if tuple(alphabet) == self.alphabet:
             return self
-        columns = [self.alphabet.index(token) if token in self.alphabet else -1 for token in alphabet]
+        columns = [self._symbols.get(token, -1) for token in alphabet]
         table = np.pad(self.transitions, (0, 1), constant_values=self.n_states)[:, columns]
-        return FiniteMachine(
-            alphabet, table, [*self.outputs(range(self.n_states)), False if self.is_acceptor else None]
-        )
+        lost = False if self.is_acceptor else None
+        labels = list(dict.fromkeys([*self.labels, lost]))
+        return FiniteMachine(alphabet, table, np.append(self.codes, labels.index(lost)), labels.__getitem__)
 
     def states_along(self, words: np.ndarray) -> np.ndarray:
         states = np.zeros((words.shape[1] + 1, len(words)), dtype=np.int64)
-        for t, symbols in enumerate(words.T):
+        for t, symbols in enumerate(paced_if_long(words.T)):
             states[t + 1] = self.transitions[states[t], symbols]
         return states.T
 
@@ -110,7 +113,7 @@ class FiniteMachine(Machine):
         """The first shortest word to each reachable state, as symbols, nearest states first."""
         words: dict[int, tuple[int, ...]] = {0: ()}
         queue, rows = [0], self.transitions.tolist()
-        for state in queue:
+        for state in paced_if_long(queue):
             for symbol, successor in enumerate(rows[state]):
                 if successor not in words:
                     words[successor] = (*words[state], symbol)
@@ -126,9 +129,14 @@ class FiniteMachine(Machine):
         """
         whole = self.from_state(0)
         doing = f"minimizing {whole.n_states:,} states"
-        blocks = equivalent_states(
-            whole.transitions, whole.codes, lambda: budget.tick(doing) if budget else None, guess
-        )
+
+        def tick() -> None:
+            if budget:
+                budget.tick(doing)
+            elif whole.transitions.size > QUICK_TABLE:
+                keep_time(doing)
+
+        blocks = equivalent_states(whole.transitions, whole.codes, tick, guess)
         first = np.flatnonzero(np.r_[True, blocks[1:] > np.maximum.accumulate(blocks)[:-1]])
         small = whole._with(blocks[whole.transitions[first]], whole.codes[first])
         if free_start and small.transitions.all():
@@ -205,9 +213,19 @@ def crawl(
     budget: Budget | None = None,
     doing: str = "building a machine",
 ) -> FiniteMachine:
-    """The machine whose states are all that `step` reaches from `start`."""
-    budget = budget or Budget()
-    number, states, rows = {start: 0}, [start], []
+    """The machine whose states are all that `step` reaches from `start`.
+
+    With no `budget`, it keeps the time of the one that is running, and its limit on states is fixed.
+    """
+    most = budget.max_states if budget else DEFAULT_MAX_STATES
+    number, states, rows, steps = {start: 0}, [start], [], 0
+
+    def tick() -> None:
+        position = f"{doing}: {len(states):,} states"
+        keep_time(position)
+        if budget:
+            budget.tick(position)
+
     for state in states:
         row = []
         for token in alphabet:
@@ -216,11 +234,15 @@ def crawl(
                 number[successor] = len(states)
                 states.append(successor)
             row.append(number[successor])
+            steps += 1
+            if steps % ITEMS_PER_TICK == 0:
+                tick()
         rows.append(row)
-        if len(rows) % 256 == 0 or len(states) > budget.max_states:
-            budget.tick(f"{doing}: {len(states):,} states")
-            if len(states) > budget.max_states:
+        if len(states) > most:
+            tick()
+            if budget:
                 raise budget.too_many_states()
+            raise TooLarge(f"Stopped at the fixed limit of {most:,} states while {doing}. Use a smaller one.")
     return FiniteMachine(alphabet, rows, map(output, states))
 
 
@@ -235,7 +257,11 @@ def _breadth_first(table: np.ndarray, start: int) -> tuple[np.ndarray, np.ndarra
                 if places[state] < 0:
                     places[state], queue[size], size = size, state, size + 1
             done += 1
+            if done % QUICK_TABLE == 0:
+                keep_time()
             continue
+        if done * k > QUICK_TABLE:
+            keep_time()
         met = table[order[done:size]].ravel()
         met = met[number[met] < 0]
         number[met[::-1]] = np.arange(len(met))[::-1]  # the last write, so the first meeting, wins
@@ -257,7 +283,11 @@ def _checked_table(transitions: Any, n_states: int, n_tokens: int) -> np.ndarray
         f"of the {n_tokens} tokens."
     )
     try:
-        table = np.array(transitions)
+        if isinstance(transitions, list) and len(transitions) > ROWS_AT_ONCE:
+            starts = paced_closely(range(0, len(transitions), ROWS_AT_ONCE))
+            table = np.concatenate([np.array(transitions[i : i + ROWS_AT_ONCE]) for i in starts])
+        else:
+            table = np.array(transitions)
     except ValueError:
         raise problem from None
     if not n_states or table.shape != (n_states, n_tokens):

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from extractor.errors import InputError
+from extractor.machines.pacing import paced_if_long
 
 RELATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "<=": operator.le,
@@ -21,6 +22,7 @@ RELATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "=": operator.eq,
 }
 OPPOSITE = {"<=": ">", ">=": "<", "!=": "=", "<": ">=", ">": "<=", "=": "!="}
+MOST_CASES = 10_000  # that are tried to see whether some guard always holds
 NAME = r"[^\W\d]\w*"
 
 
@@ -81,9 +83,9 @@ def covers_all(guards: Sequence[Guard]) -> bool:
     near: dict[tuple[int, ...], set[int]] = {}
     for test in (test for guard in guards for test in guard):
         near.setdefault(test.weights, set()).update((test.bound - 1, test.bound, test.bound + 1))
-    if math.prod(map(len, near.values())) > 10_000:
+    if math.prod(map(len, near.values())) > MOST_CASES:
         return False
-    cases = (dict(zip(near, sums)) for sums in itertools.product(*near.values()))
+    cases = (dict(zip(near, sums)) for sums in paced_if_long(itertools.product(*near.values())))
     return all(any(all(RELATIONS[t.relation](case[t.weights], t.bound) for t in g) for g in guards) for case in cases)
 
 
@@ -98,7 +100,7 @@ def show_updates(updates: Sequence[Update], names: Sequence[str]) -> str:
 def parse_guard(text: str, names: Sequence[str]) -> Guard:
     """`c>0`, `c=0, d<=3` or `2c > d+1`. An empty text always holds."""
     tests = []
-    for part in _parts(text):
+    for part in paced_if_long(_parts(text)):
         sides = re.split(r"(<=|>=|!=|==?|<|>)", part.replace("≤", "<=").replace("≥", ">=").replace("≠", "!="))
         if len(sides) != 3:
             raise InputError(f"The guard {part!r} is not one comparison. Write it as c>0, or c=0, d<=3, or 2c>d+1.")

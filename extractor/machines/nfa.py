@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 
+from extractor.budget import keep_time, paced
 from extractor.errors import TooLarge
 from extractor.machines.finite import FiniteMachine, crawl
+from extractor.machines.pacing import paced_if_long
 
+LARGE_SUBSET = 64  # states; `crawl` looks at the clock often enough for smaller ones
 MAX_SUBSET_WORK = 2_000_000  # NFA states, summed over all the subsets that are built
 
 
@@ -24,26 +27,35 @@ class Nfa:
 
     @property
     def tokens(self) -> list[str]:
-        return list(dict.fromkeys(token for _, token in self.arcs if token is not None))
+        return list(dict.fromkeys(token for _, token in paced(self.arcs) if token is not None))
 
     def determinized(self, alphabet: Sequence[str], name: str) -> FiniteMachine:
-        work = 0
+        work, doing = 0, f"making {name} deterministic"
+        keep_time(doing)
 
         def closure(states: Iterable[Hashable]) -> frozenset[Hashable]:
             nonlocal work
             reached = set(states)
-            waiting = list(reached)
-            while waiting:
-                for state in self.arcs.get((waiting.pop(), None), ()):
+            met = list(reached)
+            for source in paced_if_long(met):
+                for state in self.arcs.get((source, None), ()):
                     if state not in reached:
                         reached.add(state)
-                        waiting.append(state)
+                        met.append(state)
             work += len(reached) - 1
             if work > MAX_SUBSET_WORK:
-                raise TooLarge(f"{name} is too large to make deterministic. Give the target as a DFA.")
+                raise TooLarge(
+                    f"Stopped at the fixed limit of {MAX_SUBSET_WORK:,} states, summed over all subsets, while "
+                    f"{doing}. Give the target as a DFA."
+                )
             return frozenset(reached)
 
         def step(states: frozenset[Hashable], token: str) -> frozenset[Hashable]:
+            if len(states) > LARGE_SUBSET:
+                keep_time()
             return closure(to for state in states for to in self.arcs.get((state, token), ()))
 
-        return crawl(alphabet, closure(self.starts), step, lambda s: not self.finals.isdisjoint(s)).minimized()
+        def accepts(states: frozenset[Hashable]) -> bool:
+            return not self.finals.isdisjoint(states)
+
+        return crawl(alphabet, closure(self.starts), step, accepts, doing=doing).minimized()

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 
 HASHED_ROUNDS = 48
+STATES_PER_TICK = 2**14
 HASHED_FROM = 200  # states; below this, Hopcroft's algorithm is quicker than setting up arrays
 
 
 MIXER = 0x9E3779B97F4A7C15 - 2**64
+T = TypeVar("T")
 Tick = Callable[[], None]
 Guess = Callable[[np.ndarray, np.ndarray, Tick], np.ndarray]
 
@@ -27,6 +29,7 @@ def equivalent_states(
     blocks = codes
     if len(codes) >= HASHED_FROM:
         blocks, first = _renumbered((guess or _signatures)(transitions, codes, tick))
+        tick()
         like = first[blocks]
         if (codes[like] != codes).any():
             blocks = codes
@@ -75,24 +78,34 @@ def _signatures(transitions: np.ndarray, codes: np.ndarray, tick: Tick) -> np.nd
 
 def _hopcroft(transitions: np.ndarray, first_blocks: np.ndarray, tick: Tick) -> np.ndarray:
     block_of = first_blocks.tolist()
-    members: list[set[int]] = [set() for _ in range(max(block_of) + 1)]
-    for state, block in enumerate(block_of):
+    work = 0
+
+    def counted(items: Iterable[T]) -> Iterator[T]:
+        nonlocal work
+        for item in items:
+            work += 1
+            if work % STATES_PER_TICK == 0:
+                tick()
+            yield item
+
+    members: list[set[int]] = [set() for _ in counted(range(max(block_of) + 1))]
+    for state, block in counted(enumerate(block_of)):
         members[block].add(state)
     sources = []
     for column in transitions.T:
+        if transitions.size > STATES_PER_TICK:
+            tick()
         order = np.argsort(column, kind="stable")
         sources.append((order.tolist(), np.searchsorted(column[order], np.arange(len(column) + 1)).tolist()))
     waiting = list(range(len(members)))
     while waiting:
-        if len(members) % 1024 == 0:
-            tick()
         splitter = list(members[waiting.pop()])
         for order, bounds in sources:
             hit: dict[int, list[int]] = {}
-            for target in splitter:
+            for target in counted(splitter):
                 for state in order[bounds[target] : bounds[target + 1]]:
                     hit.setdefault(block_of[state], []).append(state)
-            for block, states in hit.items():
+            for block, states in counted(hit.items()):
                 if len(states) == len(members[block]):
                     continue
                 smaller = set(states) if 2 * len(states) <= len(members[block]) else members[block] - set(states)

@@ -10,13 +10,14 @@ from extractor.machines.base import Machine
 from extractor.machines.counter import CounterMachine
 from extractor.machines.exact_counter import ExactCounterMachine
 from extractor.machines.finite import FiniteMachine
+from extractor.machines.pacing import paced_json
 from extractor.machines.pushdown import PushdownMachine
 from extractor.machines.serial import FORMAT, VERSION
 
 
 def machine_from_json(text: str, name: str) -> Machine:
     try:
-        fields = json.loads(text)
+        fields = paced_json(text)
     except json.JSONDecodeError as error:
         raise InputError(
             f"{name}, line {error.lineno}: this is not valid JSON ({error.msg}). It may be cut short."
