@@ -5,12 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from extractor.circuits.backends import NUMPY
-from extractor.circuits.circuit import SWITCHES, WIRING, Circuit, Slot
+from extractor.circuits.circuit import WIRING, Circuit, Slot
 from extractor.circuits.evaluate import Evaluator
 from extractor.circuits.rounding import error_bounds, grid_of
 
 Interval = tuple[np.ndarray, np.ndarray]  # the lower and upper ends, which may be infinite
 MONOTONE = ("sigmoid", "tanh", "erf", "ramp", "relu")
+MARGIN = 4  # times a point's rounding error, since an interval's ends take more operations
 FINEST = -12  # the grid of the boxes' ends, below that of the initial state
 
 
@@ -46,7 +47,7 @@ class IntervalEvaluator:
     def __init__(self, circuit: Circuit, size: float) -> None:
         self.circuit, self.points = circuit, Evaluator(circuit, NUMPY)
         self.grid = np.minimum(grid_of(self.points.initial()), 0) + FINEST
-        self.errors = [4 * error for error in error_bounds(circuit, size, self.grid)]
+        self.errors = [MARGIN * error for error in error_bounds(circuit, size, self.grid)]
 
     def values(self, targets: tuple[int, ...], box: Interval, symbols: np.ndarray) -> dict[int, Interval]:
         values: dict[int, Interval] = {}
@@ -84,21 +85,41 @@ class IntervalEvaluator:
 
     def _apply(self, index: int, args: list[Interval]) -> Interval:
         node, rule = self.circuit.nodes[index], self.points.rules[index]
-        if node.op in SWITCHES:
-            error = self.errors[node.args[0]]
-            low, high = args[0][0] - error, args[0][1] + error
-            return (rule(low), rule(high)) if node.op == "switch" else _hardmax(low, high)
+        unbounded = np.full(node.width, -np.inf), np.full(node.width, np.inf)
+        if node.op == "hardmax":
+            return _hardmax(*self._widened(node.args[0], args[0]))
+        if node.op == "switch":
+            if (np.diff(node.data) < 0).any():
+                return np.full(node.width, node.data.min()), np.full(node.width, node.data.max())
+            low, high = self._widened(node.args[0], args[0])
+            return rule(low), rule(high)
         if node.op in (*WIRING, "max") or (node.op == "function" and node.name in MONOTONE):
             return rule(*(arg[0] for arg in args)), rule(*(arg[1] for arg in args))
-        if node.op in ("add", "sub", "mul"):
-            return {"add": plus, "sub": minus, "mul": times}[node.op](*args)
+        if node.op in ("add", "sub"):
+            return plus(*args) if node.op == "add" else minus(*args)
+        if node.op == "mul":
+            return self._product(node.args, *args)
         if node.op in ("matmul", "div") and not self.circuit.reads[node.args[1]]:
-            fixed = self.points.fixed[node.args[1]]
+            fixed, upper = args[1]
+            rounded = self.errors[node.args[1]].any()
+            if (fixed != upper).any() or (rounded and any(np.isinf(end).any() for end in args[0])):
+                return unbounded
             if node.op == "div" and fixed.all():
                 return times(args[0], (1 / fixed, 1 / fixed))
             if node.op == "matmul" and node.data[0] == 1:
                 return linear(args[0], fixed.reshape(node.width, -1).T)
-        return np.full(node.width, -np.inf), np.full(node.width, np.inf)
+        return unbounded
+
+    def _widened(self, index: int, value: Interval) -> Interval:
+        return value[0] - self.errors[index], value[1] + self.errors[index]
+
+    def _product(self, factors: tuple[int, ...], a: Interval, b: Interval) -> Interval:
+        """No margin covers a rounding error times an unbounded number, so such an end is itself unbounded."""
+        low, high = times(a, b)
+        if not any(self.errors[index].any() for index in factors):
+            return low, high
+        lowest, highest = times(self._widened(factors[0], a), self._widened(factors[1], b))
+        return np.where(np.isinf(lowest), lowest, low), np.where(np.isinf(highest), highest, high)
 
 
 def _hardmax(low: np.ndarray, high: np.ndarray) -> Interval:

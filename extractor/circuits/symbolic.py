@@ -8,11 +8,19 @@ from typing import Any
 
 import sympy
 
+from extractor.budget import keep_time
 from extractor.circuits.circuit import BEYOND_STATE, Circuit, Node
+from extractor.circuits.digits import TanhTail, sign_from_bits
 from extractor.circuits.evaluate import ARITHMETIC
 from extractor.circuits.functions import FUNCTIONS
+from extractor.errors import UnsupportedModel
 
 Expr = Any
+FIRST_BITS = 256
+MORE_BITS = (1024, 4096, 16_384)
+TAIL_FROM = 4  # beyond this argument, tanh and erf are written as 1 minus a tail
+MOST_DENOMINATORS = 10  # a sum over a common denominator has up to two to this power terms
+MOST_SIMPLIFIED = 60  # the operations, and the size of each number, in what sympy is asked to simplify
 
 
 def rational(value: float) -> Expr:
@@ -27,14 +35,27 @@ class SympyBackend:
         return (1 + sympy.tanh(x / 2)) / 2  # one function for both, so that equal terms cancel
 
     def relu(self, x: Expr) -> Expr:
-        return x * int(exact_sign(x) > 0) if x.is_number else sympy.Max(x, 0)
+        if not x.is_number:
+            return sympy.Max(x, 0)
+        return x if exact_sign(x) > 0 else sympy.S.Zero
 
     def clip(self, x: Expr, low: Expr, high: Expr) -> Expr:
         return (low + high + abs(x - low) - abs(x - high)) / 2  # sympy takes no limit of Min or Max
 
 
 def apply_function(name: str, x: Expr, parameters: Sequence[float]) -> Expr:
+    if sympy.sympify(x).is_number and (exact := _without_floats(name, tuple(parameters))) is not None:
+        return exact(x)
     return FUNCTIONS[name].rule(SympyBackend(), x, *map(rational, parameters))
+
+
+@cache
+def _without_floats(name: str, parameters: tuple[float, ...]) -> Callable[[Expr], Expr] | None:
+    """A rule such as GELU's with its floats made rationals, or sympy would round its values. None if it has none."""
+    x = sympy.Symbol("x", real=True)
+    unit = apply_function(name, x, parameters)
+    floats = {number: sympy.Rational(number) for number in unit.atoms(sympy.Float)}
+    return sympy.Lambda(x, unit.xreplace(floats)) if floats else None
 
 
 @cache
@@ -48,17 +69,50 @@ def limit_levels(name: str, parameters: tuple[float, ...]) -> tuple[float, float
 
 
 def exact_sign(number: Expr) -> int:
-    """A sum of tanh values is zero just when its like terms cancel. Otherwise enough digits settle it."""
-    if not number.is_Rational:
-        number = sympy.expand(number)
-    if number.is_Rational:
-        return int(sympy.sign(number))
-    largest = max((abs(float(atom.args[0])) for atom in number.atoms(sympy.tanh)), default=0)
-    digits = 200 + 2 * int(largest)  # 1 - tanh(c) is about 10**(-0.87 c)
-    try:
-        return int(sympy.sign(number.evalf(5, maxn=digits, strict=True)))
-    except sympy.core.evalf.PrecisionExhausted:
+    """0 only for a number that is proved to be zero. A sign that cannot be settled is an error."""
+    expanded = number if number.is_Rational else sympy.expand(number)
+    if expanded.is_Rational or expanded in (sympy.oo, -sympy.oo):
+        return int(sympy.sign(expanded))
+    if (sign := sign_from_bits(expanded, FIRST_BITS)) is not None:
+        return sign
+    by_tails = _by_tails(expanded)
+    if (sign := sign_from_bits(by_tails, FIRST_BITS)) is not None:
+        return sign
+    if _is_zero(number):
         return 0
+    for bits in MORE_BITS:
+        keep_time()
+        if (sign := sign_from_bits(by_tails, bits)) is not None:
+            return sign
+    raise UnsupportedModel(
+        f"The limit depends on the sign of a number that {MORE_BITS[-1]:,} bits cannot tell from zero",
+        advice='Use the method "observed".',
+    )
+
+
+def _by_tails(number: Expr) -> Expr:
+    """With the 1s of tanh and erf cancelled exactly. What is left needs few digits, however small it is."""
+    tails = {
+        unit: 1 - tail(unit.args[0])
+        for function, tail in ((sympy.tanh, TanhTail), (sympy.erf, sympy.erfc))
+        for unit in number.atoms(function)
+        if unit.args[0].is_Rational and unit.args[0] > TAIL_FROM  # sympy takes a minus sign out of both
+    }
+    return sympy.expand(number.xreplace(tails))
+
+
+def _is_zero(number: Expr) -> bool:
+    """Whether algebra shows a tie in which no like terms cancel, such as that of softmax's shares with 1."""
+    denominators = {power.base for power in number.atoms(sympy.Pow) if power.exp.is_negative}
+    if len(denominators) + len(number.atoms(sympy.tanh)) > MOST_DENOMINATORS:
+        return False
+    numerator, _ = number.rewrite(sympy.tanh, sympy.exp).as_numer_denom()
+    numerator = sympy.expand(numerator)
+    if numerator == 0:
+        return True
+    # To simplify exp(p/q), sympy makes a polynomial of degree p, so only small numbers are given to it.
+    small = all(max(abs(r.p), r.q) <= MOST_SIMPLIFIED for r in numerator.atoms(sympy.Rational))
+    return small and sympy.count_ops(numerator) <= MOST_SIMPLIFIED and sympy.simplify(numerator) == 0
 
 
 class Elements:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from extractor.budget import Budget
-from extractor.errors import InputError
+from extractor.errors import InputError, TooLarge
 from extractor.machines.array_search import search_arrays
 from extractor.machines.base import Label, Machine, show_output
 from extractor.machines.counter import CounterMachine
@@ -21,7 +21,11 @@ from extractor.words import Word, counted
 TRUTH = {"accept": "1", "true": "1", "reject": "0", "false": "0"}
 FIRST_PAIRS = 20_000  # searched one at a time, where there may be no end to them
 PAIRS_PER_STATE = 3  # of max_states, for the search of counter machines in arrays
+FIRST_SHARE = 10  # one in this many of those, where a proof and the search in arrays follow
 LONG_LENGTHS = (30, 100, 400)
+LONGEST = 100_000  # of a random word, or of a run in a word
+MOST_BOUNDS = 4  # large bounds in guards, each of which gets runs just long enough to pass it
+MOST_WORDS, MOST_SYMBOLS = 400, 40_000  # of each kind, at one length
 
 
 def same_output(a: Label, b: Label) -> bool:
@@ -51,10 +55,10 @@ def compare_machines(
     def differ(word: Word, shortest: bool) -> Verdict:
         return different(word, names, (sides[0].run(word), sides[1].run(word)), shortest)
 
-    tabular = [m.over(alphabet) for m in (a, b) if isinstance(m, FiniteMachine | CounterMachine)]
-    found = search_pairs(
-        *sides, alphabet, same_output, min_length, most if finite or len(tabular) < 2 else most // 10, budget
-    )
+    tabular = [m for m in (a, b) if isinstance(m, FiniteMachine | CounterMachine)]
+    if len(tabular) == 2 and not finite:
+        most //= FIRST_SHARE
+    found = search_pairs(*sides, alphabet, same_output, min_length, most, budget)
     if found.witness is not None:
         return differ(found.witness, True)
     if found.complete:
@@ -63,10 +67,16 @@ def compare_machines(
             None,
             f"Proved for all {scope}, by checking the {counted(found.pairs, 'pair')} of states that they reach.",
         )
+    if finite and most > budget.max_states:
+        raise TooLarge(
+            f"Stopped at {most:,} pairs of states, twice as many as the two machines have states. "
+            "Raise --max-states above that."
+        )
     if finite:
         raise budget.too_many_states()
-    lengths = list(LONG_LENGTHS)
+    runs: list[int] = []
     if len(tabular) == 2:
+        tabular = [m.over(alphabet) for m in tabular]
         invariant = prove_equal(tabular[0], tabular[1], same_output, min_length, budget)
         if invariant is not None:
             return Verdict(
@@ -80,18 +90,18 @@ def compare_machines(
         )
         if found.witness is not None:
             return differ(found.witness, True)
-        lengths += sorted(
-            {abs(t.bound) + 1 for m in tabular for t in getattr(m, "tests", ()) if 400 < abs(t.bound) < 10**5}
-        )[:4]
-    witness, tested, longest = _test_long_words(a, b, lengths, min_length, budget, np.random.default_rng(seed))
+        bounds = {abs(test.bound) for m in tabular for test in getattr(m, "tests", ())}
+        runs = sorted(bound + 1 for bound in bounds if LONG_LENGTHS[-1] < bound < LONGEST)[:MOST_BOUNDS]
+    witness, tested, longest = _test_long_words(a, b, runs, min_length, budget, np.random.default_rng(seed))
     if witness is not None:
-        return differ(witness, len(witness) == found.length + 1)
-    return Verdict(
-        "agrees",
-        None,
-        f"No difference on any of the {scope} up to length {found.length:,}, nor along {tested:,} more words up "
-        f"to length {longest:,}. No proof was found.",
-    )
+        return differ(witness, len(witness) == max(found.length + 1, min_length))
+    if found.length >= min_length:
+        evidence = f"on any of the {scope} up to length {found.length:,}, nor along {tested:,} more words"
+    elif tested:
+        evidence = f"on the {scope} along {tested:,} words"
+    else:
+        raise TooLarge(f"No proof was found, and no word as long as {min_length:,} was tested. Lower --min-length.")
+    return Verdict("agrees", None, f"No difference {evidence} up to length {longest:,}. No proof was found.")
 
 
 def mismatches(
@@ -117,15 +127,20 @@ def by_length(words: Iterable[tuple[int, ...]]) -> list[tuple[int, ...]]:
 
 
 def _test_long_words(
-    a: Machine, b: Machine, lengths: list[int], min_length: int, budget: Budget, rng: np.random.Generator
+    a: Machine, b: Machine, runs: list[int], min_length: int, budget: Budget, rng: np.random.Generator
 ) -> tuple[Word | None, int, int]:
     """A witness if there is one, how many words were tried, and the length of the longest."""
-    shared, tested, longest = [token for token in a.alphabet if token in b.alphabet], 0, 0
-    places = [np.array([m.alphabet.index(token) for token in shared]) for m in (a, b)]
-    for length in lengths if shared else ():
+    columns = [{token: i for i, token in enumerate(m.alphabet)} for m in (a, b)]
+    shared, tested, longest = [token for token in a.alphabet if token in columns[1]], 0, 0
+    places = [np.array([own[token] for token in shared]) for own in columns]
+    lengths = list(LONG_LENGTHS)
+    if LONG_LENGTHS[-1] < min_length <= LONGEST:
+        lengths.append(min_length + LONG_LENGTHS[0])
+    for length in [*lengths, *runs] if shared else ():
+        budget.tick(f"making words of length {length:,}")
         batches = [block_words(len(shared), length)]
-        if length in LONG_LENGTHS:
-            count = min(400, 40_000 // length)
+        if length in lengths:
+            count = max(1, min(MOST_WORDS, MOST_SYMBOLS // length))
             led = [
                 np.argsort(p)[leading_words(m, count, length, rng)]
                 for m, p in zip((a, b), places)
@@ -133,6 +148,8 @@ def _test_long_words(
             ]
             batches.insert(0, np.concatenate([random_words(len(shared), count, length, rng), *led]))
         for words in batches:
+            if words.shape[1] < min_length:
+                continue
             budget.tick(f"comparing on words of length {words.shape[1]:,}")
             tested, longest = tested + len(words), max(longest, words.shape[1])
             wrong = mismatches(a.along(places[0][words]), b.along(places[1][words]))

@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
-from extractor.errors import InputError
+from extractor.budget import keep_time
+from extractor.errors import InputError, TooLarge
 from extractor.machines.base import Label, Machine, checked_alphabet
 from extractor.machines.counter_sketch import counter_sketch
 from extractor.machines.guards import (
@@ -26,12 +27,15 @@ from extractor.machines.guards import (
     show_guard,
     show_updates,
 )
+from extractor.machines.pacing import paced_if_long
 from extractor.machines.serial import label_from_json, label_to_json
 from extractor.machines.sketch import Sketch
 from extractor.words import symbols_of, unknown_token
 
 Config = tuple[int, tuple[int, ...]]  # a state's number, and the counters
 DEAD = "dead"
+LARGEST_INT64 = 2**63 - 1
+TESTS_AT_ONCE = 2**20  # rows times tests, between two ticks
 
 
 @dataclass(frozen=True)
@@ -70,13 +74,13 @@ class CounterMachine(Machine):
         self.alphabet, self.counters, rows = checked_alphabet(alphabet), tuple(counters), list(edges)
         if not all(re.fullmatch(NAME, name) for name in self.counters) or len(set(self.counters)) < len(self.counters):
             raise InputError(f"Counters need distinct names such as c or depth, unlike {list(self.counters)}.")
-        if any(len(row) != 5 for row in rows) or (not rows and start is None):
+        if any(len(row) != 5 for row in paced_if_long(rows)) or (not rows and start is None):
             raise InputError('Give edges as (source, token, guard, updates, target): ("A", "b", "c>0", "c-1", "B").')
         if (accept is None) == (outputs is None):
             raise InputError('Give either accept, as in {"B": "c=0"}, or outputs.')
         self.cells = {name: tuple((cells or {}).get(name, ())) for name in self.counters}
         named = [rows[0][0] if start is None else start, *(row[0] for row in rows), *(row[4] for row in rows)]
-        self.states = tuple(dict.fromkeys(map(str, named)))
+        self.states = tuple(dict.fromkeys(map(str, paced_if_long(named))))
         self.readout = self._readout(accept, outputs)
         self.edges = self._edges(rows)
 
@@ -107,7 +111,7 @@ class CounterMachine(Machine):
     @cached_property
     def sinks(self) -> frozenset[int]:
         """The states that are never left, and whose output no counter changes."""
-        stuck = [all(edge.target == q for edges in row for edge in edges) for q, row in enumerate(self.edges)]
+        stuck = [all(edge.target == q for edges in row for edge in edges) for q, row in self._rows()]
         return frozenset(
             q for q, cases in enumerate(self.readout) if stuck[q] and len({label for _, label in cases}) == 1
         )
@@ -130,6 +134,11 @@ class CounterMachine(Machine):
     def tests(self) -> tuple[Test, ...]:
         return tuple(dict.fromkeys(test for _, tests, _ in self._guard_tables for test in tests))
 
+    @cached_property
+    def largest_update(self) -> int:
+        """The most by which one token can make a counter grow in size."""
+        return int(np.abs(self._edge_table[:, 1 : 1 + len(self.counters)]).max(initial=0))
+
     def over(self, alphabet: Sequence[str]) -> CounterMachine:
         """The same machine over more tokens, which lead to the dead state."""
         return self if tuple(alphabet) == self.alphabet else self.from_dict(self.to_dict() | {"alphabet": alphabet})
@@ -144,30 +153,39 @@ class CounterMachine(Machine):
 
     def advance_all(self, configs: np.ndarray, symbols: np.ndarray) -> np.ndarray:
         """A configuration in each row, the state first and then the counters, each with its own symbol."""
-        result = self._edge_table[self._first_holding(configs, configs[:, 0] * len(self.alphabet) + symbols, 0)]
+        largest = _largest_counter(configs)
+        if largest + self.largest_update > LARGEST_INT64:
+            raise TooLarge("A counter passes 2^63, the limit for arrays of configurations. Use machine.run or trace.")
+        groups = configs[:, 0] * len(self.alphabet) + symbols
+        result = self._edge_table[self._first_holding(configs, largest, groups, 0)]
         k = len(self.counters)
         result[:, 1 : k + 1] += configs[:, 1:] * result[:, k + 1 :]
         return result[:, : k + 1]
 
     def codes_of(self, configs: np.ndarray) -> np.ndarray:
         """The place in `labels` of each row's output."""
-        return self._label_table[self._first_holding(configs, configs[:, 0], 1)]
+        return self._label_table[self._first_holding(configs, _largest_counter(configs), configs[:, 0], 1)]
 
     def configs_along(self, words: np.ndarray) -> np.ndarray:
         configs = np.zeros((words.shape[1] + 1, len(words), 1 + len(self.counters)), dtype=np.int64)
-        for t, symbols in enumerate(words.T):
+        for t, symbols in enumerate(paced_if_long(words.T)):
             configs[t + 1] = self.advance_all(configs[t], symbols)
         return configs.swapaxes(0, 1)
 
     def along(self, words: np.ndarray) -> tuple[np.ndarray, list[Label]]:
+        if not self._fits_int64(words.shape[1]):
+            return super().along(words)
         configs = self.configs_along(words)
         return self.codes_of(configs.reshape(-1, configs.shape[2])).reshape(configs.shape[:2]), list(self.labels)
 
     def run_batch(self, words: Iterable[Iterable[str]]) -> list[Label]:
-        symbols = [symbols_of(word, self.alphabet) for word in words]
+        symbols = [symbols_of(word, self.alphabet) for word in paced_if_long(words)]
+        longest = max(map(len, symbols), default=0)
+        if not self._fits_int64(longest):
+            return [self.output(reduce(self.advance, word, self.start)) for word in symbols]
         configs = np.zeros((len(symbols), 1 + len(self.counters)), dtype=np.int64)
         going = list(range(len(symbols)))
-        for t in range(max(map(len, symbols), default=0)):
+        for t in paced_if_long(range(longest)):
             going = [i for i in going if len(symbols[i]) > t]
             configs[going] = self.advance_all(configs[going], np.array([symbols[i][t] for i in going]))
         return [self.labels[code] for code in self.codes_of(configs).tolist()]
@@ -194,8 +212,8 @@ class CounterMachine(Machine):
                     show_updates(edge.updates, names),
                     self.states[edge.target],
                 ]
-                for state, row in zip(self.states, self.edges)
-                for token, edges in zip(self.alphabet, row)
+                for state, row in zip(paced_if_long(self.states), self.edges)
+                for token, edges in zip(paced_if_long(self.alphabet), row)
                 for edge in edges
             ],
             "outputs": [
@@ -208,10 +226,17 @@ class CounterMachine(Machine):
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> CounterMachine:
         outputs: dict[str, list[tuple[str, Label]]] = {}
-        for state, guard, label in fields["outputs"]:
+        for state, guard, label in paced_if_long(fields["outputs"]):
             outputs.setdefault(state, []).append((guard, label_from_json(label)))
         given = fields["alphabet"], fields["counters"], fields["edges"]
         return cls(*given, outputs=outputs, start=fields["start"], cells=fields["cells"])
+
+    def _rows(self) -> Iterable[tuple[int, tuple[tuple[Edge, ...], ...]]]:
+        return enumerate(paced_if_long(self.edges))
+
+    def _fits_int64(self, length: int) -> bool:
+        """Whether the counters do, on every word of this length."""
+        return length * self.largest_update <= LARGEST_INT64
 
     def _signs(self) -> list[set[int]]:
         """The signs that each counter may have outside the sinks, judged by the edges that move it."""
@@ -232,7 +257,10 @@ class CounterMachine(Machine):
                 else dict.fromkeys([accept] if isinstance(accept, str) else accept, "")
             )
             outputs = {state: [(guard, True)] for state, guard in accept.items()}
-        given = {str(state): cases if isinstance(cases, list) else [("", cases)] for state, cases in outputs.items()}
+        given = {
+            str(state): cases if isinstance(cases, list) else [("", cases)]
+            for state, cases in paced_if_long(outputs.items())
+        }
         if not given.keys() <= set(self.states):
             raise InputError(f"The state {min(given.keys() - set(self.states))!r} has an output, and is on no edge.")
         labels = [label for cases in given.values() for _, label in cases]
@@ -240,70 +268,105 @@ class CounterMachine(Machine):
         if labels and all(isinstance(label, frozenset) for label in labels):
             self._otherwise = frozenset()
         parsed = (
-            [(parse_guard(guard, self.counters), label) for guard, label in given.get(s, [])] for s in self.states
+            [(parse_guard(guard, self.counters), label) for guard, label in paced_if_long(given.get(s, []))]
+            for s in paced_if_long(self.states)
         )
         return tuple(_until_certain([*cases, ((), self._otherwise)], [g for g, _ in cases]) for cases in parsed)
 
     def _edges(self, rows: list[Sequence[Any]]) -> tuple[tuple[tuple[Edge, ...], ...], ...]:
         """For each state and token, edges of which one always applies."""
         number, keep = {state: q for q, state in enumerate(self.states)}, (KEEP,) * len(self.counters)
-        table: list[list[list[Edge]]] = [[[] for _ in self.alphabet] for _ in self.states]
-        for source, token, guard, updates, target in rows:
-            if token not in self.alphabet:
+        table: list[list[list[Edge]]] = [[[] for _ in paced_if_long(self.alphabet)] for _ in paced_if_long(self.states)]
+        for source, token, guard, updates, target in paced_if_long(rows):
+            if not isinstance(token, str) or token not in self._symbols:
                 raise unknown_token(token, self.alphabet)
             edge = Edge(parse_guard(guard, self.counters), parse_updates(updates, self.counters), number[str(target)])
-            table[number[str(source)]][self.alphabet.index(token)].append(edge)
+            table[number[str(source)]][self._symbols[token]].append(edge)
         dead = next(
             (
                 q
-                for q, row in enumerate(table)
+                for q, row in enumerate(paced_if_long(table))
                 if all(e.target == q for es in row for e in es) and self.readout[q] == (((), self._otherwise),)
             ),
             len(table),
         )
         complete = [
-            tuple(_until_certain([*es, Edge((), keep, dead)], [e.guard for e in es]) for es in row) for row in table
+            tuple(_until_certain([*es, Edge((), keep, dead)], [e.guard for e in es]) for es in paced_if_long(row))
+            for row in paced_if_long(table)
         ]
-        if any(edges[-1].target == len(table) for row in complete for edges in row):
-            self.states += (DEAD + "'" * (DEAD in self.states),)
+        if any(edges[-1].target == len(table) for row in paced_if_long(complete) for edges in row):
+            name = DEAD
+            while name in number:
+                name += "'"
+            self.states += (name,)
             self.readout += ((((), self._otherwise),),)
             complete.append(((Edge((), keep, dead),),) * len(self.alphabet))
         return tuple(complete)
 
-    def _first_holding(self, configs: np.ndarray, groups: np.ndarray, which: int) -> np.ndarray:
-        """The number of the first edge (0) or output (1) in each row's group whose guard holds."""
+    def _first_holding(self, configs: np.ndarray, largest: int, groups: np.ndarray, which: int) -> np.ndarray:
+        """The number of the first edge (0) or output (1) in each row's group whose guard holds.
+
+        `largest` is the size of the largest counter.
+        """
         firsts, tests, needs = self._guard_tables[which]
-        chosen, counters = firsts[groups], configs[:, 1:].T
-        if tests:
-            failing = ~np.stack([test.holds(counters) for test in tests], 1)
-            while (blocked := (needs[chosen] & failing).any(1)).any():
-                chosen += blocked
+        chosen = firsts[groups]
+        if not tests:
+            return chosen
+        overflows = max(largest, 1) * self._largest_weight > LARGEST_INT64
+        at_once = max(1, TESTS_AT_ONCE // len(tests))
+        for start in range(0, len(configs), at_once):
+            if start:
+                keep_time()
+            counters, part = configs[start : start + at_once, 1:].T, chosen[start : start + at_once]
+            if overflows:
+                counters = counters.astype(object)  # Python's integers have no limit
+            failing = ~np.stack([test.holds(counters) for test in paced_if_long(tests)], 1)
+            for _ in paced_if_long(range(len(needs))):
+                blocked = (needs[part] & failing).any(1)
+                if not blocked.any():
+                    break
+                part += blocked
         return chosen
 
     @cached_property
+    def _largest_weight(self) -> int:
+        """No sum in a guard is larger than this times the largest counter."""
+        return max((sum(map(abs, test.weights)) for test in self.tests), default=0)
+
+    @cached_property
     def _guard_tables(self) -> list[tuple[np.ndarray, list[Any], np.ndarray]]:
+        """For edges and for outputs: where each group starts, the tests, and which of them each guard needs."""
         tables = []
         for groups in (
-            [[e.guard for e in es] for row in self.edges for es in row],
-            [[g for g, _ in cs] for cs in self.readout],
+            [[e.guard for e in es] for _, row in self._rows() for es in row],
+            [[g for g, _ in cs] for cs in paced_if_long(self.readout)],
         ):
             guards = [guard for group in groups for guard in group]
-            tests = list(dict.fromkeys(test for guard in guards for test in guard))
-            needs = np.array([[test in guard for test in tests] for guard in guards], dtype=bool)
+            tests = list(dict.fromkeys(test for guard in paced_if_long(guards) for test in guard))
+            columns = {test: i for i, test in enumerate(tests)}
+            needs = np.zeros((len(guards), len(tests)), dtype=bool)
+            for row, guard in enumerate(paced_if_long(guards)):
+                for test in guard:
+                    needs[row, columns[test]] = True
             tables.append((np.cumsum([0, *map(len, groups)]), tests, needs))
         return tables
 
     @cached_property
     def _edge_table(self) -> np.ndarray:
-        edges = [edge for row in self.edges for edges in row for edge in edges]
-        return np.array(
-            [[e.target, *(u.amount for u in e.updates), *(u.keeps for u in e.updates)] for e in edges],
-            dtype=np.int64,
-        )
+        edges = [edge for _, row in self._rows() for edges in row for edge in edges]
+        table = np.zeros((len(edges), 1 + 2 * len(self.counters)), dtype=np.int64)
+        for row, e in zip(table, paced_if_long(edges)):
+            row[:] = e.target, *(u.amount for u in e.updates), *(u.keeps for u in e.updates)
+        return table
 
     @cached_property
     def _label_table(self) -> np.ndarray:
-        return np.array([self.labels.index(label) for cases in self.readout for _, label in cases])
+        codes = {label: code for code, label in enumerate(self.labels)}
+        return np.array([codes[label] for cases in self.readout for _, label in cases])
+
+
+def _largest_counter(configs: np.ndarray) -> int:
+    return int(np.abs(configs[:, 1:]).max(initial=0))
 
 
 def _until_certain(cases: list[Any], guards: list[Guard]) -> tuple[Any, ...]:

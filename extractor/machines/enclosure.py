@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from extractor.budget import Budget
+from extractor.circuits.circuit import SWITCHES
 from extractor.circuits.intervals import Interval, IntervalEvaluator, linear, minus, plus
 from extractor.circuits.runner import Runner
 from extractor.machines.counter import CounterMachine
@@ -24,6 +25,12 @@ from extractor.machines.invariants import as_counter_machine
 
 WIDEST = 12  # a bound that passes this is dropped, so that boxes grow only finitely often
 PRECISIONS = ((3, 1), (6, 2))  # the counters' reach, and the size up to which units are sketched
+HEADROOM = 16  # times the widest bound: the size up to which rounding is allowed for
+FLOAT_BITS = 53
+MOST_COUNTERS = 3
+MOST_STATES = 2000
+MOST_LANDINGS = 10_000  # the values that one edge can bring the counters to from beyond their reach
+VALUES_AT_ONCE = 2**18  # ends of boxes that are stepped between two ticks
 Place = tuple[int, tuple[int, ...], bytes]
 
 
@@ -35,12 +42,18 @@ def prove_limit(
     effort: int = 40_000,
 ) -> int | None:
     """The number of boxes in a proof that the two agree from `min_length` on, or None if none was found."""
+    decided = limit.circuit.nodes[limit.circuit.output].op in SWITCHES
+    if limit.framing.head.predicts or not decided or machine.alphabet != tuple(limit.framing.alphabet):
+        return None
+    if machine.n_counters > MOST_COUNTERS or machine.n_states > MOST_STATES:
+        return None
     small = as_counter_machine(machine)
-    alone = all(sum(map(bool, test.weights)) == 1 for test in small.tests)
-    if limit.framing.head.predicts or not alone or small.n_counters > 3 or machine.n_states > 2000:
+    if any(sum(map(bool, test.weights)) > 1 for test in small.tests):
         return None
     for reach, sketch in PRECISIONS:
         reach += max((abs(test.bound) for test in small.tests), default=0)
+        if (min(2 * reach, small.largest_update) + 1) ** small.n_counters > MOST_LANDINGS:
+            return None
         boxes = _Enclosure(limit, small, reach, sketch).close(min_length, budget, effort)
         if boxes:
             return boxes
@@ -51,7 +64,11 @@ class _Enclosure:
     def __init__(self, limit: Runner, small: CounterMachine, reach: int, sketch: int) -> None:
         self.limit, self.small, self.reach, self.sketch = limit, small, reach, sketch
         self.widest = WIDEST + reach + float(np.ceil(np.abs(limit.start()).max()))
-        self.intervals = IntervalEvaluator(limit.circuit, 16 * self.widest)
+        self.size = HEADROOM * self.widest
+        self.intervals = IntervalEvaluator(limit.circuit, self.size)
+        self.grid = self.intervals.grid
+        if small.n_counters:  # a unit minus a counter must be exact too, or a box could be rounded to nothing
+            self.grid = np.maximum(self.grid, np.ceil(np.log2(self.size)) - FLOAT_BITS)
         sums = list(itertools.product((0, 1, -1), repeat=small.n_counters))  # the first is zero: the units' own box
         self.sums = np.array(sums, dtype=float).reshape(len(sums), small.n_counters)
         self.boxes: dict[Place, np.ndarray] = {}  # (2, sums, units): the negated lower ends, and the upper ends
@@ -59,24 +76,37 @@ class _Enclosure:
     def close(self, min_length: int, budget: Budget, effort: int) -> int | None:
         start = self.limit.start()[0]
         first = np.stack([-start, start])[:, None].repeat(len(self.sums), 1)
+        if not self._on_grid(first) or any(self.intervals.errors[i].any() for i in self.limit.circuit.nexts):
+            return None
+        at_once = max(1, VALUES_AT_ONCE // (first.size * len(self.small.alphabet)))
         waiting: dict[Place, np.ndarray] = {(*self.small.start, b""): first}
-        for length in itertools.count():
-            if not waiting:
-                return len(self.boxes)
+        # A box holds words of many lengths. Only the start, which is never kept as one, can be left unchecked.
+        checked = min_length == 0
+        while waiting:
             effort -= len(waiting)
-            budget.tick(f"proving the machine equal to the limit: {len(self.boxes):,} boxes")
-            places, boxes = list(waiting), np.stack(list(waiting.values()))
-            if effort < 0 or (length >= min(min_length, 1) and not self._outputs_agree(places, boxes)):
+            if effort < 0:
                 return None
-            following = self._successors(places, boxes)
-            if following is None:
-                return None
-            waiting = {}
-            for place, box in following:
-                old = self.boxes.get(place)
-                if old is None or (box > old).any():
-                    waiting[place] = self.boxes[place] = box if old is None else np.maximum(old, box)
-        return None
+            level, waiting = list(waiting.items()), {}
+            for offset in range(0, len(level), at_once):
+                budget.tick(f"proving the machine equal to the limit: {len(self.boxes):,} boxes")
+                places = [place for place, _ in level[offset : offset + at_once]]
+                boxes = np.stack([box for _, box in level[offset : offset + at_once]])
+                if checked and not self._outputs_agree(places, boxes):
+                    return None
+                following = self._successors(places, boxes)
+                if following is None:
+                    return None
+                for place, box in following:
+                    old = self.boxes.get(place)
+                    if old is None or (box > old).any():
+                        waiting[place] = self.boxes[place] = box if old is None else np.maximum(old, box)
+            checked = True
+        return len(self.boxes)
+
+    def _on_grid(self, ends: np.ndarray) -> bool:
+        """The rounding margins, and the exactness of each step, hold only for ends on the grid."""
+        steps = ends * np.exp2(-self.grid)
+        return bool((steps == steps.round()).all())
 
     def _outputs_agree(self, places: list[Place], boxes: np.ndarray) -> bool:
         circuit, framing = self.limit.circuit, self.limit.framing
@@ -84,6 +114,9 @@ class _Enclosure:
         if framing.eos is not None:
             values = self.intervals.values(circuit.nexts, box, np.full(len(places), framing.eos))
             box = self._joined([values[index] for index in circuit.nexts], len(places))
+            ends = np.stack(box)
+            if not self._on_grid(ends) or (np.abs(ends[np.isfinite(ends)]) > self.size).any():
+                return False
         low, high = self.intervals.values((circuit.output,), box, np.zeros(0, dtype=int))[circuit.output]
         possible = np.hstack([low <= 0, high > 0]) if low.shape[-1] == 1 else high > 0
         expected = [self.small.output((state, counters)) for state, counters, _ in places]
@@ -111,8 +144,7 @@ class _Enclosure:
         low[:, 0], high[:, 0] = np.maximum(low[:, 0], after[0]), np.minimum(high[:, 0], after[1])
         low, high = self._tightened((low, high), self._range(counters))
         new = np.stack([-low, high], 1)
-        steps = new * np.exp2(-self.intervals.grid)
-        if (steps != steps.round()).any() or any(self.intervals.errors[i].any() for i in circuit.nexts):
+        if not self._on_grid(new):
             return None
         new = np.where(new > self.widest, np.inf, new.clip(-self.widest))
         sketches = new[:, :, 0].clip(-self.sketch, self.sketch) + 0.0
@@ -127,10 +159,11 @@ class _Enclosure:
         edge = next(e for e in self.small.edges[state][symbol] if all(test.holds(counters) for test in e.guard))
         outcomes = []
         for value, update in zip(counters, edge.updates):
-            landing = value * update.keeps + update.amount
+            landing = min(max(value * update.keeps + update.amount, -self.reach), self.reach)
+            # From anywhere beyond the reach, a step back can land anywhere from `landing` to beyond the reach again.
             beyond = abs(value) == self.reach and update.keeps
-            landings = range(landing, value + np.sign(value), np.sign(value)) if beyond else ()
-            outcomes.append({min(max(v, -self.reach), self.reach) for v in landings or [landing]})
+            landings = range(min(landing, value), max(landing, value) + 1) if beyond else [landing]
+            outcomes.append(landings)
         for after in itertools.product(*outcomes):
             yield (
                 edge.target,

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import bisect
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from extractor.budget import keep_time, paced
 from extractor.machines.guards import Test
+from extractor.machines.pacing import paced_closely
 
 Point = tuple[int, ...]
 
@@ -18,14 +21,14 @@ def _dot(a: Sequence[int], b: Sequence[int]) -> int:
 class Facts:
     """Linear equalities, the parity of each counter, and bounds on some sums.
 
-    A bound is always one of `marks`, so the facts can be weakened only finitely often.
+    A bound is always one of `marks`, which are sorted, so the facts can be weakened only finitely often.
     """
 
     def __init__(self, point: Point, sums: Sequence[Point], marks: Sequence[int]) -> None:
         self.origin, self.marks = point, marks
         self.level = [tuple(int(i == j) for j in range(len(point))) for i in range(len(point))]  # constant sums
         self.parities = set(range(len(point)))
-        self.bounds = {weights: self._marks_around(_dot(weights, point)) for weights in sums}
+        self.bounds = {weights: self._marks_around(_dot(weights, point)) for weights in paced(sums)}
 
     def admit(self, point: Point) -> bool:
         """Whether any fact had to go."""
@@ -36,8 +39,8 @@ class Facts:
         if pivot is not None:
             self.level.remove(pivot)
             mixed = ([_dot(pivot, move) * w - _dot(row, move) * p for w, p in zip(row, pivot)] for row in self.level)
-            self.level = [_lowest_terms(row) for row in mixed]
-        for weights, (low, high) in self.bounds.items():
+            self.level = [_lowest_terms(row) for row in paced_closely(mixed)]
+        for weights, (low, high) in paced(self.bounds.items()):
             under, over = self._marks_around(_dot(weights, point))
             self.bounds[weights] = min(low, under), max(high, over)
         return before != (len(self.level), len(self.parities), self.bounds)
@@ -50,7 +53,7 @@ class Facts:
 
     def about(self, x: Sequence[Any]) -> list[Any]:
         return [
-            *(test.holds(x) for test in self.tests()),
+            *(test.holds(x) for test in paced_closely(self.tests())),
             *(x[i] % 2 == self.origin[i] % 2 for i in self.parities),
         ]
 
@@ -60,13 +63,15 @@ class Facts:
         texts += [f"{names[i]} {'odd' if self.origin[i] % 2 else 'even'}" for i in self.parities]
         kept = dict(zip(texts, self.about(x)))
         for text in reversed(list(kept)):
+            keep_time()
             if implies([fact for other, fact in kept.items() if other != text], kept[text]):
                 del kept[text]
         return ", ".join(kept) or "any"
 
     def _marks_around(self, value: int) -> tuple[float, float]:
-        under = max((mark for mark in self.marks if mark <= value), default=-math.inf)
-        return under, min((mark for mark in self.marks if mark >= value), default=math.inf)
+        below, above = bisect.bisect_right(self.marks, value) - 1, bisect.bisect_left(self.marks, value)
+        under = self.marks[below] if below >= 0 else -math.inf
+        return under, self.marks[above] if above < len(self.marks) else math.inf
 
 
 def _lowest_terms(row: list[int]) -> Point:

@@ -10,16 +10,20 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from extractor.budget import Budget
+from extractor.budget import Budget, keep_time, paced
 from extractor.machines.base import Label
 from extractor.machines.counter import CounterMachine
 from extractor.machines.facts import Facts, Point
 from extractor.machines.finite import FiniteMachine
 from extractor.machines.guards import Guard, Test
+from extractor.machines.pacing import paced_closely
+from extractor.machines.solving import new_solver, with_z3
 
 Pair = tuple[int, int]
 MOST_FINITE_STATES = 400
 SAMPLED_CONFIGS = 600
+MOST_FIRST_CONFIGS = 6000  # at one length, on the way to min_length
+MOST_FIRST_STEPS = 100_000  # over all those lengths
 MOST_REPAIRS = 400
 MOST_REGIONS = 600
 SOLVER_STEPS = 5_000_000  # z3's own measure of work, which unlike a timeout is the same on every machine
@@ -35,16 +39,17 @@ def prove_equal(
     """The invariant as text, or None if none was found. The machines have one alphabet."""
     if max(a.n_states, b.n_states) > MOST_FINITE_STATES:
         return None
-    for by_region in (False, True):  # the plain form first, as it is easier to read
-        proof = _Proof(as_counter_machine(a), as_counter_machine(b), by_region, budget)
-        if (
+
+    def attempt(context: Any) -> str | None:
+        left, right = as_counter_machine(a), as_counter_machine(b)
+        for by_region in (False, True):  # the plain form first, as it is easier to read
+            proof = _Proof(left, right, by_region, context)
             proof.sample(min_length)
-            and proof.outputs_agree(same)
-            and proof.make_inductive()
-            and proof.outputs_agree(same)
-        ):
-            return proof.text()
-    return None
+            if proof.outputs_agree(same) and proof.make_inductive() and proof.outputs_agree(same):
+                return proof.text()
+        return None
+
+    return with_z3(attempt, budget, "looking for an invariant")
 
 
 def as_counter_machine(machine: FiniteMachine | CounterMachine) -> CounterMachine:
@@ -60,49 +65,57 @@ def as_counter_machine(machine: FiniteMachine | CounterMachine) -> CounterMachin
 class _Proof:
     """With `by_region`, a pair of states has facts of its own for each way in which the guards can fall."""
 
-    def __init__(self, a: CounterMachine, b: CounterMachine, by_region: bool, budget: Budget) -> None:
+    def __init__(self, a: CounterMachine, b: CounterMachine, by_region: bool, context: Any) -> None:
         import z3
 
-        self.z3, self.a, self.b, self.budget, self.k = z3, a, b, budget, a.n_counters
-        self.names = [*a.counters, *(name + "′" * (name in a.counters) for name in b.counters)]
-        self.x = [z3.Int(f"x{i}") for i in range(len(self.names))]
-        units = [tuple(int(i == j) for j in range(len(self.x))) for i in range(len(self.x))]
+        self.z3, self.a, self.b, self.context, self.k = z3, a, b, context, a.n_counters
+        self.names = [*a.counters, *(name + "′" if name in a.counters else name for name in b.counters)]
+        self.x = [z3.Int(f"x{i}", context) for i in range(len(self.names))]
+        units = [tuple(int(i == j) for j in range(len(self.x))) for i in paced(range(len(self.x)))]
         tests = [Test(t.weights + (0,) * b.n_counters, t.relation, t.bound) for t in a.tests]
         tests += [Test((0,) * self.k + t.weights, t.relation, t.bound) for t in b.tests]
         self.sums = list(dict.fromkeys([*units, *(test.weights for test in tests)]))
-        self.splits = [Test(t.weights, r, t.bound) for t in tests for r in "<>"] if by_region else []
-        self.splits += [Test(unit, r, 0) for unit in units for r in "<>"] if by_region else []
-        for (u, v), sign in itertools.product(itertools.combinations(units, 2), (1, -1) if by_region else ()):
-            self.sums.append(tuple(p + sign * q for p, q in zip(u, v)))
+        self.splits: list[Test] = []
+        if by_region:
+            self.splits += [Test(t.weights, r, t.bound) for t in tests for r in "<>"]
+            self.splits += [Test(unit, r, 0) for unit in units for r in "<>"]
+            for u, v in paced(itertools.combinations(units, 2)):
+                self.sums += [tuple(p + sign * q for p, q in zip(u, v)) for sign in (1, -1)]
         self.marks = sorted(
             {s * (t + d) for t in {0, *(test.bound for test in tests)} for d in range(-2, 3) for s in (1, -1)}
         )
         self.facts: dict[Pair, dict[tuple[bool, ...], Facts]] = {}
-        self.solver = z3.SimpleSolver()
-        self.solver.set("rlimit", SOLVER_STEPS)
+        self.solver = new_solver(context, SOLVER_STEPS)
 
-    def sample(self, min_length: int) -> bool:
-        """Begin with every configuration at `min_length`, and with some of those that follow."""
-        level = {(self.a.start, self.b.start)}
+    def sample(self, min_length: int) -> None:
+        """Begin with every configuration at `min_length`, and with some of those that follow.
+
+        Where that is too far, it begins at a shorter length, which only proves more.
+        """
+        level, steps = {(self.a.start, self.b.start)}, 0
         for _ in range(min_length):
-            level = {pair for configs in level for pair in self._successors(configs)}
-            if len(level) > 10 * SAMPLED_CONFIGS:
-                return False
+            steps += len(level) * len(self.a.alphabet)
+            if steps > MOST_FIRST_STEPS:
+                break
+            following = {pair for configs in level for pair in self._successors(configs)}
+            if len(following) > MOST_FIRST_CONFIGS:
+                break
+            level = following
         queue = sorted(level)
         seen = set(queue)
         for configs in queue:
             self._admit((configs[0][0], configs[1][0]), configs[0][1] + configs[1][1])
             if len(queue) < SAMPLED_CONFIGS:
-                queue += [pair for pair in dict.fromkeys(self._successors(configs)) if pair not in seen]
-                seen.update(self._successors(configs))
-        return True
+                new = [pair for pair in dict.fromkeys(self._successors(configs)) if pair not in seen]
+                queue += new
+                seen.update(new)
 
     def make_inductive(self) -> bool:
         """Admit each point that a token leads to from inside, until there is none. Facts only get weaker."""
         waiting, repairs = dict.fromkeys(self.facts), 0
         while waiting:
             pair = next(iter(waiting))
-            self.budget.tick(f"looking for an invariant: {len(self.facts)} pairs of states")
+            keep_time(f"looking for an invariant: {len(self.facts)} pairs of states")
             escapes = [self.z3.And(when, self.z3.Not(self._holds(to, x))) for when, to, x in self._moves(pair)]
             decided, point = self._solve(pair, escapes)
             repairs += point is not None
@@ -123,7 +136,7 @@ class _Proof:
                 zip(self._firsts([g for g, _ in left], self.x[: self.k]), left),
                 zip(self._firsts([g for g, _ in right], self.x[self.k :]), right),
             )
-            clashes = [self.z3.And(u, v) for (u, (_, x)), (v, (_, y)) in cases if not same(x, y)]
+            clashes = [self.z3.And(u, v) for (u, (_, x)), (v, (_, y)) in paced_closely(cases) if not same(x, y)]
             if clashes and self._solve((p, q), clashes) != (True, None):
                 return False
         return True
@@ -142,10 +155,12 @@ class _Proof:
         return bool(self.solver.check(*facts, self.z3.Not(fact)) == self.z3.unsat)
 
     def _successors(self, configs: Any) -> list[Any]:
-        return [(self.a.advance(configs[0], s), self.b.advance(configs[1], s)) for s in range(len(self.a.alphabet))]
+        symbols = paced(range(len(self.a.alphabet)))
+        return [(self.a.advance(configs[0], s), self.b.advance(configs[1], s)) for s in symbols]
 
     def _admit(self, pair: Pair, point: Point) -> bool:
         """Whether the facts had to be weakened to take in the point."""
+        keep_time()
         regions, region = self.facts.setdefault(pair, {}), tuple(test.holds(point) for test in self.splits)
         if region not in regions:
             regions[region] = Facts(point, self.sums, self.marks)
@@ -153,14 +168,17 @@ class _Proof:
         return regions[region].admit(point)
 
     def _holds(self, pair: Pair, x: Sequence[Any]) -> Any:
+        """The invariant. Of two sinks it says nothing, once they are met, so their outputs must agree everywhere."""
+        keep_time()
         if pair in self.facts and pair[0] in self.a.sinks and pair[1] in self.b.sinks:
-            return self.z3.BoolVal(True)
-        return self.z3.Or([self.z3.And(facts.about(x)) for facts in self.facts.get(pair, {}).values()])
+            return self.z3.BoolVal(True, self.context)
+        regions = self.facts.get(pair, {}).values()
+        return self.z3.Or([self.z3.And(facts.about(x), self.context) for facts in regions], self.context)
 
     def _firsts(self, guards: list[Guard], x: Sequence[Any]) -> list[Any]:
         """For each guard, that it is the first to hold."""
-        holds = [self.z3.And([test.holds(x) for test in guard]) for guard in guards]
-        return [self.z3.And(own, *map(self.z3.Not, holds[:i])) for i, own in enumerate(holds)]
+        holds = [self.z3.And([test.holds(x) for test in guard], self.context) for guard in paced_closely(guards)]
+        return [self.z3.And(own, *map(self.z3.Not, holds[:i])) for i, own in enumerate(paced_closely(holds))]
 
     def _moves(self, pair: Pair) -> Iterator[tuple[Any, Pair, list[Any]]]:
         """When each pair of edges is taken, the states that it leads to, and the counters after it."""
@@ -175,7 +193,7 @@ class _Proof:
     def _solve(self, pair: Pair, cases: list[Any]) -> tuple[bool, Point | None]:
         """Whether z3 decided if one of the cases can hold within the invariant, and a point where one does."""
         self.solver.push()
-        self.solver.add(self._holds(pair, self.x), self.z3.Or(cases))
+        self.solver.add(self._holds(pair, self.x), self.z3.Or(cases, self.context))
         outcome, point = self.solver.check(), None
         if outcome == self.z3.sat:
             point = tuple(self.solver.model().eval(x, model_completion=True).as_long() for x in self.x)

@@ -11,7 +11,7 @@ from extractor.machines.base import Config, Label, Machine
 from extractor.words import Word
 
 OUTSIDE = object()  # where a token that is not in its alphabet takes a machine
-CHUNK = 4096
+CHUNK = 8192  # steps, or outputs, between two ticks
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,8 @@ class Side:
 
     def __init__(self, machine: Machine, alphabet: Sequence[str]) -> None:
         self.machine = machine
-        self.columns = [machine.alphabet.index(t) if t in machine.alphabet else -1 for t in alphabet]
+        columns = {token: i for i, token in enumerate(machine.alphabet)}
+        self.columns = [columns.get(token, -1) for token in alphabet]
         self.lost: Label = False if machine.is_acceptor else None
 
     def successors(self, configs: Sequence[Config]) -> list[list[Config]]:
@@ -62,21 +63,25 @@ def search_pairs(
     seen = set(level) if min_length == 0 else set()
     parents: list[list[int]] = []  # for each level, the place of each pair among the last level's successors
     length = pairs = 0
+    at_once = max(1, CHUNK // max(len(alphabet), 1))
     while level:
         pairs += len(level)
-        if length >= min_length:
-            for place, outputs in enumerate(zip(a.outputs([p for p, _ in level]), b.outputs([q for _, q in level]))):
+        doing = f"comparing: {pairs:,} pairs of configurations, words of length {length}"
+        for offset in range(0, len(level), CHUNK) if length >= min_length else ():
+            budget.tick(doing)
+            ps, qs = zip(*level[offset : offset + CHUNK])
+            for place, outputs in enumerate(zip(a.outputs(ps), b.outputs(qs)), offset):
                 if not same(*outputs):
                     return Searched(word_to(place, parents, alphabet), length, pairs, False)
         following: list[tuple[Config, Config]] = []
         places = []
         if length < min_length:
             seen = set()  # a pair that was met on too short a word has not been checked yet
-        for offset in range(0, len(level), CHUNK):
-            budget.tick(f"comparing: {pairs:,} pairs of configurations, words of length {length}")
+        for offset in range(0, len(level), at_once):
+            budget.tick(doing)
             if pairs + len(following) > most_pairs:
                 return Searched(None, length, pairs, False)
-            ps, qs = zip(*level[offset : offset + CHUNK])
+            ps, qs = zip(*level[offset : offset + at_once])
             place = offset * len(alphabet)
             for row_a, row_b in zip(a.successors(ps), b.successors(qs)):
                 for pair in zip(row_a, row_b):
