@@ -1,8 +1,12 @@
 import csv
+import functools
 import json
+import re
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from test_cli import run
@@ -10,6 +14,7 @@ from test_cli import run
 import extractor
 from extractor import InputError
 from extractor.demo import CHECKPOINT
+from extractor.experiments import sweeping
 
 
 @pytest.fixture
@@ -95,7 +100,7 @@ def test_a_dask_cluster(deadly):
 
 @pytest.mark.parametrize(("name", "field"), [("sweep_v1.csv", "n_states"), ("trials_v1.jsonl", "seed")])
 def test_rows_of_version_1_are_read_whole(name, field, tmp_path):
-    from extractor.experiments import sweeping, tables
+    from extractor.experiments import tables
     from extractor.experiments.journal import Journal
 
     saved = Path(__file__).parent / "saved" / name
@@ -111,3 +116,86 @@ def test_rows_of_version_1_are_read_whole(name, field, tmp_path):
 def test_a_mistyped_option_is_refused_at_once(study, slip):
     with pytest.raises(InputError, match=r"limit|tomita4\?"):
         extractor.sweep("*.pt", **slip)
+
+
+@pytest.fixture
+def stand_in(study, monkeypatch):
+    """In place of `extract`, a result that the test can change."""
+    result = SimpleNamespace(machine=extractor.target("parity"), method="observed", explained=True, cut_short=())
+    vars(result).update(dict.fromkeys(sweeping.VERDICTS), faults=SimpleNamespace(shortest=("1", "0")))
+    monkeypatch.setattr("extractor.api.extract", lambda *_, **__: result)
+    return result
+
+
+def resumes(**options):
+    return extractor.sweep("a.pt", "rows.jsonl", workers=0, **options).resumed == 1
+
+
+def defined(source, name="f"):
+    scope = {"__name__": "a_script"}
+    exec(source, scope)
+    return scope[name]
+
+
+OPTIONS = {
+    "a default": lambda n: {"target": lambda word, n=n: len(word) == n},
+    "a closure": lambda n: {"forward": lambda model, ids: model(ids)[n]},
+    "the code": lambda n: {"target": defined(f"def f(word): return len(word) == {n}")},
+    "a global": lambda n: {"target": defined(f"N = {{{n}, 'x'}}\ndef f(word): return any(t in N for t in word)")},
+    "a callee": lambda n: {"target": defined(f"def g(w): return g(w[1:]) if w else {n}\nf = lambda w: g(w)")},
+    "a class": lambda n: {"module": defined(f"import torch\nclass f(torch.nn.Module):\n def forward(s): return {n}")},
+    "a partial": lambda n: {"target": functools.partial(re.fullmatch, "0" * n)},
+    "a method": lambda n: {"target": re.compile("0" * 300 + "1" * n).fullmatch},
+    "weights": lambda n: {"module": torch.nn.PReLU(init=n)},
+    "an array": lambda n: {"inputs": {"0": np.arange(2000) == 1000 + n}},
+    "automata-lib": lambda n: {"target": extractor.target("0" * n, "01").to_automata()},
+    "its method": lambda n: {"target": extractor.target("0" * n, "01").to_automata().accepts_input},
+    "a machine's method": lambda n: {"target": extractor.target("0" * n, "01").accepts},
+}
+
+
+@pytest.mark.parametrize("options", OPTIONS.values(), ids=OPTIONS)
+def test_resuming_goes_by_what_a_function_or_object_holds(stand_in, options):
+    assert [resumes(**options(n)) for n in (1, 1, 2)] == [False, True, False]
+
+
+def test_an_object_that_cannot_be_looked_into_is_never_resumed(stand_in):
+    data = (word for word in ["01"])
+    assert [resumes(data=data), resumes(data=data)] == [False, False]
+
+
+@pytest.mark.parametrize(
+    ("options", "file"),
+    [
+        ({"module": "net.py:Net(8)"}, "net.py"),
+        ({"symbols": "table.txt"}, "table.txt"),
+        ({"target": Path("m.att")}, "m.syms"),
+        ({"target": Path("main.tok")}, "labels.txt"),
+    ],
+)
+def test_resuming_notices_a_change_in_any_file_that_is_read(stand_in, options, file):
+    Path(file).write_text("one")
+    assert [resumes(**options), resumes(**options)] == [False, True]
+    Path(file).write_text("another")
+    assert not resumes(**options)
+
+
+def test_plain_options_keep_the_digests_of_version_1():
+    options = {"alphabet": ["0", "1"], "target": extractor.target("parity"), "data": Path("/none/words"), "seed": 3}
+    job = "/none/a.pt", options | {"device": torch.device("cpu"), "bos": np.int64(2)}
+    assert sweeping._identity(job, sweeping._plain) == "x8afcf53dcdf4"
+
+
+def test_a_row_that_was_cut_short_says_so_and_is_retried(stand_in):
+    stand_in.cut_short = ("Faults: no time.", "Fidelity: no time.")
+    found = extractor.sweep("a.pt", "rows.jsonl", workers=0)
+    assert (found.rows[0]["status"], found.rows[0]["error"]) == ("ok", "Faults: no time. Fidelity: no time.")
+    assert "1 cut short" in repr(found)
+    stand_in.cut_short = ()
+    assert [resumes(), resumes(retry=True), resumes(retry=True)] == [True, False, True]
+
+
+def test_only_a_machine_that_explains_the_network_gives_it_a_first_fault(stand_in):
+    assert extractor.sweep("a.pt", workers=0).rows[0]["first_fault"] == 2
+    stand_in.explained = False
+    assert extractor.sweep("a.pt", workers=0).rows[0]["first_fault"] is None

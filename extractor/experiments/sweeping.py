@@ -5,19 +5,23 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from numbers import Number
 from pathlib import Path
 from typing import Any
 
 from extractor.budget import Budget
 from extractor.errors import ExtractorError, InputError, first_line, require_choice
+from extractor.experiments.identity import contents_of, file_stamp
 from extractor.experiments.journal import Journal, Row
 from extractor.experiments.manifest import Job, jobs_of
 from extractor.experiments.workers import Lost, finishing
 from extractor.files import PathLike, require_writable
+from extractor.languages.att_file import TABLE_ENDINGS
 from extractor.languages.builtin import find_language
 from extractor.languages.targets import tokens_named
 from extractor.layout import as_grid, as_html_grid
@@ -30,6 +34,7 @@ COLUMNS: dict[str, type] = {"file": str, "status": str, "group": str, "kind": st
 COLUMNS |= {"method": str, "explained": bool, **dict.fromkeys(VERDICTS, str), "witness": str, "first_fault": int}
 COLUMNS |= {"error": str, "seconds": float, "job": str}
 LISTED_GROUPS = 20
+LISTED_ERRORS = 5
 ONE_AT_A_TIME = threading.Lock()  # tracing sets torch's global flags, and a Dask worker may have several threads
 
 
@@ -54,11 +59,14 @@ class Sweep:
             f"{counted(len(self.rows), 'checkpoint')}: {counted(len(self.groups), 'machine')}, {len(failed):,} failed"
         )
         lines = [counts + f", {self.resumed:,} done before" * bool(self.resumed)]
+        cut_short = [row for row in self.rows if row["status"] == "ok" and row["error"]]
+        if cut_short:
+            lines[0] += f", {len(cut_short):,} cut short"
         lines += [as_grid(self._listed())] if self.groups else []
-        return "\n".join(lines + [f"{row['file']}: {row['error']}" for row in failed[:5]])
+        return "\n".join(lines + [f"{row['file']}: {row['error']}" for row in [*failed, *cut_short][:LISTED_ERRORS]])
 
     def _repr_html_(self) -> str | None:
-        return as_html_grid(self._listed()) if self.groups and all(row["group"] for row in self.rows) else None
+        return as_html_grid(self._listed()) if self.groups and not any(row["error"] for row in self.rows) else None
 
     def _listed(self) -> list[Row]:
         return [
@@ -85,19 +93,20 @@ def sweep(
     """Run `extract` with these `options` on globs, folders or a manifest, and add a row to `output` for each file.
 
     A file whose row is there already, for the same content and options, is not run again; with `retry`, those
-    that failed are. The folder `machines` gets each group's machine.
+    that failed or were cut short are. The folder `machines` gets each group's machine.
     """
     sources = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
     if output is not None:
         require_writable(Path(output), sources)
     _require_sense(options)
-    jobs = {_identity(job): job for job in jobs_of(sources, options)}
+    plain = _remembering_plain()
+    jobs = {_identity(job, plain): job for job in jobs_of(sources, options)}
     folder = None if machines is None else _folder(machines)
     journal, files = Journal(output, "extractor-sweep 1", COLUMNS), {file for file, _ in jobs.values()}
 
     def stands(row: Row) -> bool:
         unsaved = folder and row["group"] and not Path(folder, row["group"] + ".json").exists()
-        failed = row["status"] == "lost" or (retry and row["status"] != "ok")
+        failed = row["status"] == "lost" or (retry and (row["status"] != "ok" or row["error"]))
         return not (failed or unsaved) if row["job"] in jobs else row["file"] not in files
 
     journal.rewrite(list(filter(stands, journal.rows)))
@@ -152,7 +161,10 @@ def _row(task: tuple[str, str, dict[str, Any], str | None]) -> Row:
             "explained": result.explained,
             "witness": None if witness is None else show_word(witness, None),
         }
-        row["first_fault"] = None if result.faults.shortest is None else len(result.faults.shortest)
+        # Where the machine does not explain the network, a difference between them may be the machine's own error.
+        fault = result.faults.shortest if result.explained and result.faults is not None else None
+        row["first_fault"] = None if fault is None else len(fault)
+        row["error"] = " ".join(result.cut_short) or None
         if folder:
             machine.save(Path(folder, row["group"] + ".json"))
     except Exception as error:
@@ -163,17 +175,51 @@ def _row(task: tuple[str, str, dict[str, Any], str | None]) -> Row:
     return row | {"seconds": round(time.perf_counter() - began, 3)}
 
 
-def _identity(job: Job) -> str:
+def _identity(job: Job, plain: Callable[[Any], Any]) -> str:
     """It changes with the options, and with the size or time of any file that they name."""
-    named = [job[0], *(str(job[1][key]) for key in ("target", "data") if key in job[1])]
-    stamps = [(os.stat(path).st_size, os.stat(path).st_mtime_ns) for path in named if os.path.isfile(path)]
-    return _digest([os.path.abspath(job[0]), stamps, job[1]])
+    stamps = [stamp for stamp in map(file_stamp, _files_read(job)) if stamp]
+    return _digest([os.path.abspath(job[0]), stamps, job[1]], plain)
 
 
-def _digest(content: Any) -> str:
+def _files_read(job: Job) -> list[str]:
+    """Those that may be files: the checkpoint, what the options name, and what is read from beside the target."""
+    paths = {key: os.fspath(value) for key, value in job[1].items() if isinstance(value, str | os.PathLike)}
+    files = [job[0], *(paths[key] for key in ("target", "data", "symbols") if key in paths)]
+    if source := re.match(r".+?\.py(?=:|$)", paths.get("module", "")):
+        files.append(source[0])
+    stem, suffix = os.path.splitext(paths.get("target", ""))
+    if suffix.lower() == ".tok":
+        files.append(os.path.join(os.path.dirname(stem), "labels.txt"))
+    if suffix.lower() == ".att" and "symbols" not in paths:
+        files += [stem + ending for ending in TABLE_ENDINGS]
+    return files
+
+
+def _plain(value: Any) -> Any:
+    """What stands in a digest for a value that JSON has no form for."""
+    if isinstance(value, Machine):
+        return value.to_dict()
+    if isinstance(getattr(value, "machine", None), Machine) and not callable(value):  # a result
+        return value.machine.to_dict()
+    is_device = (type(value).__module__, type(value).__name__) == ("torch", "device")
+    if is_device or isinstance(value, os.PathLike | Number | range):
+        return str(value)
+    return contents_of(value)
+
+
+def _remembering_plain() -> Callable[[Any], Any]:
+    """`_plain`, once for each object, since thousands of jobs may share one."""
+    known: dict[int, tuple[Any, Any]] = {}  # the object is kept, so that its id stays its own
+
     def plain(value: Any) -> Any:
-        return value.to_dict() if hasattr(value, "to_dict") else getattr(value, "__qualname__", None) or str(value)
+        if id(value) not in known:
+            known[id(value)] = value, _plain(value)
+        return known[id(value)][1]
 
+    return plain
+
+
+def _digest(content: Any, plain: Callable[[Any], Any] = _plain) -> str:
     digits = hashlib.sha256(json.dumps(content, sort_keys=True, default=plain).encode()).hexdigest()[:12]
     return "x" + digits  # so that no spreadsheet takes it for a number
 
