@@ -16,7 +16,7 @@ from measuring import Ratio, timed
 
 import extractor
 from extractor.api import network_of
-from extractor.networks.network import Network
+from extractor.networks.oracles import LimitOracle, Oracle
 from extractor.networks.stock import stages
 
 SLOW_SHARE = 8  # KV takes half a minute for as many symbols, so it gets one network in this many
@@ -84,14 +84,14 @@ def kv(weights, options, symbols=0):
 @contextmanager
 def counting_test_symbols():
     """Those of the distinct batches of test words that the network reads. Queries and the beam search are left out."""
-    batches, along = {}, Network.scores_along
+    batches, along = {}, Oracle.scores_along
 
-    def counted(network, words):
-        if type(network) is Network:
+    def counted(oracle, words):
+        if not isinstance(oracle, LimitOracle):
             batches[words.tobytes()] = words.size
-        return along(network, words)
+        return along(oracle, words)
 
-    with patch.object(Network, "scores_along", counted):
+    with patch.object(Oracle, "scores_along", counted):
         yield batches
 
 

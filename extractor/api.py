@@ -22,7 +22,8 @@ from extractor.networks.options import ModelOptions
 from extractor.result import Result
 from extractor.routes.choice import METHODS
 from extractor.routes.first_tokens import settle_first_tokens
-from extractor.routes.judge import judge, require_shared_tokens
+from extractor.routes.judge import Judge, require_comparable
+from extractor.routes.notes import notes_on
 from extractor.routes.readings import other_reading
 from extractor.routes.task import Task
 from extractor.words import Alphabet
@@ -50,6 +51,9 @@ def extract(
     classes: Sequence[Any] | None = None,
     head: str | None = None,
     threshold: float | None = None,
+    element: int | str | None = None,
+    scores: str | None = None,
+    output_ids: Alphabet | None = None,
     forward: Callable[..., Any] | None = None,
     data: Any = None,
     symbols: Any = None,
@@ -77,20 +81,46 @@ def extract(
         if isinstance(getattr(target, "machine", None), Machine):
             target = target.machine
         hoped = None if target is None else resolve_target(target, network.alphabet, symbols, strict=True)
-        if hoped:
-            require_shared_tokens(network, hoped)
         words = () if data is None else tuple(read_words(data, network.alphabet))
         least = network.shortest_word * (not network.framing.head.predicts) if min_length is None else min_length
+        if hoped:
+            require_comparable(network, hoped, least)
         task = Task(network, budget, seed, least, max_length, words)
         assumed = (*network.assumed, *settle_first_tokens(task))
 
-        answer = METHODS[method](task)
-        judgement = judge(task, answer, hoped)
-        suggestion = other_reading(task, source, hoped) if hoped and not judgement.network_vs_target else None
+        route = METHODS[method]
+        answer = route.find(task)
+
+        # From here on there is a machine, and no failure may lose it.
+        judge, fidelity, suggestion, notes = Judge(task, answer, hoped), None, None, list[str]()
+        judge.judge()
+        with budget.attempt("checking how the model was read"):
+            notes += notes_on(task, answer)
+        with budget.attempt("testing the limit against the network"):
+            fidelity = judge.measure_fidelity()
+        if hoped and judge.network_vs_target is not None and not judge.network_vs_target:
+            with budget.attempt("trying other readings of the weights"):
+                suggestion = other_reading(task, source, hoped)
+        if route.refine and fidelity:
+            with budget.attempt(route.refining):
+                answer = route.refine(task, answer, fidelity)
     return Result(
-        **{key: getattr(answer, key) for key in ("machine", "method", "reason", "explained", "hardened")},
-        **{key: getattr(answer, key) for key in ("machine_vs_limit", "candidates")},
-        **vars(judgement),
+        machine=answer.machine,
+        method=answer.method,
+        reason=answer.reason,
+        explained=answer.explained,
+        agreement=answer.agreement,
+        hardened=answer.hardened,
+        machine_vs_limit=answer.machine_vs_limit,
+        candidates=answer.candidates,
+        machine_vs_network=judge.machine_vs_network,
+        machine_vs_target=judge.machine_vs_target,
+        network_vs_target=judge.network_vs_target,
+        fidelity=judge.fidelity,
+        faults=judge.faults,
+        notes=tuple(notes),
+        cut_short=tuple(budget.cut_short),
+        _machine_errs=judge.machine_errs,
         target=None if hoped is None else str(hoped),
         assumed=assumed,
         suggestion=suggestion,

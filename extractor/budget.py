@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import os
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -10,7 +11,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
-from extractor.errors import InputError, TimedOut, TooLarge
+from extractor.errors import ExtractorError, InputError, TimedOut, TooLarge, first_line
 
 DEFAULT_MAX_STATES = 2_000_000
 QUIET_SECONDS = 2.0
@@ -32,9 +33,11 @@ class Budget:
         self.max_states = max_states or DEFAULT_MAX_STATES
         self.timeout, self.progress = timeout, progress
         self.position = "starting"
+        self._is_users = True  # `max_states` is the user's to raise
         self._began = time.monotonic()
         self._next_report = QUIET_SECONDS
         self._shown = 0
+        self.cut_short: list[str] = []  # a sentence for each stage that was attempted and did not finish
 
     @property
     def elapsed(self) -> float:
@@ -49,6 +52,7 @@ class Budget:
         """A budget for a side trip: on the same clock, with fewer states."""
         smaller = copy.copy(self)
         smaller.max_states, smaller.tick = min(most, self.max_states), self.tick  # type: ignore[method-assign]
+        smaller._is_users = self._is_users and most >= self.max_states
         return smaller
 
     def tick(self, position: str, done: float | None = None) -> None:
@@ -60,7 +64,23 @@ class Budget:
             bar = "" if done is None else ("█" * round(BAR * done)).ljust(BAR, "░") + " "
             self._report(f"[{elapsed:.0f} s] {bar}{position}")
 
+    @contextmanager
+    def attempt(self, stage: str) -> Iterator[None]:
+        """Run a stage whose failure must not cost the result. EXTRACTOR_DEBUG=1 lets a bug of ours through."""
+        late = self.remaining == 0
+        try:
+            yield
+        except ExtractorError as error:
+            cause = "There was no time left." if late and isinstance(error, TimedOut) else " ".join(str(error).split())
+            self.cut_short.append(f"{stage}: {cause}")
+        except Exception as error:
+            if os.environ.get("EXTRACTOR_DEBUG"):
+                raise
+            self.cut_short.append(f"{stage}: It failed with {first_line(error)}. EXTRACTOR_DEBUG=1 shows where.")
+
     def too_many_states(self, advice: str = "Raise --max-states.") -> TooLarge:
+        if not self._is_users:
+            return TooLarge(f"Stopped at a fixed limit of {self.max_states:,} states while {self.position}.")
         return TooLarge(f"Stopped at max_states = {self.max_states:,} while {self.position}. {advice}")
 
     @contextmanager

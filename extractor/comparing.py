@@ -12,7 +12,7 @@ from extractor.errors import InputError
 from extractor.files import PathLike
 from extractor.languages.labelled import LabelledWords
 from extractor.languages.predicate import Predicate
-from extractor.languages.targets import Target, needs_alphabet, resolve_target, tokens_named
+from extractor.languages.targets import Target, needs_alphabet, refuse_wildcards, resolve_target, tokens_named
 from extractor.languages.versus import compare_languages
 from extractor.machines.base import Machine
 from extractor.machines.finite import FiniteMachine
@@ -38,6 +38,20 @@ def compare(
     `alphabet` adds tokens, which regexes and predicates may need. Words shorter than `min_length` are left
     out: by default none, or those that a result left out. `max_length` bounds the test of a predicate.
     """
+    with Budget(max_states, timeout, progress=True).running() as budget:
+        return _compare(a, b, alphabet, symbols, min_length, max_length, seed, budget)
+
+
+def _compare(
+    a: Any,
+    b: Any,
+    alphabet: Alphabet | None,
+    symbols: PathLike | None,
+    min_length: int | None,
+    max_length: int | None,
+    seed: int,
+    budget: Budget,
+) -> Verdict:
     given = [side.machine if isinstance(getattr(side, "machine", None), Machine) else side for side in (a, b)]
     tokens = list(token_ids(alphabet)) if alphabet is not None else []
     known = [None if needs_alphabet(side) else resolve_target(side, tokens, symbols) for side in given]
@@ -56,18 +70,26 @@ def compare(
     least = max(getattr(side, "min_length", 0) for side in (a, b)) if min_length is None else min_length
     least = max(least, first.min_length, second.min_length)
     names = _name(first, "the first"), _name(second, "the second")
+    left, right = _as_compared(a, first, second), _as_compared(b, second, first)
 
-    with Budget(max_states, timeout, progress=True).running() as budget:
+    def verdict_from(length: int) -> Verdict:
+        return compare_languages(left, right, names, length, max_length, budget, np.random.default_rng(seed))
 
-        def verdict_from(length: int) -> Verdict:
-            rng = np.random.default_rng(seed)
-            return compare_languages(first.language, second.language, names, length, max_length, budget, rng)
+    verdict = verdict_from(least)
+    if verdict and alphabet is None and not any(known):
+        refuse_wildcards(given, tokens)
+    if verdict.witness == () and verdict_from(1):
+        hint = "; no other difference was found, and --min-length 1 leaves this one out."
+        return replace(verdict, evidence=verdict.evidence[:-1] + hint)
+    return verdict
 
-        verdict = verdict_from(least)
-        if verdict.witness == () and verdict_from(1):
-            hint = "; no other difference was found, and --min-length 1 leaves this one out."
-            return replace(verdict, evidence=verdict.evidence[:-1] + hint)
-        return verdict
+
+def _as_compared(given: Any, own: Target, other: Target) -> Machine | Predicate | LabelledWords:
+    """A result knows whether its model has an end symbol, which its machine shows only if some word can end."""
+    is_result = isinstance(getattr(given, "machine", None), Machine)
+    if is_result and getattr(other.language, "is_acceptor", True):
+        return given.language
+    return own.language
 
 
 def target(name: Any, alphabet: Alphabet | None = None, symbols: PathLike | None = None) -> Machine:
@@ -82,10 +104,10 @@ def classify(
     language: Any, alphabet: Alphabet | None = None, *, symbols: PathLike | None = None, timeout: float | None = None
 ) -> Classification:
     """Place a DFA, a result or a target in the subregular hierarchy."""
-    dfa = target(getattr(language, "language", language), alphabet, symbols)
-    if not isinstance(dfa, FiniteMachine) or not dfa.is_acceptor:
-        raise InputError(f"Only a DFA can be classified, and this is a {dfa.summary()}.")
     with Budget(timeout=timeout, progress=True).running() as budget:
+        dfa = target(getattr(language, "language", language), alphabet, symbols)
+        if not isinstance(dfa, FiniteMachine) or not dfa.is_acceptor:
+            raise InputError(f"Only a DFA can be classified, and this is a {dfa.summary()}.")
         return classify_dfa(dfa, budget)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 from numbers import Integral
+from typing import Any
 
 
 class ExtractorError(Exception):
@@ -37,10 +38,16 @@ class TooLarge(ExtractorError):
     """`max_states`, `timeout` or a stated size limit was reached."""
 
     exit_status = 3
+    machine: Any = None
 
 
 class TimedOut(TooLarge):
-    """`timeout` was reached."""
+    """`timeout` was reached. `machine` is the best one that had been found by then, if any."""
+
+    def carrying(self, machine: Any) -> TimedOut:
+        error = TimedOut(f"{self} The best machine so far, which is untested, is a {machine.summary()}.")
+        error.machine = machine
+        return error
 
 
 def first_line(error: BaseException, most: int = 200) -> str:

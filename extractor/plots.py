@@ -12,8 +12,7 @@ from extractor.errors import InputError, UnsupportedModel
 from extractor.explain.activity import gates, gates_along, sampled_words, states_along, stepper
 from extractor.machines.counter import CounterMachine
 from extractor.machines.sampling import counting_words, leading_words, random_words
-from extractor.networks.limit_view import LimitView
-from extractor.networks.network import NO_OUTPUT
+from extractor.networks.oracles import NO_OUTPUT, LimitOracle
 from extractor.pictures import BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY, require_installed
 from extractor.words import show_word, symbols_of
 
@@ -133,12 +132,12 @@ def agreement_by_length(result: Result, ax: Any = None) -> Any:
     network, ax = result._original, _axes(ax)
     curves = {"the network": {n: share for n, share in result.faults.accuracy_by_length.items() if n}}
     try:
-        words = _test_words(result, min(result.faults.length, 128))
+        words = _test_words(result, min(result.faults.length or result.max_length, 128))
         places, labels = result.machine.along(words)
         expected = np.array([NO_OUTPUT if label is None else network.framing.head.code(label) for label in labels])[
             places
         ]
-        curves["its limit"] = dict(enumerate((LimitView(network).codes_along(words) == expected).mean(0)[1:], 1))
+        curves["its limit"] = dict(enumerate((LimitOracle(network).codes_along(words) == expected).mean(0)[1:], 1))
     except UnsupportedModel:
         pass
     for (label, curve), colour, style in zip(curves.items(), COLOURS, ("-", "--")):

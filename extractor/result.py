@@ -15,6 +15,7 @@ from extractor.explain.units import UnitRule, explain_unit
 from extractor.files import PathLike, write_atomically
 from extractor.layout import Shown, as_html
 from extractor.machines.base import Machine
+from extractor.machines.exact_counter import ExactCounterMachine
 from extractor.machines.finite import FiniteMachine
 from extractor.machines.next_symbols import allowed_language, predicts
 from extractor.machines.verdict import Verdict
@@ -27,10 +28,11 @@ if TYPE_CHECKING:
 
     from extractor.graph.graph import Graph
     from extractor.networks.network import Network
-    from extractor.routes.answer import Candidate
+    from extractor.routes.agreement import Agreement
     from extractor.routes.faults import Faults
     from extractor.routes.fidelity import Fidelity
     from extractor.routes.readings import Suggestion
+    from extractor.routes.score import Candidate
 
 REPORT_VERSION = 1
 LISTED_FILTERS = 16
@@ -44,9 +46,9 @@ class Result(Shown):
     machine: Machine
     method: str  # "limit", "observed" or "hardened"
     reason: str
-    explained: bool  # False: no small machine explains the network, and this one is only the nearest
+    explained: bool  # whether the machine passed the test in `agreement`, and did not merely fit it
     hardened: bool | None  # whether hardening got there; None where it was not tried
-    machine_vs_network: Verdict
+    machine_vs_network: Verdict | None  # None only if it was cut short
     machine_vs_target: Verdict | None
     network_vs_target: Verdict | None
     machine_vs_limit: Verdict | None  # the limit of `model`; None where they were not compared
@@ -62,6 +64,10 @@ class Result(Shown):
     seconds: float
     _network: Network
     _original: Network
+    agreement: Agreement | None = None  # with the network, output by output, on fresh words
+    notes: tuple[str, ...] = ()
+    cut_short: tuple[str, ...] = ()  # each stage that a timeout or a failure ended, and why
+    _machine_errs: bool = False  # where the machine and the network part, it is not the network that is wrong
 
     @property
     def model(self) -> nn.Module:
@@ -79,7 +85,7 @@ class Result(Shown):
     @cached_property
     def language(self) -> Machine:
         """For a next-symbol model, the acceptor of the words that it allows. Otherwise the machine."""
-        if isinstance(self.machine, FiniteMachine) and predicts(self.machine):
+        if predicts(self.machine) and not isinstance(self.machine, ExactCounterMachine):
             return allowed_language(self.machine, END in self._network.framing.head.labels)
         return self.machine
 
@@ -94,7 +100,8 @@ class Result(Shown):
     def exit_status(self) -> int:
         if any(v is not None and v.status == "different" for v in (self.machine_vs_target, self.network_vs_target)):
             return 1
-        return 0 if self.explained else 3
+        # The limit is what was asked for, even where it does not explain the network.
+        return 3 if self.cut_short or not (self.explained or self.method == "limit") else 0
 
     def to_dict(self) -> dict[str, Any]:
         machine = self.machine
@@ -117,6 +124,9 @@ class Result(Shown):
             "machine": {**size, "alphabet": list(machine.alphabet), **tables},
             **{key: None if (v := getattr(self, key)) is None else v.to_dict() for key in verdicts},
             "suggestion": self.suggestion and self.suggestion.options,
+            "agreement": self.agreement and self.agreement.to_dict(),
+            "notes": list(self.notes),
+            "cut_short": list(self.cut_short),
             "fidelity": self.fidelity.to_dict(),
             "faults": self.faults.to_dict(),
             "candidates": [candidate.to_dict() for candidate in self.candidates],
@@ -125,7 +135,11 @@ class Result(Shown):
 
     def rows(self) -> list[tuple[str, str]]:
         """The report, as headings and texts."""
-        machine = self.machine.summary() + ("" if self.explained else ", which is only an approximation")
+        machine = self.machine.summary()
+        if self.agreement and not self.explained:
+            machine += (
+                ", which does not explain the network" if self.method == "limit" else ", which is only an approximation"
+            )
         if self.language is not self.machine:
             machine += f"; the language that it allows has {counted(self.language.n_states, 'state')}"
         rows = [
@@ -135,15 +149,21 @@ class Result(Shown):
             ("counters", self._cells()),
             *self._architecture(),
             ("method", f"{self.method}: {self.reason}"),
+            ("cut short", "\n".join(self.cut_short) or None),
+            ("note", "\n".join(self.notes) or None),
             ("target", self.target),
             ("machine vs target", self.machine_vs_target),
             ("proof", (self.machine_vs_target and self.machine_vs_target.proof) or None),
             ("network vs target", self.network_vs_target),
             ("try", self.suggestion),
+            ("agreement", self.agreement),
             ("machine vs network", self.machine_vs_network),
             ("machine vs hardened limit" if self.hardened else "machine vs limit", self.machine_vs_limit),
             ("limit vs network", self.fidelity),
-            ("network's faults", self.faults),
+            (
+                "machine's errors" if self._machine_errs else "network's faults",
+                self.faults if self.faults.length else None,
+            ),
         ]
         return [(heading, str(text)) for heading, text in rows if text is not None]
 

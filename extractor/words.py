@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
@@ -40,6 +41,11 @@ def show_tokens(tokens: Iterable[str], most: int = 12) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith(("s", "x")) else "s")
+
+
+def percent(share: float) -> str:
+    """Never rounded up to 100%."""
+    return f"{math.floor(share * 1000) / 10:g}%"
 
 
 def parse_word(text: str, alphabet: Sequence[str]) -> Word:

@@ -17,6 +17,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 torch.set_num_threads(1)
 os.environ["MPLBACKEND"] = "agg"
+os.environ["EXTRACTOR_DEBUG"] = "1"  # or a bug in a late stage would only be noted in the result
 
 
 @pytest.fixture

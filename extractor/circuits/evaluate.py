@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from extractor.budget import keep_time
 from extractor.circuits.backends import Array, NumpyBackend
 from extractor.circuits.circuit import BEYOND_STATE, Circuit, Node
 from extractor.circuits.functions import FUNCTIONS
@@ -138,6 +139,7 @@ class Evaluator:
 
         With no `symbols`, tables keep their axis of symbols, against which the states broadcast.
         """
+        keep_time()
         constants, tables, computed = self._plans.get(targets) or self._plan(targets)
         values = {index: self.fixed[index] for index in constants}
         for index in tables:

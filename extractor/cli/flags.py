@@ -57,6 +57,15 @@ MODEL_FLAGS = {
     ],
     "padding": Annotated[int | None, option("Of a Conv1d, at each end. Default: half its width.", "N", MODEL)],
     "pooling": Annotated[str | None, option("What the head reads: last, final, max or mean.", "NAME", MODEL)],
+    "element": Annotated[
+        str | None, option("Which of a module's results holds the scores: a place or a key.", "KEY", MODEL)
+    ],
+    "scores": Annotated[
+        str | None, option("What they are: logits, probabilities or log-probabilities.", "KIND", MODEL)
+    ],
+    "output_ids": Annotated[
+        str | None, option("With --head next: the output for each token, as in 'a=0,b=1,<end>=2'.", "IDS", MODEL)
+    ],
     "accept_class": Annotated[int | None, option("The output class that accepts. Default 1.", "N", MODEL)],
     "classes": Annotated[str | None, option("A label for each output class, for a Moore machine.", "A,B,C", MODEL)],
     "head": Annotated[str | None, option("accept, classes, next or next-set.", "KIND", MODEL)],

@@ -38,7 +38,7 @@ def train(
     **options: Any,
 ) -> None:
     """Train one of the paper's architectures on a language. `extract` reads the checkpoint with no flag."""
-    from extractor.routes.faults import percent
+    from extractor.words import percent
 
     check_outputs([output], WEIGHTS, [language])
     model: Any = extractor.train(language, arch, saturate=saturate, **options)

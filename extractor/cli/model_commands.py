@@ -22,7 +22,12 @@ def extract(
     from extractor.machines.writers import ENDINGS
 
     check_outputs(output, (*ENDINGS, ".html"), [checkpoint, *options.values()])
-    result = extractor.extract(checkpoint, method=method, **options)
+    try:
+        result = extractor.extract(checkpoint, method=method, **options)
+    except extractor.TooLarge as error:
+        if error.machine is not None:
+            write_all(error.machine, [path for path in output or () if path.suffix.lower() != ".html"])
+        raise
     show(result, as_json)
     write_all(result, output)
     raise typer.Exit(result.exit_status or 3 * (method == "hardened" and not result.hardened))
@@ -84,7 +89,7 @@ def sweep(
     machines: Annotated[Path | None, f.option("Save each group's machine in this folder.", "FOLDER")] = None,
     workers: Annotated[int | None, f.option("Local processes. Default: one for each core.", "N")] = None,
     scheduler: Annotated[str | None, f.option("Use the Dask cluster at this address.", "ADDRESS")] = None,
-    retry: Annotated[bool, f.option("Run the checkpoints that failed again.", None, None, "--retry")] = False,
+    retry: Annotated[bool, f.option("Run those again that failed or were cut short.", None, None, "--retry")] = False,
     **options: Any,
 ) -> None:
     """Extract from many checkpoints, write a row for each, and group those that are the same machine."""

@@ -20,8 +20,7 @@ from extractor.layout import Shown
 from extractor.machines.sampling import all_words, exhaustive_length
 from extractor.networks.network import Network
 from extractor.networks.opening import private_copy
-from extractor.routes.faults import percent
-from extractor.words import Alphabet
+from extractor.words import Alphabet, percent
 
 MOST_WORDS = 2**20
 USUAL_WORDS = 2**12

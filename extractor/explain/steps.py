@@ -12,7 +12,7 @@ import numpy as np
 from extractor.explain.activity import gates, gates_along, has_steps
 from extractor.layout import as_grid, as_html_grid
 from extractor.machines.base import Machine, show_output
-from extractor.networks.limit_view import LimitView
+from extractor.networks.oracles import LimitOracle, true_oracle
 from extractor.words import Word, show_word, symbols_of
 
 if TYPE_CHECKING:
@@ -47,7 +47,8 @@ def explain_word(network: Network, machine: Machine, word: Iterable[str]) -> Wor
     words = np.array([symbols_of(word, network.alphabet)], dtype=np.int64)
     tokens = tuple(network.alphabet[s] for s in words[0])
     real, limit = (
-        [side.label(code) for code in side.codes_along(words)[0].tolist()] for side in (network, LimitView(network))
+        [side.label(code) for code in side.codes_along(words)[0].tolist()]
+        for side in (true_oracle(network), LimitOracle(network))
     )
     partings = _partings(network, words) if has_steps(network.traced) and tokens else []
     steps = []

@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 
 from extractor.budget import Budget
-from extractor.errors import InputError
 from extractor.languages.labelled import LabelledWords, compare_with_labels
 from extractor.languages.predicate import Predicate
 from extractor.languages.word_tests import compare_on_words, word_set
 from extractor.machines.base import Label, Machine
 from extractor.machines.compare import compare_machines
-from extractor.machines.finite import FiniteMachine
 from extractor.machines.next_symbols import allowed_language, predicts
 from extractor.machines.verdict import Verdict
 from extractor.words import Word
@@ -70,6 +68,4 @@ def _as_asked_by(side: Machine | Predicate, other: object) -> Machine | Predicat
     """Against an acceptor, a machine that predicts next symbols stands for the language that it allows."""
     if not isinstance(side, Machine) or not predicts(side) or (isinstance(other, Machine) and not other.is_acceptor):
         return side
-    if not isinstance(side, FiniteMachine):
-        raise InputError("An unreduced next-symbol machine cannot be compared with a language.")
     return allowed_language(side)

@@ -45,7 +45,7 @@ def compare_machines(
 ) -> Verdict:
     """Over the union of the two alphabets, at every length from `min_length`."""
     budget = budget or Budget()
-    _require_like_outputs(a, b, names)
+    require_like_outputs(a, b, names)
     alphabet = tuple(dict.fromkeys((*a.alphabet, *b.alphabet)))
     sides = Side(a, alphabet), Side(b, alphabet)
     finite = isinstance(a, FiniteMachine) and isinstance(b, FiniteMachine)
@@ -163,7 +163,7 @@ def _as_text(label: Label) -> str:
     return TRUTH.get(text.lower(), text)
 
 
-def _require_like_outputs(a: Machine, b: Machine, names: tuple[str, str]) -> None:
+def require_like_outputs(a: Machine, b: Machine, names: tuple[str, str]) -> None:
     for (one, other), (name, other_name) in zip([(a, b), (b, a)], [names, names[::-1]]):
         if one.is_acceptor and isinstance(other, FiniteMachine | CounterMachine):
             odd = [label for label in other.labels if label is not None and _as_text(label) not in ("0", "1")]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from extractor.budget import paced
 from extractor.circuits import drawing
 from extractor.circuits.circuit import Circuit, Node, Slot
 from extractor.circuits.exact import ExactEvaluator
@@ -114,7 +115,7 @@ class ExactCounterMachine(Machine):
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> ExactCounterMachine:
-        nodes = tuple(_node(index, *row) for index, row in enumerate(fields["circuit"]))
+        nodes = tuple(_node(index, *row) for index, row in enumerate(paced(fields["circuit"])))
         slots = tuple(Slot(*row) for row in fields["slots"])
         circuit = Circuit(nodes, slots, fields["output"], fields["n_symbols"])
         if any(n.width > _widest(circuit, n) for n in nodes) or fields["head"]["kind"] not in HEADS:

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from extractor.machines.base import Machine
+from extractor.errors import InputError
+from extractor.machines.base import Label, Machine
+from extractor.machines.counter import CounterMachine
 from extractor.machines.finite import FiniteMachine, crawl
+from extractor.machines.guards import show_guard, show_updates
+from extractor.machines.pushdown import Move, PushdownMachine
 from extractor.words import END
 
 UNFED = -1
@@ -29,18 +33,60 @@ def following_allowed(machine: FiniteMachine, first: Iterable[str] | None) -> Fi
     return crawl(machine.alphabet, 0 if first is None else UNFED, step, output).minimized()
 
 
-def allowed_language(machine: FiniteMachine, ends: bool | None = None) -> FiniteMachine:
+def allowed_language(machine: Machine, ends: bool | None = None) -> Machine:
     """The words that may end, or with no end symbol, the words of which every symbol was predicted."""
+    if not isinstance(machine, FiniteMachine | CounterMachine | PushdownMachine):
+        raise InputError("An unreduced next-symbol machine cannot be made into an acceptor.")
     if ends is None:
-        ends = any(END in label for label in machine.labels if isinstance(label, frozenset))
+        labels = machine.readout.values() if isinstance(machine, PushdownMachine) else machine.labels
+        ends = any(_allows(label, END) for label in labels)
+    if isinstance(machine, CounterMachine):
+        return _counter_language(machine, ends)
+    if isinstance(machine, PushdownMachine):
+        return _pushdown_language(machine, ends)
 
     def step(state: int | None, token: str) -> int | None:
-        return None if state is None or token not in machine.output(state) else machine.step(state, token)  # type: ignore[operator]
+        return None if state is None or not _allows(machine.output(state), token) else machine.step(state, token)
 
     def accepts(state: int | None) -> bool:
-        return state is not None and (not ends or END in machine.output(state))  # type: ignore[operator]
+        return state is not None and (not ends or _allows(machine.output(state), END))
 
     return crawl(machine.alphabet, 0, step, accepts).minimized()
+
+
+def _allows(label: Label, token: str) -> bool:
+    return isinstance(label, frozenset) and token in label
+
+
+def _counter_language(machine: CounterMachine, ends: bool) -> CounterMachine:
+    """An edge is taken only under an output that allows its token. The first guard that holds decides, as ever."""
+    names, edges, outputs = machine.counters, [], {}
+    silent = [q for q in machine.sinks if q and not machine.readout[q][0][1]]
+    # With no end symbol, a word that has run into such a state is still allowed if its last symbol was.
+    dead = machine.states[silent[0]] if silent and ends else "refused"
+    for state, row, cases in zip(machine.states, machine.edges, machine.readout):
+        outputs[state] = [(show_guard(guard, names), not ends or _allows(label, END)) for guard, label in cases]
+        for token, own in zip(machine.alphabet, row):
+            uniform = len({_allows(label, token) for _, label in cases}) == 1
+            for when, label in [((), cases[0][1])] if uniform else cases:
+                if not _allows(label, token):
+                    edges.append((state, token, show_guard(when, names), "", dead))
+                    continue
+                for edge in own:
+                    guard = show_guard(tuple(dict.fromkeys(when + edge.guard)), names)
+                    edges.append((state, token, guard, show_updates(edge.updates, names), machine.states[edge.target]))
+    return CounterMachine(machine.alphabet, names, edges, outputs=outputs, cells=machine.cells)
+
+
+def _pushdown_language(machine: PushdownMachine, ends: bool) -> PushdownMachine:
+    dead = 1 + max(state for state, _ in machine.moves)
+    moves, outputs = {}, {}
+    for (state, top), row in machine.moves.items():
+        label = machine.readout[state, top]
+        moves[state, top] = [move if _allows(label, t) else Move(dead) for t, move in zip(machine.alphabet, row)]
+        outputs[state, top] = not ends or _allows(label, END)
+        moves[dead, top], outputs[dead, top] = [Move(dead)] * len(row), False
+    return PushdownMachine(machine.alphabet, moves, outputs)
 
 
 def prefixes(machine: FiniteMachine) -> FiniteMachine:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from extractor.budget import paced
 from extractor.errors import InputError
 from extractor.machines.base import Label, Machine, checked_alphabet, is_refusal, show_output
 from extractor.machines.serial import label_from_json, label_to_json
@@ -143,8 +144,10 @@ class PushdownMachine(Machine):
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> PushdownMachine:
-        rows = {(int(q), int(top)): (output, row) for q, top, output, row in fields["situations"]}
-        moves = {key: [Move(int(to), bool(pop), int(push)) for to, pop, push in row] for key, (_, row) in rows.items()}
+        rows = {(int(q), int(top)): (output, row) for q, top, output, row in paced(fields["situations"])}
+        moves = {
+            key: [Move(int(to), bool(pop), int(push)) for to, pop, push in row] for key, (_, row) in paced(rows.items())
+        }
         return cls(fields["alphabet"], moves, {key: label_from_json(output) for key, (output, _) in rows.items()})
 
     def _situation(self, config: Config) -> Situation:

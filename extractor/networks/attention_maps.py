@@ -13,9 +13,11 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from extractor.errors import InputError
+from extractor.global_state import SETTINGS_LOCK
 from extractor.layout import Shown
 from extractor.machines.base import Label, show_output
 from extractor.networks.network import Network
+from extractor.networks.oracles import ModuleOracle
 from extractor.words import Word, show_word, symbols_of
 
 TIE = 1e-6  # scores this close, for their size, are equal but for float32 rounding
@@ -56,7 +58,13 @@ def attention_on(network: Network, word: Any, scale: float | None) -> Attention:
         raise InputError("There is nothing to attend to in the empty word. Give a longer one.")
     words, other = (
         np.array([symbols]),
-        np.array([symbols[1:] if len(symbols) > 20 or len(symbols) == network.longest_word else [*symbols, 0]]),
+        np.array(
+            [
+                symbols[1:]
+                if len(symbols) > 20 or network.longest_within(len(symbols) + 1) <= len(symbols)
+                else [*symbols, 0]
+            ]
+        ),
     )
     plain, probe = (_Softmaxes(network, w, {}, 1).shapes for w in (words, other))
     query_axes = {}
@@ -69,7 +77,8 @@ def attention_on(network: Network, word: Any, scale: float | None) -> Attention:
     run, framing = _Softmaxes(network, words, query_axes, scale), network.framing
     tokens = ["<bos>"] * (framing.bos is not None) + [network.alphabet[s] for s in symbols]
     tokens += ["<eos>"] * (framing.eos is not None)
-    said = (network.label(int(network.codes_of(scores)[0])) for scores in (run.scores, network.scores(words)))
+    oracle = ModuleOracle(network)
+    said = (oracle.label(int(oracle.codes_of(scores.numpy())[0])) for scores in (run.scores, network.scores(words)))
     return Attention(tuple(tokens), run.maps, *said)
 
 
@@ -84,7 +93,8 @@ class _Softmaxes(TorchDispatchMode):
         self.shapes: list[tuple[int, ...]] = []
         self.maps: dict[str, np.ndarray] = {}
         self.inside = [""]
-        with ExitStack() as undo:
+        _ = network.traced  # tracing calls the module too, and must not be watched
+        with SETTINGS_LOCK, ExitStack() as undo:
             undo.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
             torch.backends.mha.set_fastpath_enabled(False)
             for name, part in network.module.named_modules():

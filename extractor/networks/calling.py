@@ -4,34 +4,45 @@ from __future__ import annotations
 
 import itertools
 import re
-import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from extractor.errors import UnsupportedModel, first_line
-from extractor.networks.convention import READINGS, Convention, with_masks_turned
+from extractor.errors import InputError, TimedOut, UnsupportedModel, first_line
+from extractor.global_state import without_warnings
+from extractor.networks.convention import READINGS, STEP_LAYOUTS, Convention, with_masks_turned
 
 Probes = tuple[tuple[int, int], tuple[int, int]]  # (batch, length), twice: no number divides another
 LONG_PROBES, SHORT_PROBES = ((5, 17), (3, 19)), ((5, 7), (3, 8))  # a table of positions may end before the long ones
 ADVICE = "Check that the alphabet fits the model. Otherwise pass forward=lambda model, ids: ..., or inputs=."
 
 
-def find_convention(module: nn.Module, candidates: Iterable[Convention]) -> Convention:
-    """The first way in which each word has its own output, and that output depends on earlier symbols."""
+SCORES_NAME = re.compile(r"(?i)logit|prob|score|pred")
+
+
+def find_convention(module: nn.Module, candidates: Iterable[Convention], element: Any = None) -> Convention:
+    """The first way in which each word has its own output, and that output depends on earlier symbols.
+
+    `element` is the place or key of that output among the module's results, if the user has said.
+    """
     errors: dict[str, str] = {}
     forgetful: dict[Probes, Convention] = {}
-    with torch.no_grad(), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    offered: list[Any] = []
+    with torch.no_grad(), without_warnings():
         for probes, candidate in itertools.product((LONG_PROBES, SHORT_PROBES), candidates):
             try:
-                for convention in _readings(module, candidate, probes):
+                readings = _readings(module, candidate, probes)
+                offered = offered or list(readings)
+                if convention := _chosen(module, readings, element, probes):
                     if _remembers(module, convention, probes[0][1]):
                         return _rightly_masked(module, convention, probes[0][1])
                     forgetful.setdefault(probes, convention)
                 cause = "no result has a row of its own for each word"
+            except TimedOut:
+                raise
             except _NotRepeatable:
                 raise UnsupportedModel(
                     "The model gives different outputs for the same word, even in eval mode",
@@ -42,6 +53,9 @@ def find_convention(module: nn.Module, candidates: Iterable[Convention]) -> Conv
             errors.setdefault("with the given forward" if candidate.forward else f"on {candidate.encoding.name}", cause)
     if forgetful:
         return forgetful.get(SHORT_PROBES) or forgetful[LONG_PROBES]
+    if offered:
+        keys = " or ".join(map(str, offered))
+        raise InputError(f"The model returns no element {element!r} with a row for each word. Give {keys}.")
     problems = [f"{way}: {cause}" for way, cause in list(errors.items())[:3]]
     raise UnsupportedModel(f"No way to call {type(module).__name__} was found", problems, ADVICE)
 
@@ -61,29 +75,69 @@ def _close(a: Tensor, b: Tensor, tolerance: float = 1e-6) -> bool:
     return a.shape == b.shape and torch.allclose(a.double(), b.double(), tolerance, tolerance, equal_nan=True)
 
 
-def _readings(module: nn.Module, candidate: Convention, probes: Probes) -> Iterator[Convention]:
-    """The results, and the ways to read them, under which one row of the batch does not depend on the others."""
+def _readings(module: nn.Module, candidate: Convention, probes: Probes) -> dict[Any, tuple[Convention, int]]:
+    """For each result, its width and a way to read it under which one row does not depend on the others."""
     first, second = (_words(candidate, *probe, 0) for probe in probes)
     mixed = torch.cat([_words(candidate, *probes[0], 1)[1:], first[:1]])
     results = [candidate.results(module, words) for words in (first, second, mixed, first)]
     if not all(_close(results[0][key], results[3][key]) for key in results[0]):
         raise _NotRepeatable
+    found: dict[Any, tuple[Convention, int]] = {}
+    for key, reading in itertools.product(results[0], READINGS):
+        convention = replace(candidate, output=key, reading=reading)
+        try:
+            a, b, c = (convention.read(r, *words.shape) for r, words in zip(results, (first, second, mixed)))
+        except (RuntimeError, KeyError):
+            continue
+        if a.shape[2] == b.shape[2] and _close(a[0], c[-1], 1e-4):
+            shorter = convention(module, first[:, :-2]) if a.shape[1] > 1 else None
+            convention = replace(convention, causal=shorter is not None and _close(shorter, a[:, :-2], 1e-3))
+            if key not in found or (_looks_ahead(found[key][0]) and not _looks_ahead(convention)):
+                found[key] = convention, a.shape[2]
+    return found
+
+
+def _looks_ahead(convention: Convention) -> bool:
+    return convention.reading.startswith("every") and not convention.causal
+
+
+def _chosen(
+    module: nn.Module, readings: dict[Any, tuple[Convention, int]], element: Any, probes: Probes
+) -> Convention | None:
+    """The scores are named so, or come last in the computation, or are as wide as a linear layer, or come first."""
+    if element is not None and None not in readings:
+        return next((way for key, (way, _) in readings.items() if str(key) == str(element)), None)
+    if len(readings) <= 1:
+        return next((way for way, _ in readings.values()), None)
+    weights = {key: _weights_beneath(module, way, probes) for key, (way, _) in readings.items()}
     heads = [part.out_features for part in module.modules() if isinstance(part, nn.Linear)]
-    found = []
-    for place, key in enumerate(results[0]):
-        for reading in READINGS:
-            convention = replace(candidate, output=key, reading=reading)
-            try:
-                a, b, c = (convention.read(r, *words.shape) for r, words in zip(results, (first, second, mixed)))
-            except RuntimeError:
-                continue
-            if a.shape[2] == b.shape[2] and _close(a[0], c[-1], 1e-4):
-                shorter = convention(module, first[:, :-2]) if a.shape[1] > 1 else None
-                causal = shorter is not None and _close(shorter, a[:, :-2], 1e-3)
-                unnamed = not re.search(r"(?i)logit|prob|score|pred|out", str(key))
-                rank = unnamed, a.shape[2] not in heads, a.shape[1] > 1 and not causal, place
-                found.append((rank, replace(convention, causal=causal)))
-    return (convention for _, convention in sorted(found, key=lambda pair: pair[0])[:1])
+
+    def rank(key: Any) -> tuple[bool, ...]:
+        way, width = readings[key]
+        upstream = any(weights[key] < other for other in weights.values())  # as hidden states are of the scores
+        return not SCORES_NAME.search(str(key)), upstream, "out" not in str(key), width not in heads, _looks_ahead(way)
+
+    best = min(readings, key=rank)
+    return replace(readings[best][0], others=tuple(key for key in readings if key != best))
+
+
+def _weights_beneath(module: nn.Module, convention: Convention, probes: Probes) -> set[int]:
+    """The parameters that the output depends on, by autograd. None are found where that cannot follow."""
+    weights = [weight for weight in module.parameters() if weight.is_floating_point()]
+    frozen = [weight for weight in weights if not weight.requires_grad]
+    # From the second step on, an output that is mistaken for the state would feed everything.
+    words = _words(convention, probes[0][0], 1 if convention.layout in STEP_LAYOUTS else probes[0][1], 0)
+    try:
+        for weight in frozen:
+            weight.requires_grad_(True)
+        with torch.enable_grad():
+            gradients = torch.autograd.grad(convention(module, words).sum(), weights, allow_unused=True)
+    except (RuntimeError, ValueError):
+        return set()
+    finally:
+        for weight in frozen:
+            weight.requires_grad_(False)
+    return {i for i, gradient in enumerate(gradients) if gradient is not None}
 
 
 def _remembers(module: nn.Module, convention: Convention, length: int) -> bool:
@@ -101,6 +155,8 @@ def _rightly_masked(module: nn.Module, convention: Convention, length: int) -> C
         changed = torch.cat([words[:, :-3], (words[:, -3:] + 1) % len(way.encoding.table)], 1)
         try:
             first, second = (replace(way, padded=3)(module, batch)[:, -1] for batch in (words, changed))
+        except TimedOut:
+            raise
         except Exception:
             return False
         return _close(first, second) and not first.isnan().any()

@@ -8,7 +8,6 @@ import pickletools
 import re
 import sys
 import types
-import warnings
 import zipfile
 from collections import OrderedDict
 from pathlib import Path
@@ -19,6 +18,7 @@ import torch
 
 from extractor.errors import ExtractorError, InputError, TooLarge, first_line
 from extractor.files import PathLike, readable
+from extractor.global_state import without_warnings
 
 MAX_BYTES = 2**30  # of a file, and of an archive once unpacked
 MAX_PICKLE_BYTES = 2**24  # of what describes the tensors
@@ -61,8 +61,7 @@ def read_checkpoint(path: PathLike, trust: bool = False, user_code: Any = None) 
     with file.open("rb") as stream:
         head = stream.read(9)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with without_warnings():
             if head[8:] == b"{" and head[4:8] == bytes(4):
                 return _safetensors(file), []
             if head.startswith(b"PK"):

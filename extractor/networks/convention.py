@@ -11,6 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
+from extractor.budget import keep_time
+from extractor.errors import TimedOut
+
 # How (batch, length, ...) input is laid out for the module, and how reports say so.
 LAYOUTS: dict[str, Callable[[Tensor], Tensor]] = {
     "batch first": lambda x: x,
@@ -67,15 +70,21 @@ class Convention:
     reading: str = "every"
     causal: bool = True  # an output for every position, which later symbols do not change
     forward: Callable[..., Any] | None = None
+    others: tuple[Any, ...] = ()  # the keys of further results that could have been the output
     padded: int = 0  # how many last positions a mask marks as padding: none, except in a probe
 
     def __str__(self) -> str:
         if self.forward:
-            return "through the given forward function"
-        roles = dict.fromkeys(role for _, role in self.extras if role != "state")
-        parts = [f"on {self.encoding.name}", self.layout, *(f"with {MASKS.get(role, role)}" for role in roles)]
-        parts += [f"from {self.initial.name}"] if self.initial else []
-        parts += [f"reading result[{self.output!r}]"] if self.output not in (None, 0) else []
+            parts = ["through the given forward function"]
+        else:
+            roles = dict.fromkeys(role for _, role in self.extras if role != "state")
+            parts = [f"on {self.encoding.name}", self.layout, *(f"with {MASKS.get(role, role)}" for role in roles)]
+        if self.initial:
+            parts.append(f"from {self.initial.name}")
+        if self.output is not None:
+            parts.append(f"reading result[{self.output!r}]")
+        if self.others:
+            parts.append(f"and not {' or '.join(f'result[{key!r}]' for key in self.others)} (see --element)")
         return ", ".join(parts)
 
     def __call__(self, module: nn.Module, symbols: Tensor) -> Tensor:
@@ -91,6 +100,7 @@ class Convention:
 
     def results(self, module: nn.Module, symbols: Tensor) -> dict[Any, Tensor]:
         """Every tensor that the module returns. What it stores on itself while it runs is taken off again."""
+        keep_time()
         saved = [(part, dict(vars(part))) for part in module.modules()]
         try:
             return self._results(module, self.encoding(symbols))
@@ -102,16 +112,35 @@ class Convention:
         if self.forward:
             return _tensors(self.forward(module, x))
         batch, length = x.shape[:2]
-        state = self.initial.make(module, batch) if self.initial else None
         if self.layout in LAYOUTS:
+            state = self.initial.make(module, batch) if self.initial else None
             laid_out = LAYOUTS[self.layout](x).contiguous()
             return _tensors(module(laid_out, **self._arguments(batch, length, state)))
-        outputs = []
+        if self.output is not None:
+            return self._stepped(module, x, self.output == 0)
+        results: dict[Any, Tensor] = {}
+        errors = []
+        for output_first in (True, False):  # which of the two it is has yet to be found
+            try:
+                results |= self._stepped(module, x, output_first)
+            except TimedOut:
+                raise
+            except Exception as error:
+                errors.append(error)
+        if not results:
+            raise errors[0]
+        return results
+
+    def _stepped(self, module: nn.Module, x: Tensor, output_first: bool) -> dict[Any, Tensor]:
+        """Each step returns (output, state) or (state, output)."""
+        batch, outputs = len(x), []
+        state = self.initial.make(module, batch) if self.initial else None
         for x_t in x.unbind(1):
             result = module(STEP_LAYOUTS[self.layout](x_t), **self._arguments(batch, 1, state))
-            output, state = _split(result, state)
-            outputs.append(output.reshape(batch, -1))
-        return {None: torch.stack(outputs, 1)}
+            place = 0 if output_first else len(result) - 1
+            outputs.append(result[place].reshape(batch, -1))
+            state = _next_state(result[1:] if output_first else result[:-1], state)
+        return {place: torch.stack(outputs, 1)}
 
     def _arguments(self, batch: int, length: int, state: Any) -> dict[str, Any]:
         states = [name for name, role in self.extras if role == "state"]
@@ -145,12 +174,11 @@ def _tensors(result: Any) -> dict[Any, Tensor]:
     return {key: value for key, value in items if isinstance(value, Tensor)}
 
 
-def _split(result: Any, state: Any) -> tuple[Tensor, Any]:
-    """The output and the next state among what one step returns: (output, state) or (state, output)."""
+def _next_state(rest: Any, state: Any) -> Any:
+    """What a step returns beside its output, in the form of the last state."""
     if state is None:
-        return result[0], result[1] if len(result) == 2 else tuple(result[1:])
-    leaves, (old, spec) = tree_leaves(result), tree_flatten(state)
-    for output, new in ((leaves[0], leaves[1:]), (leaves[-1], leaves[:-1])):
-        if [t.shape[-1] for t in new] == [t.shape[-1] for t in old]:
-            return output, tree_unflatten(new, spec)
-    raise ValueError("a step must return its output and its next state")
+        return rest[0] if len(rest) == 1 else tuple(rest)
+    new, (old, spec) = tree_leaves(rest), tree_flatten(state)
+    if [t.shape[-1] for t in new] != [t.shape[-1] for t in old]:
+        raise ValueError("a step must return its output and its next state")
+    return tree_unflatten(new, spec)

@@ -1,9 +1,8 @@
-"""A model, ready to be asked about words: our own copy of it, the way to call it, and its graph."""
+"""A model, ready to be called on words: our own copy of it, the way to call it, and its graph."""
 
 from __future__ import annotations
 
 import bisect
-import warnings
 from collections.abc import Iterable
 from functools import cached_property
 
@@ -11,29 +10,35 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from extractor.circuits.backends import NUMPY
-from extractor.circuits.runner import Framing, Runner
-from extractor.errors import UnsupportedModel, first_line
-from extractor.graph.backend import TorchBackend, choose_device
+from extractor.budget import keep_time
+from extractor.circuits.circuit import Circuit
+from extractor.circuits.runner import Framing
+from extractor.errors import TimedOut, UnsupportedModel, first_line
+from extractor.global_state import without_warnings
+from extractor.graph.backend import choose_device
 from extractor.graph.graph import Graph
 from extractor.graph.saturate import marked
-from extractor.machines.base import Label
-from extractor.networks.architectures import RecurrentAcceptor
+from extractor.networks.architectures import Architecture
 from extractor.networks.convention import Convention
 from extractor.networks.options import ModelOptions
-from extractor.networks.outputs import as_scores, head_of, output_form, rejecting_short_words, scoring
+from extractor.networks.outputs import (
+    as_scores,
+    head_of,
+    output_form,
+    rejecting_scores,
+    scoring,
+    with_short_words,
+)
 from extractor.networks.stock import StockNetwork
 from extractor.networks.vocabulary import Vocabulary
 from extractor.tracing.recording import Recording, Subject
 from extractor.tracing.trace import first_recording, traced_circuit
-from extractor.words import symbols_of
 
-NO_OUTPUT = -1  # the code of a word on which the model cannot be called
 LONGEST_KERNEL = 17
-LONGEST_TABLE, UNLIMITED = 200, 10**9
+# One call of the module cannot be interrupted, so each is kept to a fraction of a second and to some tens of MB.
 CALL_SYMBOLS = 2**16
-REMEMBERED_SCORES = 2**23
-CPU = TorchBackend(torch.device("cpu"))
+CALL_PRODUCTS = 2**33  # symbols times weights
+CALL_PAIRS = 2**23  # of positions, which attention would hold at once
 
 
 class Network:
@@ -48,19 +53,16 @@ class Network:
         name: str,
         assumed: Iterable[str],
     ) -> None:
-        self.module, self.convention, self.vocabulary, self.options, self.name = (
-            module,
-            convention,
-            vocabulary,
-            options,
-            name,
-        )
+        self.module, self.convention, self.vocabulary = module, convention, vocabulary
+        self.options, self.name = options, name
         self.alphabet, self.device = tuple(vocabulary.ids), choose_device(options.device)
-        self._recent: dict[object, Tensor] = {}
+        self.n_weights = sum(weight.numel() for weight in module.parameters())
         self.first_tokens: frozenset[str] | None = None  # what may begin a word, where nothing predicts it
         n_symbols = len(vocabulary.fed)
         shortest = next((n for n in range(1, LONGEST_KERNEL) if self._takes(n)), LONGEST_KERNEL)
         self._subject = Subject(module, self._last, n_symbols, 1 if convention.single else 2, shortest)
+        self._taken = 0  # the longest word that the module has been seen to take
+        self._longest: int | None = None  # known once it has refused one
         samples = torch.randint(n_symbols, (32, shortest + 5), generator=torch.Generator().manual_seed(0))
         outputs = self._call(samples)
         if outputs.isnan().any():
@@ -69,19 +71,26 @@ class Network:
         self._recording: Recording | UnsupportedModel
         try:
             self._recording = first_recording(self._subject)
-            self.form = output_form(self._recording.last_operations, outputs)
+            last_operations = self._recording.last_operations
         except UnsupportedModel as error:
-            self._recording, self.form = error, output_form((), outputs)
+            self._recording, last_operations = error, ()
+        self.form = output_form(options.scores, last_operations, outputs)
         head, reading = head_of(options, outputs.shape[-1], vocabulary.ids, self.form)
-        self._assumed, self.assumed = tuple(assumed), (*assumed, reading)
+        self._assumed, self.assumed = tuple(assumed), (*assumed, f"its outputs are {self.form}", reading)
         bos = None if vocabulary.bos is None else len(self.alphabet)
         self.framing = Framing(self.alphabet, head, bos, None if vocabulary.eos is None else n_symbols - 1)
+        self._n_framing = n_symbols - len(self.alphabet)
 
     def with_module(self, module: nn.Module) -> Network:
         """Another module of the same class, read in the same way."""
         other = Network(module, self.convention, self.vocabulary, self.options, self.name, self._assumed)
         other.first_tokens, other.shortest_word = self.first_tokens, self.shortest_word
         return other
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether all the code that runs is extractor's own, which is known to treat every length alike."""
+        return type(self.module) in (StockNetwork, *Architecture.kinds.values()) and not self.convention.forward
 
     @cached_property
     def traced(self) -> Graph | UnsupportedModel:
@@ -92,9 +101,7 @@ class Network:
             circuit = traced_circuit(self._subject, self._recording)
         except UnsupportedModel as error:
             return error
-        circuit = rejecting_short_words(
-            scoring(circuit, self.form, self.framing.head), self._subject.shortest, self.framing.head
-        )
+        circuit = self._with_short_words(scoring(circuit, self.form, self.framing.head))
         return Graph(marked(circuit), self.framing, self.device)
 
     @property
@@ -103,125 +110,65 @@ class Network:
             raise self.traced
         return self.traced
 
-    @cached_property
-    def runner(self) -> Runner | None:
-        """What steps the hidden state, where there is a graph with a state of fixed size."""
-        return self.traced.network if isinstance(self.traced, Graph) and self.traced.steps else None
+    @property
+    def steps(self) -> bool:
+        """Whether there is a graph with a state of fixed size."""
+        return isinstance(self.traced, Graph) and self.traced.steps
 
     @cached_property
     def shortest_word(self) -> int:
         """The least length of word on which the model can be called."""
-        framing = sum(s is not None for s in (self.framing.bos, self.framing.eos))
-        return max(self._subject.shortest - framing, 0) * (self._subject.shortest > 1 or not self._takes(0))
+        if self._subject.shortest == 1 and self._takes(0):
+            return 0
+        return max(self._subject.shortest - self._n_framing, 0)
 
-    @cached_property
-    def longest_word(self) -> int:
-        """A table of positions may set an end to the words that the model takes."""
-        if isinstance(self.traced, Graph) or self._takes(LONGEST_TABLE):
-            return UNLIMITED
-        lengths = range(self._subject.shortest, LONGEST_TABLE)
-        refused = lengths.start + bisect.bisect(lengths, False, key=lambda length: not self._takes(length))
-        return max(refused - 1 - sum(s is not None for s in (self.framing.bos, self.framing.eos)), 1)
+    def longest_within(self, length: int) -> int:
+        """`length`, or the greatest length that the model takes if a table of positions ends sooner."""
+        if self._longest is not None:
+            return min(length, self._longest)
+        if length <= max(self._taken, self.shortest_word) or (self.is_ours and self.steps):
+            return length
+        if self._runs(length + self._n_framing):
+            self._taken = length
+            return length
+        lengths = range(max(self._taken, self.shortest_word, 1), length)
+        refused = bisect.bisect(lengths, False, key=lambda n: not self._runs(n + self._n_framing))
+        self._longest = max(lengths.start + refused - 1, 1)
+        return self._longest
 
     def scores(self, words: np.ndarray, every_position: bool = False) -> Tensor:
         """By calling the module itself, with the start and end symbols put around each word."""
         symbols = torch.from_numpy(self.framing.framed(words))
-        rows = max(2, CALL_SYMBOLS // max(symbols.shape[1], 1))
-        parts = [self._call(part) if every_position else self._last(part) for part in symbols.split(rows)]
+        length = max(symbols.shape[1], 1)
+        rows = min(CALL_SYMBOLS, CALL_PRODUCTS // max(self.n_weights, 1)) // length
+        if not self.steps:
+            rows = min(rows, CALL_PAIRS // length**2)
+        parts = [self._call(part) if every_position else self._last(part) for part in symbols.split(max(rows, 2))]
         return as_scores(torch.cat(parts), self.form, self.framing.head)
 
-    def _called_along(self, words: np.ndarray) -> Tensor:
-        """By calling the module. NaN where it cannot be called."""
-        if self.convention.causal and self.framing.eos is None and words.size and words.shape[1] <= self.longest_word:
-            scores = self.scores(words, every_position=True)
-            if self.framing.bos is not None:
-                return scores
-            return torch.cat([self.scores_or_nan(words[:1, :0]).expand(len(words), 1, -1), scores], 1)
-        return self._prefix_by_prefix(words)
-
-    def _prefix_by_prefix(self, words: np.ndarray) -> Tensor:
-        columns, group = [], np.zeros(len(words), dtype=np.int64)
-        for length in range(words.shape[1] + 1):
-            keys = group * len(self.alphabet) + words[:, length - 1] if length else group
-            _, first, group = np.unique(keys, return_index=True, return_inverse=True)
-            columns.append(self.scores_or_nan(words[first, :length])[group])
-        return torch.stack(columns, 1)
-
-    def _suits_the_module(self, words: np.ndarray) -> bool:
-        """torch's own layers read a few long words far sooner than the graph steps through them."""
-        fused = isinstance(self.module, StockNetwork | RecurrentAcceptor) and self.convention.causal
-        return fused and self.framing.eos is None and words.shape[1] > 8 * len(words)
-
-    def _stepped_along(self, words: np.ndarray) -> Tensor:
-        assert self.runner
-        return torch.from_numpy(self.runner.along(words, self.runner.scores))
-
-    def codes_of(self, scores: Tensor) -> np.ndarray:
-        array = scores.numpy()
-        with np.errstate(invalid="ignore"):
-            codes, missing = self.framing.head.codes(NUMPY, array), np.isnan(array)
-        return np.where(missing.any(-1), NO_OUTPUT, codes) if missing.any() else codes
-
-    def scores_along(self, words: np.ndarray) -> Tensor:
-        """(n, length + 1, outputs): through the graph where there is one. Recent batches are remembered."""
-        key = words.shape, words.tobytes()
-        if key not in self._recent:
-            scores = (
-                self._stepped_along(words)
-                if self.runner and not self._suits_the_module(words)
-                else self._called_along(words)
-            )
-            if sum(kept.numel() for kept in self._recent.values()) > REMEMBERED_SCORES:
-                self._recent.clear()
-            self._recent[key] = scores
-        return self._recent[key]
-
-    def codes_along(self, words: np.ndarray) -> np.ndarray:
-        return self.followed(words, self.codes_of(self.scores_along(words)))
-
-    def last_codes(self, words: np.ndarray) -> np.ndarray:
-        """The output code after each whole word."""
-        if self.framing.head.predicts:
-            return self.codes_along(words)[:, -1]
-        return self.codes_of(self.scores_or_nan(words))
-
-    def followed(self, words: np.ndarray, codes: np.ndarray) -> np.ndarray:
-        """A next-symbol model never saw what follows a symbol that it does not allow, so that is cut off."""
-        if not self.framing.head.predicts:
-            return codes
-        codes, bits = codes.copy(), self.framing.token_bits
-        if self.framing.bos is None:
-            codes[:, 0] = self.framing.head.code(self.first_tokens or frozenset(self.alphabet))
-        codes[:, 1:] *= np.logical_and.accumulate(codes[:, :-1] & bits[words] > 0, 1)
-        return codes
-
-    def label(self, code: int) -> Label:
-        return None if code == NO_OUTPUT else self.framing.head.label(code)
-
-    def labelled(self, codes: np.ndarray) -> tuple[np.ndarray, list[Label]]:
-        head = self.framing.head
-        if not head.predicts:
-            return codes, [*head.labels, None]
-        distinct, places = np.unique(codes, return_inverse=True)
-        return places, [self.label(code) for code in distinct.tolist()]
-
-    def along(self, words: np.ndarray) -> tuple[np.ndarray, list[Label]]:
-        return self.labelled(self.codes_along(words))
-
-    def run(self, word: Iterable[str]) -> Label:
-        """What the module itself says."""
-        words = np.array([symbols_of(word, self.alphabet)], dtype=np.int64)
-        if self.framing.head.predicts:
-            return self.label(int(self.followed(words, self.codes_of(self._called_along(words)))[0, -1]))
-        return self.label(int(self.last_codes(words)[0]))
-
     def scores_or_nan(self, words: np.ndarray) -> Tensor:
+        """A word that is too short for the module has the output that the graph gives it."""
+        too_short = words.shape[1] + self._n_framing < self._subject.shortest
         try:
             return self.scores(words)
         except UnsupportedModel:
-            if isinstance(self.traced, Graph):  # a word that is too short has the output that the graph gives it
+            if too_short and isinstance(self.traced, Graph):
                 return self.traced.batch_scores(words, 1).cpu()
             return torch.full((len(words), self._n_outputs), torch.nan, dtype=torch.float64)
+
+    def _with_short_words(self, circuit: Circuit) -> Circuit:
+        """The trace is of longer words, so it says nothing of the empty one, or of one shorter than a kernel."""
+        head, shortest = self.framing.head, self._subject.shortest
+        if shortest == 1 and self._takes(0):
+            own = as_scores(self._last(torch.zeros((2, 0), dtype=torch.int64)), self.form, head)[0]
+            traced = Graph(circuit, Framing(self.alphabet, head), torch.device("cpu")).scores([()])[0]
+            if torch.allclose(own, traced, 1e-4, 1e-4):
+                return circuit
+            return with_short_words(circuit, 1, own.nan_to_num(posinf=1e6, neginf=-1e6).numpy())
+        pools = circuit.having("attend") or any(slot.name.startswith("m") for slot in circuit.slots)
+        if head.kind == "accept" and (pools or shortest > 1):
+            return with_short_words(circuit, shortest, rejecting_scores(head, self._n_outputs))
+        return circuit
 
     def _takes(self, length: int) -> bool:
         try:
@@ -229,11 +176,21 @@ class Network:
         except UnsupportedModel:
             return False
 
-    def _call(self, symbols: Tensor) -> Tensor:
+    def _runs(self, length: int) -> bool:
+        """Unlike `_takes`, this allows NaN. On a long word that is a fault of the network, to be reported."""
         try:
-            with torch.no_grad(), warnings.catch_warnings():
-                warnings.simplefilter("ignore")
+            self._last(torch.zeros((2, length), dtype=torch.int64))
+        except UnsupportedModel:
+            return False
+        return True
+
+    def _call(self, symbols: Tensor) -> Tensor:
+        keep_time()
+        try:
+            with torch.no_grad(), without_warnings():
                 return self.convention(self.module, symbols)
+        except TimedOut:
+            raise
         except Exception as error:
             raise UnsupportedModel(
                 f"The model fails on words of length {symbols.shape[1]}", [first_line(error)]

@@ -52,6 +52,8 @@ def open_network(source: Any, options: ModelOptions) -> Network:
         vocabulary = vocabulary_of(options, next(iter(input_widths(module)), None))
         convention = _convention_of(module, vocabulary, options, dtype)
         assumed.append(f"called {convention}")
+    if options.element is not None and convention.output is None:
+        raise InputError("The model returns one tensor, so there is no element to choose. Leave --element out.")
     if not isinstance(module, StockNetwork):
         unused = (
             key for key in ("nonlinearity", "activation", "padding", "pooling") if getattr(options, key) is not None
@@ -138,7 +140,8 @@ def _as_recorded(module: Architecture, options: ModelOptions) -> ModelOptions:
 def _convention_of(module: nn.Module, vocabulary: Vocabulary, options: ModelOptions, dtype: type) -> Convention:
     if options.forward:
         encoding = vocabulary.as_ids() if options.inputs is None else vocabulary.as_rows(0, dtype)
-        return find_convention(module, [Convention(encoding, forward=options.forward, single=s) for s in (False, True)])
+        ways = [Convention(encoding, forward=options.forward, single=single) for single in (False, True)]
+        return find_convention(module, ways, options.element)
     embeddings = [part.num_embeddings for part in module.modules() if isinstance(part, nn.Embedding)]
     needed = max(vocabulary.fed) + 1
     if vocabulary.vectors is not None:
@@ -150,4 +153,4 @@ def _convention_of(module: nn.Module, vocabulary: Vocabulary, options: ModelOpti
         widths = dict.fromkeys([needed, *(w for w in input_widths(module)[:1] if w > needed), needed + 1, needed + 2])
         encodings = [vocabulary.as_rows(width, dtype) for width in widths]
         encodings.insert(0 if embeddings else 1, vocabulary.as_ids())
-    return find_convention(module, candidates(module, encodings))
+    return find_convention(module, candidates(module, encodings), options.element)

@@ -31,6 +31,9 @@ class ModelOptions:
     activation: str | None = None
     padding: int | None = None
     pooling: str | None = None
+    element: int | str | None = None
+    scores: str | None = None
+    output_ids: Alphabet | None = None
 
 
 def parse_inputs(text: str) -> dict[str, list[float]]:

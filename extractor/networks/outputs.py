@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import replace
 
 import numpy as np
@@ -11,21 +11,40 @@ from torch import Tensor
 
 from extractor.circuits.circuit import Builder, Circuit, Node, Slot
 from extractor.circuits.heads import DEFAULT_THRESHOLD, HEADS, Head
-from extractor.errors import InputError
+from extractor.errors import InputError, require_choice
 from extractor.networks.options import ModelOptions
-from extractor.words import END, counted
+from extractor.words import END, Alphabet, counted, show_tokens, token_ids
 
+FORMS = ("logits", "probabilities", "log-probabilities")
 MAX_PREDICTED = 62  # a set of next symbols is the bits of one integer
 
 
-def output_form(last_operations: tuple[str, ...], samples: Tensor) -> str:
-    """ "logits", "probabilities" or "log-probabilities": by the last operation, or else by the range."""
+def output_form(given: str | None, last_operations: tuple[str, ...], samples: Tensor) -> str:
+    """One of FORMS: as given, or by values that add up to 1, or by the last operation, or else by the range."""
+    samples = samples.double()
+    in_range = bool(samples.min() >= 0 and samples.max() <= 1)
+    if given is not None:
+        require_choice("value of scores", given, FORMS)
+        if (given == "probabilities" and samples.min() < 0) or (given == "log-probabilities" and samples.max() > 0):
+            raise InputError(
+                f"The model's outputs run from {samples.min():.3g} to {samples.max():.3g}, so they are not {given}. "
+                "Check --scores and --element."
+            )
+        return given
+    if in_range and _add_up_to_one(samples):
+        return "probabilities"
+    if _add_up_to_one(samples.exp()):
+        return "log-probabilities"
     last = last_operations[:1]
     if last in (("affine",), ("tanh",), ("erf",)):
         return "logits"
     if last == ("log_softmax",) or last_operations in (("log", "sigmoid"), ("log", "softmax")):
         return "log-probabilities"
-    return "probabilities" if samples.min() >= 0 and samples.max() <= 1 else "logits"
+    return "probabilities" if in_range else "logits"
+
+
+def _add_up_to_one(samples: Tensor) -> bool:
+    return samples.shape[-1] > 1 and bool(((samples.sum(-1) - 1).abs() < 1e-4).all())
 
 
 def as_scores(outputs: Tensor, form: str, head: Head) -> Tensor:
@@ -43,9 +62,11 @@ def scoring(circuit: Circuit, form: str, head: Head) -> Circuit:
         output, form = circuit.nodes[output].args[0], "probabilities"
     node = circuit.nodes[output]
     by_sign = head.by_sign(node.width)
-    if (node.name == "sigmoid" if by_sign else node.op in ("softmax", "log_softmax")) or (
-        node.name == "sigmoid" and head.kind != "next"
-    ):
+    if node.name == "sigmoid":
+        undone = form == "probabilities" and head.kind != "next"
+    else:
+        undone = not by_sign and (node.op == "log_softmax" or (node.op == "softmax" and form == "probabilities"))
+    if undone:
         output = node.args[0]
     elif form != "logits" and by_sign:
         output = builder.binary("sub", output, builder.constant(np.full(node.width, _even_odds(form))))
@@ -68,6 +89,7 @@ def head_of(options: ModelOptions, n_outputs: int, ids: dict[str, int], form: st
         ("classes", options.classes, "classes"),
         ("accept_class", options.accept_class, "accept"),
         ("threshold", options.threshold, "next"),
+        ("output_ids", options.output_ids, kind if kind == "next-set" else "next"),
     ):
         if value is not None and kind != needs:
             raise InputError(f'{name} goes with the head "{needs}", and the head here is "{kind}". Leave one out.')
@@ -101,19 +123,25 @@ def _class_labels(options: ModelOptions, n_classes: int) -> tuple[Hashable, ...]
 
 
 def _next_head(options: ModelOptions, kind: str, n_outputs: int, ids: dict[str, int]) -> tuple[Head, str]:
-    """Output i stands for the token with id i."""
-    needed = max([*ids.values(), options.eos or 0]) + 1
+    """Output i stands for the token with id i, unless `output_ids` says otherwise."""
+    bos, eos = options.bos, options.eos
+    if options.output_ids is not None:
+        ids = _output_ids(options.output_ids, ids)
+        bos, eos = None, ids.pop(END, None)
+    needed = max([*ids.values(), eos or 0]) + 1
     if not needed <= n_outputs <= MAX_PREDICTED:
         raise InputError(
             f'The head "{kind}" needs an output for each id, so from {needed} to {MAX_PREDICTED} here, and the '
-            f"model has {n_outputs}."
+            f"model has {n_outputs}. If its outputs are numbered apart from its inputs, give --output-ids."
         )
     threshold = DEFAULT_THRESHOLD if options.threshold is None else options.threshold
     if not 0 < threshold < 1:
         raise InputError(f"threshold is a share of the highest probability, between 0 and 1, not {threshold}.")
     labels: dict[int, Hashable] = {i: token for token, i in ids.items()}
-    spare = [i for i in range(n_outputs) if i not in labels and i != options.bos]
-    end = options.eos if options.eos is not None else spare[0] if len(spare) == 1 else None
+    spare = [i for i in range(n_outputs) if i not in labels and i != bos]
+    end = eos
+    if end is None and len(spare) == 1 and options.output_ids is None:
+        end = spare[0]
     rule = "above 1/2" if kind == "next-set" else f"above {threshold:g} of the highest"
     how = f"a symbol may come next if its probability is {rule}"
     if end is not None:
@@ -121,16 +149,27 @@ def _next_head(options: ModelOptions, kind: str, n_outputs: int, ids: dict[str, 
     return Head(kind, tuple(labels.get(i) for i in range(n_outputs)), threshold), how
 
 
-def rejecting_short_words(circuit: Circuit, shortest: int, head: Head) -> Circuit:
-    """A word with no readout, as it has nothing to pool or is shorter than a kernel, is rejected."""
-    pools = circuit.having("attend") or any(slot.name.startswith("m") for slot in circuit.slots)
-    if head.kind != "accept" or not (pools or shortest > 1):
-        return circuit
-    builder, output, width = Builder(circuit.nodes), circuit.output, circuit.nodes[circuit.output].width
+def _output_ids(given: Alphabet, tokens: Collection[str]) -> dict[str, int]:
+    ids = token_ids(given)
+    if ids.keys() - {END} != set(tokens):
+        raise InputError(
+            f"output_ids names {show_tokens(ids)}, and the alphabet is {show_tokens(tokens)}. Give an output for "
+            f"each token, and for {END} if there is one, as in a=0,b=1,{END}=2."
+        )
+    return ids
+
+
+def rejecting_scores(head: Head, width: int) -> np.ndarray:
     rejecting = head.labels.index(False)
-    scores = builder.constant(np.eye(width)[rejecting] if width > 1 else [2 * rejecting - 1])
+    return np.eye(width)[rejecting] if width > 1 else np.array([2.0 * rejecting - 1])
+
+
+def with_short_words(circuit: Circuit, shortest: int, scores: np.ndarray) -> Circuit:
+    """The circuit, with these scores on words of fewer than `shortest` symbols."""
+    builder, output = Builder(circuit.nodes), circuit.output
+    constant = builder.constant(scores)
     clock: list[Slot] = []
     for length in range(shortest):
-        output = builder.choose(builder.clock(clock, length), scores, output)
+        output = builder.choose(builder.clock(clock, length), constant, output)
     flags = [replace(slot, name=f"length{i}") for i, slot in enumerate(clock)]
     return builder.finish([*circuit.slots, *flags], output, circuit.n_symbols)

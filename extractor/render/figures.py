@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from extractor.global_state import SETTINGS_LOCK
 from extractor.pictures import require_installed
 
 
@@ -16,7 +17,7 @@ def plotted(plot: Callable[..., Any], format: str) -> bytes:
     from matplotlib.figure import Figure
 
     content = io.BytesIO()
-    with style.context(["default", {"svg.hashsalt": "extractor"}]), warnings.catch_warnings():
+    with SETTINGS_LOCK, style.context(["default", {"svg.hashsalt": "extractor"}]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
         figure = Figure(figsize=(7, 3.6), layout="constrained")
         plot(ax=figure.add_subplot())

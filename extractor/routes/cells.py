@@ -15,7 +15,7 @@ LEAST_FIT = 0.95  # the share of a cell's variance that the counters must explai
 
 def counters_in_cells(task: Task) -> list[Counter]:
     """What each token most often does to each cell that goes both ways."""
-    runner = task.network.runner
+    runner = task.oracle.runner
     if runner is None:
         return []
     words = random_words(task.n_tokens, 128, 24, task.rng("cells"))
@@ -48,7 +48,7 @@ def slopes(states: np.ndarray, counters: np.ndarray, groups: np.ndarray) -> tupl
 
 def with_cells(task: Task, machine: CounterMachine, length: int) -> CounterMachine:
     """The machine, with the units whose values follow each counter while it is not in a sink."""
-    runner = task.network.runner
+    runner = task.oracle.runner
     if runner is None:
         return machine
     words = counting_words(machine, 128, length, task.rng("cells"))

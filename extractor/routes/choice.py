@@ -1,24 +1,23 @@
-"""The four methods. Each says in a line how it came by its machine."""
+"""The four methods. Each finds a machine, and may then tie it to a limit. Each says in a line what it did."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from extractor.errors import TimedOut, TooLarge, UnsupportedModel
 from extractor.machines.counter import CounterMachine
 from extractor.machines.exact_counter import ExactCounterMachine
 from extractor.machines.verdict import Verdict
-from extractor.networks.limit_view import LimitView
+from extractor.routes.agreement import measure_agreement
 from extractor.routes.answer import Answer
 from extractor.routes.cells import with_cells
 from extractor.routes.evidence import Evidence
-from extractor.routes.faults import long_words, percent
-from extractor.routes.fidelity import measure_fidelity, verdict_words
+from extractor.routes.faults import long_words
+from extractor.routes.fidelity import Fidelity, measure_fidelity, verdict_words
 from extractor.routes.hardened import harden
 from extractor.routes.limit import counter_machine, exact_limit, machine_vs_limit
-from extractor.routes.observed import observe
-from extractor.routes.observer import Observation
+from extractor.routes.observed import Observation, observe
 from extractor.routes.reduction import Small, reduce_limit
 from extractor.routes.task import Task
 from extractor.words import counted, show_word
@@ -26,6 +25,15 @@ from extractor.words import counted, show_word
 SIDE_TRIP_STATES = 50_000  # of a limit that "auto" explores only to prove what it has observed
 FEW_STATES = 4  # "auto" tries only one recipe on a larger counter machine, since that seldom hardens
 MOST_DATA_LENGTH = 200
+
+
+@dataclass(frozen=True)
+class Method:
+    """`find` gives the machine. `refine` keeps it, and comes after the verdicts because it can take far longer."""
+
+    find: Callable[[Task], Answer]
+    refine: Callable[[Task, Answer, Fidelity], Answer] | None = None
+    refining: str = ""  # what a report calls that stage
 
 
 def by_limit(task: Task) -> Answer:
@@ -39,83 +47,88 @@ def by_limit(task: Task) -> Answer:
         if witness is None:
             raise
         raise TooLarge(f"{error} This limit is not the network: they part on {show_word(witness)}.") from None
-    if not isinstance(machine, ExactCounterMachine):
-        return Answer(machine, "limit", "every state that the limit can reach was listed, with exact signs.", length)
-    reduced = reduce_limit(task, machine)
-    if reduced is None:
-        return Answer(machine, "limit", "the limit has unbounded cells, and no small machine was found for it.", length)
-    reason = f"the limit has {counted(machine.n_counters, 'cell')} that can count, and was reduced."
-    return Answer(reduced[0], "limit", reason, length, machine_vs_limit=reduced[1])
+    answer = Answer(machine, "limit", "every state that the limit can reach was listed, with exact signs.", length)
+    if isinstance(machine, ExactCounterMachine):
+        answer = replace(answer, reason="the limit has unbounded cells, and no small machine was found for it.")
+        with task.budget.attempt("reducing the limit"):
+            if reduced := reduce_limit(task, machine):
+                reason = f"the limit has {counted(machine.n_counters, 'cell')} that can count, and was reduced."
+                answer = Answer(reduced[0], "limit", reason, length, machine_vs_limit=reduced[1])
+    agreement = None
+    with task.budget.attempt("testing whether the machine explains the network"):
+        agreement = measure_agreement(task, answer.machine, task.first_length)
+    return replace(answer, explained=agreement is not None and agreement.high, agreement=agreement)
 
 
 def by_observing(task: Task) -> Answer:
-    return _observed(task, observe(task))
+    seen = observe(task)
+    length = _believed(task, seen.agreement.length)
+    return Answer(
+        seen.machine, "observed", _reason(seen), length, seen.explained, seen.agreement, None, seen.candidates
+    )
 
 
-def by_hardening(task: Task) -> Answer:
+def _for_hardening(task: Task) -> Answer:
     _ = task.network.graph.limit_circuit  # with no limit there is nothing to harden
-    return _hardened(task, by_observing(task))
+    return replace(by_observing(task), hardened=False)
 
 
-def by_choice(task: Task) -> Answer:
-    """The simplest machine that explains the network, as the limit wherever the limit can be that machine."""
+def _by_choice(task: Task) -> Answer:
+    """A limit that agrees with the network is no overfit, however large it is. It can also have a stack."""
     answer = by_observing(task)
-    fidelity = measure_fidelity(task, verdict_words(task, answer.machine, answer.length))
-    answer = replace(answer, fidelity=fidelity)
-    if fidelity.verdict is None:
-        lacking = (
-            "no finite graph of steps, and so no limit"
-            if isinstance(task.network.traced, UnsupportedModel)
-            else "no discrete limit"
-        )
-        return replace(answer, reason=f"{answer.reason} The model has {lacking} to take.")
+    if isinstance(task.network.traced, UnsupportedModel):
+        return answer
     if not answer.explained or (task.network.graph.circuit.having("stack") and answer.machine.n_counters):
-        return (_faithful_limit(task, answer) if fidelity.faithful else None) or answer
+        with task.budget.attempt("trying the limit as the machine"):
+            answer = _faithful_limit(task, answer) or answer
+    return answer
+
+
+def _tied_to_limit(task: Task, answer: Answer, fidelity: Fidelity) -> Answer:
+    """The observed machine as a limit, wherever the limit is that machine or can be hardened into it."""
+    if fidelity.verdict is None:
+        lacking = "no discrete limit"
+        if isinstance(task.network.traced, UnsupportedModel):
+            lacking = "no finite graph of steps, and so no limit"
+        return replace(answer, reason=f"{answer.reason} The model has {lacking} to take.")
+    if not answer.explained or answer.method == "limit":
+        return answer
     verdict = _limit_as(task, answer.machine) if fidelity.faithful else None  # type: ignore[arg-type]
     if verdict:
         reason = "the limit agrees with the network, and no simpler machine does."
         return replace(_with_limit_cells(task, answer), method="limit", reason=reason, machine_vs_limit=verdict)
     if isinstance(answer.machine, CounterMachine) and _can_count(task) and task.network.framing.head.kind != "next":
-        return _hardened(
-            task, answer, persistent=answer.machine.n_counters == 1 and answer.machine.n_states <= FEW_STATES
-        )
+        persistent = answer.machine.n_counters == 1 and answer.machine.n_states <= FEW_STATES
+        return _hardened(task, answer, persistent)
     why = "agrees on short words, but is not as simple" if fidelity.faithful else "is not faithful to it"
     return replace(answer, reason=f"{answer.reason} Its limit {why}.")
 
 
-METHODS: dict[str, Callable[[Task], Answer]] = {
-    "auto": by_choice,
-    "limit": by_limit,
-    "observed": by_observing,
-    "hardened": by_hardening,
+METHODS = {
+    "auto": Method(_by_choice, _tied_to_limit, "proving or hardening the limit"),
+    "limit": Method(by_limit),
+    "observed": Method(by_observing),
+    "hardened": Method(_for_hardening, lambda task, answer, _: _hardened(task, answer), "hardening"),
 }
 
 
 def _believed(task: Task, learned_to: int) -> int:
     length = task.max_length or max(learned_to, min(max(map(len, task.data), default=0), MOST_DATA_LENGTH))
-    return min(length, task.network.longest_word)
+    return task.network.longest_within(length)
 
 
-def _observed(task: Task, seen: Observation) -> Answer:
-    if not seen.explained:
-        shown = next(c for c in seen.candidates if c.machine is seen.machine)
-        growth = " The states needed keep growing with the length, as when a network counts." * seen.grows
-        reason = (
-            f"no small machine explains this network.{growth} The one given is only the nearest small one, right "
-            f"on {percent(1 - shown.wrong / shown.tested)} of test words."
-        )
-    elif seen.machine.n_counters:
-        reason = f"the network counts: no finite machine explains it as simply, up to length {seen.length}."
-    else:
-        reason = f"this is the simplest machine that explains the network up to length {seen.length}."
-    return Answer(
-        seen.machine,
-        "observed",
-        reason,
-        _believed(task, seen.length),
-        seen.explained,
-        candidates=seen.candidates,
-    )
+def _reason(seen: Observation) -> str:
+    length = seen.agreement.length
+    if seen.explained and seen.machine.n_counters:
+        return f"the network counts: no finite machine explains it as simply, up to length {length}."
+    if seen.explained:
+        return f"this is the simplest machine that explains the network up to length {length}."
+    sentences = ["no small machine was found that explains this network."]
+    if seen.grows:
+        sentences.append("The states needed keep growing with the length, as when a network counts or nests.")
+    if seen.limit:
+        sentences.append(f"The search stopped at {seen.limit}.")
+    return " ".join([*sentences, "The one given is only the nearest small one."])
 
 
 def _hardened(task: Task, answer: Answer, persistent: bool = True) -> Answer:
@@ -148,11 +161,11 @@ def _hardened(task: Task, answer: Answer, persistent: bool = True) -> Answer:
 
 def _limit_as(task: Task, machine: Small) -> Verdict | None:
     """The machine against the limit, unless long words or the limit's size rule that out cheaply."""
-    view = replace(task, network=LimitView(task.network), budget=task.budget.with_states(SIDE_TRIP_STATES), hunts={})
+    side_trip = replace(task, budget=task.budget.with_states(SIDE_TRIP_STATES))
     try:
-        evidence = Evidence(view)
+        evidence = Evidence(replace(side_trip, of_limit=True))
         evidence.add(long_words(task, machine))
-        return None if evidence.count_wrong(machine) else machine_vs_limit(replace(view, network=task.network), machine)
+        return None if evidence.counterexamples(machine) else machine_vs_limit(side_trip, machine)
     except TimedOut:
         raise
     except (TooLarge, UnsupportedModel):
@@ -160,12 +173,17 @@ def _limit_as(task: Task, machine: Small) -> Verdict | None:
 
 
 def _faithful_limit(task: Task, answer: Answer) -> Answer | None:
-    """A limit that agrees with the network is no overfit, however large it is."""
+    """The limit is tested on the words that the observed machine got wrong too, before it is explored."""
+    mistakes = answer.agreement.mistakes if answer.agreement else ()
+    if not measure_fidelity(task, verdict_words(task, answer.machine, answer.length).plus(mistakes)).faithful:
+        return None
     try:
         found = by_limit(task)
     except TimedOut:
         raise
     except (TooLarge, UnsupportedModel):
+        return None
+    if not found.explained:
         return None
     reason = f"no small machine explains the network, but its limit agrees with it; {found.reason}"
     return replace(found, reason=reason, candidates=answer.candidates)
@@ -181,4 +199,4 @@ def _can_count(task: Task) -> bool:
 def _with_limit_cells(task: Task, answer: Answer) -> Answer:
     if not isinstance(answer.machine, CounterMachine):
         return answer
-    return replace(answer, machine=with_cells(replace(task, network=LimitView(task.network)), answer.machine, 40))
+    return replace(answer, machine=with_cells(replace(task, of_limit=True), answer.machine, 40))

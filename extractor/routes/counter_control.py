@@ -62,7 +62,7 @@ def counter_machine(
     outputs: Table,
     usual: int,
     label: Callable[[int], Label],
-) -> CounterMachine:
+) -> CounterMachine | None:
     """A letter is a region and a token. What was never seen goes wherever makes the guards simplest."""
     n, counters = len(alphabet), regions.names
     sinks = [set(row.values()) <= {q} and len(set(outputs[q].values())) <= 1 for q, row in enumerate(transitions)]
@@ -82,4 +82,16 @@ def counter_machine(
         rejecting = [code for code in seen if label(code) is False]
         cases = regions.cases(outputs[q], (rejecting or ([usual] if usual in seen else seen) or [usual])[0])
         readout[names[q]] = [(show_guard(guard, counters), label(code)) for guard, code in cases]
-    return CounterMachine(alphabet, counters, edges, outputs=readout)
+    return _without_idle_counters(CounterMachine(alphabet, counters, edges, outputs=readout))
+
+
+def _without_idle_counters(machine: CounterMachine) -> CounterMachine | None:
+    """A counter that no guard tests changes nothing. None if no counter is left, as the machine is then finite."""
+    kept = [i for i in range(machine.n_counters) if any(test.weights[i] for test in machine.tests)]
+    if len(kept) in (0, machine.n_counters):
+        return machine if kept else None
+    names, fields = [machine.counters[i] for i in kept], machine.to_dict()
+    edges = [edge for row in machine.edges for edges in row for edge in edges]
+    for written, edge in zip(fields["edges"], edges):
+        written[3] = show_updates([edge.updates[i] for i in kept], names)
+    return CounterMachine.from_dict(fields | {"counters": names})

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from extractor.budget import paced
 from extractor.machines.guards import Update
-from extractor.networks.network import NO_OUTPUT
 from extractor.routes.evidence import Evidence
 
 Counter = tuple[Update, ...]  # an update for each token
@@ -31,13 +31,11 @@ def likely_counters(evidence: Evidence, from_cells: list[Counter]) -> Iterator[l
     """Sets of one counter, then of two, then of three. Those whose signs say most about the output lead."""
     n_tokens = evidence.task.n_tokens
     guesses = list(dict.fromkeys([*(_guesses(n_tokens) if n_tokens <= MOST_TOKENS else ()), *from_cells]))
-    sample = [
-        (words[:: len(words) // RANKED_WORDS + 1], codes[:: len(words) // RANKED_WORDS + 1])
-        for words, codes in evidence.batches
-    ]
-    outputs = np.unique(np.concatenate([codes[codes != NO_OUTPUT] for _, codes in sample]), return_inverse=True)[1]
+    sample = [(batch, slice(None, None, len(batch.words) // RANKED_WORDS + 1)) for batch in evidence.batches]
+    outputs = np.unique(np.concatenate([b.codes[rows][b.asked[rows]] for b, rows in sample]), return_inverse=True)[1]
     signs = {
-        c: np.concatenate([np.sign(values_along(c, w))[codes != NO_OUTPUT] + 1 for w, codes in sample]) for c in guesses
+        c: np.concatenate([np.sign(values_along(c, b.words[rows]))[b.asked[rows]] + 1 for b, rows in sample])
+        for c in paced(guesses)
     }
 
     def doubt(counters: tuple[Counter, ...]) -> tuple[float, int]:

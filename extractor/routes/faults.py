@@ -2,68 +2,75 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import itertools
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from extractor.machines.base import Machine
 from extractor.machines.compare import by_length
-from extractor.machines.sampling import block_words, distinct, leading_words, random_words
+from extractor.machines.counter import CounterMachine
+from extractor.machines.pumping import lassos, pumped_words, winding_words
+from extractor.machines.sampling import distinct, leading_words, random_words
 from extractor.routes.evidence import Evidence
 from extractor.routes.hunt import hunted
 from extractor.routes.task import Symbols, Task
-from extractor.words import Word, show_word
+from extractor.words import Word, percent, show_word
 
 LONG_WORDS = 96  # random ones, and as many that the machine leads
 LEAST_LENGTH = 64
-EVERY_COUNT, HIGHER_COUNTS = 32, (64, 128, 256, 512, 1024, 2048)
+PUMPS = ((192, 384), (24, 4096))  # how many cycles are pumped to what length: many some way, and then a few far
+TAIL_LENGTH = 32
+MOST_PRODUCTS = 2**32  # symbols times weights for one word, about a second of a call that cannot be interrupted
+COUNTS = (range(1, 33), (64, 128, 256), (512, 1024, 2048))  # each group is one batch
+TASTES, KEPT_TASTES = 16, 4  # ways to choose among like moves when winding counters: tried, and kept
+MOST_CUT_SYMBOLS = 2**19  # that the shortening of faults may ask about
+KEPT_FAULTS = 8
 
 
 @dataclass(frozen=True)
 class Faults:
     """`words` were each run on the module and on the machine. The shortest found comes first."""
 
-    words: tuple[Word, ...]
-    accuracy_by_length: dict[int, float]  # the share of test words of each length on which the two agree
-    length: int  # how far the search went
-    stops_counting_at: int | None = None  # the least n found at which it errs on runs of n, as in aⁿbⁿ
+    words: tuple[Word, ...] = ()
+    accuracy_by_length: dict[int, float] = field(default_factory=dict)  # the share of test words on which they agree
+    length: int = 0  # how far the search of words of all kinds went; 0 if it was cut short
+    stops_counting_at: int | None = None  # the least n found at which it errs on counting up to n and down again
     counts_tested: int = 0  # the greatest such n that was tried
+    pumped_to: int = 0  # the length to which cycles were repeated, which is done where shorter words show no fault
 
     @property
     def shortest(self) -> Word | None:
         return self.words[0] if self.words else None
 
     def __str__(self) -> str:
-        counting = f". It counts rightly at every n tried, up to {self.counts_tested:,}" if self.counts_tested else ""
-        if self.stops_counting_at:
-            counting = f". It stops counting at n = {self.stops_counting_at:,}"
+        if not self.length:
+            return "not looked for"
         if self.shortest is None:
-            return f"none found, on words up to length {self.length}{counting}"
-        lengths = sorted(
-            {
-                n
-                for n in (self.length // 8, self.length // 4, self.length // 2, self.length)
-                if n in self.accuracy_by_length
-            }
-        )
-        shares = ", ".join(f"{percent(self.accuracy_by_length[n])} at {n}" for n in lengths)
-        return (
-            f"from length {len(self.shortest)}, on {show_word(self.shortest)}. Accuracy by length: {shares}{counting}"
-        )
+            text = f"none found, on words up to length {self.length:,}"
+            if self.pumped_to:
+                text += f", nor on cycles repeated to length {self.pumped_to:,}"
+        else:
+            text = f"from length {len(self.shortest):,}, on {show_word(self.shortest)}"
+            shown = sorted({self.length // part for part in (8, 4, 2, 1)} & self.accuracy_by_length.keys())
+            if shown and len(self.shortest) <= self.length:
+                shares = ", ".join(f"{percent(self.accuracy_by_length[n])} at {n}" for n in shown)
+                text += f". Accuracy by length: {shares}"
+        if self.stops_counting_at:
+            text += f". Straight up and down, it stops counting at n = {self.stops_counting_at:,}"
+        elif self.counts_tested:
+            text += f". Straight up and down, it counts rightly at every n tried, up to {self.counts_tested:,}"
+        return text
 
     def to_dict(self) -> dict[str, Any]:
         return {
             "words": [list(word) for word in self.words],
             "accuracy_by_length": {str(length): share for length, share in self.accuracy_by_length.items()},
             "searched_to_length": self.length,
+            "pumped_to_length": self.pumped_to,
             "stops_counting_at": self.stops_counting_at,
         }
-
-
-def percent(share: float) -> str:
-    """Never rounded up to 100%."""
-    return f"{np.floor(share * 1000) / 10:g}%"
 
 
 def long_words(task: Task, machine: Machine) -> np.ndarray:
@@ -79,46 +86,121 @@ def search_length(task: Task, machine: Machine) -> int:
     depth = (
         len(next(reversed(machine.access.values()))) if hasattr(machine, "access") and machine.n_states < 10**5 else 0
     )
-    return min(
-        max(LEAST_LENGTH, 2 * (task.max_length or 0), 2 * depth, 2 * task.min_length),
-        max(1024, task.max_length or 0),
-        task.network.longest_word,
-    )
+    wanted = max(LEAST_LENGTH, 2 * (task.max_length or 0), 2 * depth, 2 * task.min_length)
+    return task.network.longest_within(min(wanted, max(1024, task.max_length or 0, task.first_length)))
 
 
-def find_faults(task: Task, machine: Machine, known: list[Symbols]) -> Faults:
-    evidence, length = Evidence(task), search_length(task, machine)
+def find_faults(task: Task, machine: Machine, known: list[Symbols], explained: bool) -> Faults:
+    """`known` words are tried too. Counting is tested only against a machine that explains the network."""
+    evidence, length = Evidence(task, task.truth), search_length(task, machine)
     evidence.add(long_words(task, machine))
     accuracy = 1 - evidence.wrong(machine)[0].mean(0)
-    found = by_length([*known, *evidence.counterexamples(machine), *hunted(task, machine, length)])
-    miscount, tried, miscounted = _first_miscount(task, machine) if machine.n_counters else (None, 0, [])
-    found = by_length([*found, *_shortened(task, machine, found[:4]), *miscounted])
-    spelt = (tuple(machine.alphabet[s] for s in symbols) for symbols in found[:8])
-    words = tuple(word for word in spelt if task.network.run(word) != machine.run(word))
-    return Faults(words, {n: float(accuracy[n]) for n in range(task.min_length, length + 1)}, length, miscount, tried)
+    found = _confirmed(task, machine, [*known, *evidence.counterexamples(machine), *hunted(task, machine, length)])
+    miscount, tried, pumped_to = None, 0, 0
+    if explained and isinstance(machine, CounterMachine):
+        miscount, tried, miscounted = _first_miscount(task, machine)
+        found = by_length([*found, *miscounted])
+    if not found or len(found[0]) > length:
+        pumped, pumped_to = _pumped_faults(task, machine, length)
+        found = by_length([*found, *pumped])
+    found = _confirmed(task, machine, [*found, *_shortened(task, machine, found[:4])])
+    words = tuple(tuple(machine.alphabet[s] for s in symbols) for symbols in found)
+    shares = {n: float(accuracy[n]) for n in range(task.min_length, length + 1)}
+    return Faults(words, shares, length, miscount, tried, pumped_to)
 
 
-def _first_miscount(task: Task, machine: Machine) -> tuple[int | None, int, list[Symbols]]:
-    """The least n that fails, the greatest tried, and the words. Past EVERY_COUNT it doubles, and then halves."""
+def _confirmed(task: Task, machine: Machine, suspects: list[Symbols]) -> list[Symbols]:
+    """The shortest that are faults when the module is called on that word alone."""
 
-    def faults(n: int) -> list[Symbols]:
-        evidence = Evidence(task)
-        evidence.add(block_words(task.n_tokens, n, most=6))
-        return evidence.counterexamples(machine)
+    def is_fault(symbols: Symbols) -> bool:
+        word = [machine.alphabet[s] for s in symbols]
+        return len(word) >= task.min_length and task.truth.run(word) != machine.run(word)
 
-    right = 0
-    for n in [*range(1, EVERY_COUNT + 1), *(HIGHER_COUNTS if task.network.runner else ())]:
-        if found := faults(n):
-            while n - right > 1:
-                middle = (n + right) // 2
-                n, right, found = (middle, right, lower) if (lower := faults(middle)) else (n, middle, found)
-            return n, n, found[:1]
-        right = n
-    return None, right, []
+    return list(itertools.islice(filter(is_fault, by_length(suspects)), KEPT_FAULTS))
+
+
+def longest_call(task: Task, wanted: int) -> int:
+    return task.network.longest_within(min(wanted, MOST_PRODUCTS // max(task.network.n_weights, 1)))
+
+
+def _pumped_faults(task: Task, machine: Machine, searched: int) -> tuple[list[Symbols], int]:
+    """Drift adds up along a cycle, and random words leave every cycle soon. Gives the length reached as well."""
+    rng, reached = task.rng("pumping"), 0
+    cycles = lassos(machine, searched, rng)
+    for count, wanted in PUMPS:
+        length = longest_call(task, wanted)
+        if length <= max(searched, reached):
+            continue
+        others = cycles[count * 2 // 3 :]
+        chosen = cycles[: count * 2 // 3] + [others[i] for i in rng.permutation(len(others))[: count // 3]]
+        tail = min(length // 16, TAIL_LENGTH)  # drift may show only once a word leaves its cycle
+        words = np.hstack([pumped_words(chosen, length - tail), leading_words(machine, len(chosen), tail, rng)])
+        evidence = Evidence(task, task.truth)
+        evidence.add_long(words)
+        if not evidence.batches[0].asked.any():
+            break
+        reached = length
+        if found := _confirmed(task, machine, evidence.counterexamples(machine)):
+            skipped = np.flatnonzero(~evidence.batches[0].asked[0, task.min_length : len(found[0])])
+            return [*found, _first_along(task, machine, found[0], searched)] if len(skipped) else found, reached
+    return [], reached
+
+
+def _first_along(task: Task, machine: Machine, fault: Symbols, right: int) -> Symbols:
+    """Where only some prefixes were asked, halve the gap between a length that is right and one that is wrong."""
+    wrong = len(fault)
+    while wrong - right > 1:
+        middle = (right + wrong) // 2
+        if found := _confirmed(task, machine, [fault[: middle - 1], fault[:middle]]):
+            wrong = len(found[0])
+        else:
+            right = middle
+    return fault[:wrong]
+
+
+def _first_miscount(task: Task, machine: CounterMachine) -> tuple[int | None, int, list[Symbols]]:
+    """The least n that fails, the greatest n tried, and a word that fails. Only words that the machine can tell from
+    their neighbours by counting are tried, since two dead states agree at any length."""
+    tastes = task.rng("counting").random((TASTES, 2, task.n_tokens))
+    words, lengths = winding_words(machine, np.full(TASTES, 4), tastes, LEAST_LENGTH)
+    working = {words[i, :length].tobytes(): i for i, length in enumerate(lengths.tolist()) if length}
+    tastes = tastes[list(working.values())[:KEPT_TASTES]]
+
+    def trial(counts: list[int]) -> dict[int, list[Symbols]]:
+        """The faults at each of the counts that could be tested."""
+        rows = np.repeat(counts, len(tastes))
+        words, lengths = winding_words(machine, rows, np.tile(tastes, (len(counts), 1, 1)), 10**6)
+        usable = (lengths > 0) & (lengths <= longest_call(task, int(lengths.max())))
+        if not usable.any():
+            return {}
+        rows, words, lengths = rows[usable], words[usable, : lengths[usable].max()], lengths[usable]
+        evidence, found = Evidence(task, task.truth), {n: list[Symbols]() for n in rows.tolist()}
+        if task.network.steps:
+            evidence.add_long(words, lengths)
+        else:
+            evidence.add(words, lengths)
+        for n, word, wrong in zip(rows.tolist(), words.tolist(), evidence.wrong(machine)[0]):
+            if wrong.any():
+                found[n].append(tuple(word[: wrong.argmax()]))
+        return found
+
+    groups = [list(group) for group in (COUNTS if task.network.steps else COUNTS[:1])]
+    right, failing, fault, between = 0, None, list[Symbols](), list[int]()
+    while groups and len(tastes):
+        for n, suspects in sorted(trial(groups.pop(0)).items()):
+            if found := _confirmed(task, machine, suspects):
+                failing, fault = n, found[:1]
+                break
+            right = n
+        if failing:  # look between the two, until there is nothing left there or nothing more can be tested
+            tried, between = between, list(range(right + 1, failing, (failing - right) // 16 + 1))
+            groups = [between] if between and between != tried else []
+    return failing, failing or right, fault
 
 
 def _shortened(task: Task, machine: Machine, words: list[Symbols]) -> list[Symbols]:
     """Cut pieces out of the words for as long as they stay faults."""
+    left = MOST_CUT_SYMBOLS
     while words and len(words[0]) > task.min_length:
         evidence, shortest = Evidence(task), len(words[0])
         cuts = {
@@ -127,6 +209,9 @@ def _shortened(task: Task, machine: Machine, words: list[Symbols]) -> list[Symbo
             for k in (1, 2, 3, 4, 8, 16)
             for i in range(0, len(w) - k + 1, 1 + len(w) // 64)
         }
+        left -= sum(len(cut) if task.oracle.reads_along else len(cut) ** 2 // 32 for cut in cuts)
+        if left < 0:
+            break
         evidence.add_words(by_length(cuts))
         words = by_length([*words, *evidence.counterexamples(machine)])[:4]
         if len(words[0]) == shortest:

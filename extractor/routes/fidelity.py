@@ -13,11 +13,10 @@ from extractor.errors import UnsupportedModel
 from extractor.languages.word_tests import WordSet, compare_on_words, word_set
 from extractor.machines.base import Machine
 from extractor.machines.verdict import Verdict
-from extractor.networks.limit_view import LimitView
 from extractor.networks.network import Network
-from extractor.routes.faults import percent
+from extractor.networks.oracles import LimitOracle
 from extractor.routes.task import Task
-from extractor.words import Word, symbols_of
+from extractor.words import Word, percent, symbols_of
 
 SHOWN_UNITS = 5
 TEST_WORDS = 400
@@ -75,14 +74,14 @@ def verdict_words(task: Task, guide: Machine | None, length: int) -> WordSet:
 
 
 def measure_fidelity(task: Task, words: WordSet) -> Fidelity:
-    network = task.network
+    network = task.truth
     try:
-        limit = LimitView(network)
+        limit = LimitOracle(task.network)
         verdict = compare_on_words(limit, network, ("the limit", "the network"), words, task.min_length, task.budget)
         same = [(limit.codes_along(b) == network.codes_along(b))[:, task.min_length :].ravel() for b in words.batches]
     except UnsupportedModel as error:
         return Fidelity(None, why=error.reason)
-    soft = () if verdict.witness is None else least_saturated(network, verdict.witness)
+    soft = () if verdict.witness is None else least_saturated(task.network, verdict.witness)
     return Fidelity(verdict, float(np.concatenate(same).mean()), soft)
 
 

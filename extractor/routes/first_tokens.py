@@ -29,8 +29,8 @@ def _never_predicted(task: Task) -> list[int]:
     rng, bits = task.rng("first tokens"), task.network.framing.token_bits
     words, predicted = np.zeros((WALKS, 0), dtype=np.int64), np.zeros(task.n_tokens, dtype=bool)
     allowed = np.ones((WALKS, task.n_tokens), dtype=bool)
-    for _ in range(WALK_LENGTH):
+    for _ in range(task.network.longest_within(WALK_LENGTH)):
         words = np.column_stack([words, (rng.random(allowed.shape) + allowed).argmax(1)])
-        allowed = task.network.last_codes(words)[:, None] & bits > 0
+        allowed = task.oracle.last_codes(words)[:, None] & bits > 0
         predicted |= allowed.any(0)
     return np.flatnonzero(~predicted).tolist()

@@ -94,7 +94,7 @@ def _passes(tuner: Tuner, words: np.ndarray, codes: np.ndarray) -> bool:
     """The beginnings of a few words come first, since most checks fail."""
 
     def right(words: np.ndarray, codes: np.ndarray) -> bool:
-        said = tuner.task.network.followed(words, tuner.hard.along(words))
+        said = tuner.task.oracle.followed(words, tuner.hard.along(words))
         return bool((said == codes)[:, tuner.task.min_length :].all())
 
     return right(words[::3, :12], codes[::3, :13]) and right(words, codes)
@@ -108,7 +108,7 @@ def _verified(task: Task, tuner: Tuner, machine: Small, steps: int, thorough: bo
             weight.copy_(tuner.weights[name])
     try:
         network = task.network.with_module(module)
-        verdict = machine_vs_limit(replace(task, network=network, hunts={}), machine, thorough)
+        verdict = machine_vs_limit(replace(task, network=network), machine, thorough)
     except TimedOut:
         raise
     except (TooLarge, UnsupportedModel):

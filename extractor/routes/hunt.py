@@ -12,6 +12,8 @@ import torch
 from extractor.circuits.backends import NUMPY
 from extractor.circuits.heads import Head
 from extractor.machines.base import Machine
+from extractor.routes.evidence import coded
+from extractor.routes.rare_words import turns
 from extractor.routes.task import Symbols, Task
 
 CANDIDATES = 192  # successors tried at each step
@@ -26,8 +28,8 @@ def hunted(task: Task, machine: Machine, length: int) -> list[Symbols]:
 
 
 def _hunt(task: Task, machine: Machine, length: int) -> list[Symbols]:
-    network, n_tokens, head = task.network, task.n_tokens, task.network.framing.head
-    runner = network.runner
+    oracle, n_tokens, head = task.oracle, task.n_tokens, task.network.framing.head
+    runner = oracle.runner
     width = max(CANDIDATES // n_tokens, 8)
     words, configs, table = np.zeros((1, 0), dtype=np.int64), np.zeros(1, dtype=np.int64), _Configs(machine, head)
     states = runner.start() if runner else torch.empty(0)
@@ -39,19 +41,19 @@ def _hunt(task: Task, machine: Machine, length: int) -> list[Symbols]:
         words = np.column_stack([words.repeat(n_tokens, 0), np.arange(len(words) * n_tokens) % n_tokens])
         usable = np.ones(len(words), dtype=bool)
         if head.predicts:
-            usable = (table.codes[configs][:, None] & network.framing.token_bits > 0).ravel()
+            usable = (table.codes[configs][:, None] & oracle.framing.token_bits > 0).ravel()
         configs = table.successors(configs)
         if runner:
             states = runner.step_all(states).flatten(0, 1)
             regions = runner.xp.to_numpy(states.clamp(-3, 3).mul_(2).round_() @ mixer)
             scores = runner.xp.to_numpy(runner.scores(states))
         else:
-            scores, regions = network.scores_or_nan(words).numpy(), np.zeros(len(words))
+            scores, regions = oracle.last_scores(words), np.zeros(len(words))
         expected = table.codes[configs]
         with np.errstate(invalid="ignore"):
             margins = head.margins(NUMPY, scores, expected)
         if words.shape[1] >= task.min_length:
-            wrong = usable & (network.codes_of(torch.tensor(scores)) != expected) & ~np.isnan(margins)
+            wrong = usable & (oracle.codes_of(scores) != expected) & ~np.isnan(margins)
             found += map(tuple, words[wrong].tolist())
             usable &= ~wrong
         nearest = np.argsort(margins, kind="stable")
@@ -66,14 +68,12 @@ def _kept(
 ) -> np.ndarray:
     """Half of the places go first to what is new. Each configuration of the machine gets its share."""
     own = configs[nearest]
-    grouped, turns = np.argsort(own, kind="stable"), np.empty_like(own)
-    turns[grouped] = np.arange(len(own)) - np.searchsorted(own[grouped], own[grouped])
     keys = list(zip(own.tolist(), regions[nearest].tolist()))
     firsts = dict(zip(reversed(keys), range(len(keys) - 1, -1, -1)))
     is_new = np.zeros(len(keys), dtype=bool)
     is_new[[firsts[key] for key in firsts.keys() - seen]] = True
     seen.update(firsts)
-    ranked = np.lexsort((nearest, turns))
+    ranked = np.lexsort((nearest, turns(own)))
     favoured = is_new[ranked] & (is_new[ranked].cumsum() <= width // 2)
     return nearest[ranked[np.argsort(~favoured, kind="stable")[:width]]]
 
@@ -84,7 +84,7 @@ class _Configs:
     def __init__(self, machine: Machine, head: Head) -> None:
         self.machine, self.head = machine, head
         self.configs, self.numbers = [machine.start], {machine.start: 0}
-        self.codes = np.array([head.code(machine.output(machine.start))])
+        self.codes = np.array(coded(head, [machine.output(machine.start)]))
         self.rows = np.full((1, len(machine.alphabet)), -1)
 
     def successors(self, numbers: np.ndarray) -> np.ndarray:
@@ -93,7 +93,7 @@ class _Configs:
             self.rows[unknown] = [[self.numbers.setdefault(c, len(self.numbers)) for c in row] for row in rows]
             new = list(self.numbers)[len(self.configs) :]
             self.configs += new
-            codes = [self.head.code(output) for output in self.machine.outputs(new)] if new else []
+            codes = coded(self.head, self.machine.outputs(new)) if new else []
             self.codes = np.concatenate([self.codes, np.array(codes, dtype=np.int64)])
             self.rows = np.pad(self.rows, ((0, len(new)), (0, 0)), constant_values=-1)
         return self.rows[numbers].ravel()

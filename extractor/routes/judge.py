@@ -4,90 +4,166 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from extractor.errors import InputError
 from extractor.languages.labelled import LabelledWords, compare_with_labels
+from extractor.languages.predicate import Predicate
 from extractor.languages.targets import Target
 from extractor.languages.versus import compare_languages
-from extractor.languages.word_tests import Responder, compare_on_words, word_set
+from extractor.languages.word_tests import Responder, WordSet, compare_on_words, word_set
 from extractor.machines.base import Label, Machine
+from extractor.machines.compare import require_like_outputs, same_output
 from extractor.machines.finite import FiniteMachine
-from extractor.machines.next_symbols import predicts, prefixes
+from extractor.machines.next_symbols import allowed_language, predicts, prefixes
 from extractor.machines.verdict import Verdict
 from extractor.networks.network import Network
+from extractor.networks.oracles import Oracle
 from extractor.routes.answer import Answer
-from extractor.routes.faults import Faults, find_faults
+from extractor.routes.faults import Faults, find_faults, longest_call
 from extractor.routes.fidelity import TEST_WORDS, Fidelity, measure_fidelity, verdict_words
-from extractor.routes.task import Task
+from extractor.routes.task import Symbols, Task
 from extractor.words import END, Word, show_tokens, symbols_of
 
 
-@dataclass(frozen=True)
-class Judgement:
-    machine_vs_network: Verdict
-    machine_vs_target: Verdict | None
-    network_vs_target: Verdict | None
-    fidelity: Fidelity
-    faults: Faults
-
-
-def require_shared_tokens(network: Network, target: Target) -> None:
-    if target.language.alphabet and set(network.alphabet).isdisjoint(target.language.alphabet):
+def require_comparable(network: Network, target: Target, min_length: int) -> None:
+    """What is wrong with a target is said before any long work begins."""
+    language, head = target.language, network.framing.head
+    if language.alphabet and set(network.alphabet).isdisjoint(language.alphabet):
         raise InputError(
-            f"The target {target.name} is over {show_tokens(target.language.alphabet)}, and the model's alphabet is "
+            f"The target {target.name} is over {show_tokens(language.alphabet)}, and the model's alphabet is "
             f"{show_tokens(network.alphabet)}. Name the model's tokens as the target does, with --alphabet."
         )
+    if isinstance(language, Machine) and not head.predicts:
+        every_output = FiniteMachine(network.alphabet, [[0] * len(network.alphabet)] * len(head.labels), head.labels)
+        require_like_outputs(every_output, language, ("the model", "the target"))
+    if isinstance(language, Predicate):
+        language.run(network.alphabet[:1] * max(min_length, 1))
 
 
-def judge(task: Task, answer: Answer, target: Target | None) -> Judgement:
-    network, machine, budget = task.network, answer.machine, task.budget
-    words = verdict_words(task, machine, answer.length)
-    fidelity = answer.fidelity or measure_fidelity(task, words)
+class Judge:
+    """Each verdict is a stage of its own, and stays None if that is cut short.
 
-    def within(found: Iterable[Word | None]) -> list[list[int]]:
-        usable = (w for w in found if w and len(w) <= answer.length and set(w) <= set(network.alphabet))
-        return [symbols_of(word, network.alphabet) for word in usable]
+    All of them test the network on the same words, to which each witness is added. So they name the same first fault.
+    """
 
-    names = ("the machine", "the network")
-    versus_network = compare_on_words(machine, network, names, words, task.min_length, budget)
-    faults = find_faults(task, machine, [tuple(word) for word in within([versus_network.witness])])
-    if within(faults.words[:1]) and faults.shortest != versus_network.witness:
-        words = words.plus(within(faults.words))
-        versus_network = compare_on_words(machine, network, names, words, task.min_length, budget)
-    if target is None:
-        return Judgement(versus_network, None, None, fidelity, faults)
+    def __init__(self, task: Task, answer: Answer, target: Target | None) -> None:
+        self.task, self.answer, self.target = task, answer, target
+        self.machine_vs_network: Verdict | None = None
+        self.machine_vs_target: Verdict | None = None
+        self.network_vs_target: Verdict | None = None
+        self.faults = Faults()
+        self.machine_errs = not answer.explained  # where the two part first, it is not the network that is wrong
+        self.fidelity = Fidelity(None, why="It was cut short")
+        self._suspects: list[Symbols] = list(answer.agreement.mistakes[:8]) if answer.agreement else []
 
-    language, least, remark = target.language, max(task.min_length, target.min_length), ""
-    asked: Responder = network
-    if network.framing.head.predicts and not (isinstance(language, Machine) and predicts(language)):
-        asked = _Allowing(network)
-        if END not in network.framing.head.labels and isinstance(language, FiniteMachine) and language.is_acceptor:
-            language, remark = prefixes(language), " With no end symbol, the target is taken as its prefixes."
-    versus_target = compare_languages(
-        machine, language, ("the machine", "the target"), least, None, budget, task.rng("target")
-    )
-    if isinstance(language, LabelledWords):
-        return Judgement(versus_network, versus_target, _network_on_labels(task, asked, language), fidelity, faults)
-    if telling := within([versus_target.witness]):  # if the network is right there, it has left the machine
-        words = words.plus(telling)
-        if versus_network:
-            versus_network = compare_on_words(machine, network, names, words, task.min_length, budget)
-            faults = faults if versus_network else find_faults(task, machine, [tuple(word) for word in telling])
-        fidelity = measure_fidelity(task, words) if fidelity.faithful else fidelity
-    if versus_target.status != "equal":
-        led = word_set(network.alphabet, [answer.length], TEST_WORDS, task.rng("target"), [language])
-        words = replace(words, batches=(*words.batches, *led.batches[1:]))
-    direct = compare_on_words(asked, language, ("the network", "the target"), words, least, budget)
-    return Judgement(
-        versus_network,
-        replace(versus_target, evidence=versus_target.evidence + remark),
-        direct,
-        fidelity,
-        faults,
-    )
+    def judge(self) -> None:
+        attempt = self.task.budget.attempt
+        if self.target:
+            with attempt("comparing the machine with the target"):
+                self._machine_against_target(self.target)
+        with attempt("testing the machine against the network"):
+            self._machine_against_network()
+        if self.target:
+            with attempt("testing the network against the target"):
+                self._network_against_target(self.target)
+        with attempt("searching for faults"):
+            self._find_faults()
+
+    def measure_fidelity(self) -> Fidelity:
+        """Gives what it is on words that the target had no part in, since a route goes by that."""
+        self.fidelity = unsteered = measure_fidelity(self.task, self._own_words)
+        if unsteered.faithful and (suspects := self._within(self._suspects)):
+            self.fidelity = measure_fidelity(self.task, self._own_words.plus(suspects))
+        return unsteered
+
+    def _machine_against_target(self, target: Target) -> None:
+        task, machine = self.task, self.answer.machine
+        language, remark = self._language(target)
+        if self._as_acceptor(target):
+            machine = allowed_language(machine, END in task.network.framing.head.labels)
+        names, least = ("the machine", "the target"), max(task.min_length, target.min_length)
+        verdict = compare_languages(machine, language, names, least, None, task.budget, task.rng("target"))
+        self.machine_vs_target = replace(verdict, evidence=verdict.evidence + remark)
+        self._suspect(verdict)  # if the network is right there, it has left the machine
+
+    def _machine_against_network(self) -> None:
+        task, names = self.task, ("the machine", "the network")
+        verdict = compare_on_words(self.answer.machine, task.truth, names, self._words(), task.min_length, task.budget)
+        self.machine_vs_network = verdict
+        self._suspect(verdict)
+
+    def _network_against_target(self, target: Target) -> None:
+        task, language = self.task, self._language(target)[0]
+        asked: Responder = _Allowing(task.truth) if self._as_acceptor(target) else task.truth
+        if isinstance(language, LabelledWords):
+            verdict = _network_on_labels(task, asked, language)
+        else:
+            words, least = self._words(), max(task.min_length, target.min_length)
+            if self.machine_vs_target is None or self.machine_vs_target.status != "equal":
+                led = word_set(words.alphabet, [self.answer.length], TEST_WORDS, task.rng("target"), [language])
+                words = replace(words, batches=(*words.batches, *led.batches[1:]))
+            verdict = compare_on_words(asked, language, ("the network", "the target"), words, least, task.budget)
+        self.network_vs_target = verdict
+        self._suspect(verdict)
+
+    def _find_faults(self) -> None:
+        task, answer, target = self.task, self.answer, self.target
+        faults = find_faults(task, answer.machine, self._suspects, answer.explained)
+        first = faults.shortest
+        if first is not None and len(first) <= answer.length:
+            self._suspects += [tuple(symbols_of(word, task.network.alphabet)) for word in faults.words]
+            self._machine_against_network()
+            if target and self.network_vs_target is not None and not isinstance(target.language, LabelledWords):
+                self._network_against_target(target)
+        self.faults = faults
+        if first is not None and target and self._target_sides_with_network(target, first):
+            self.machine_errs = True
+
+    def _target_sides_with_network(self, target: Target, word: Word) -> bool:
+        language = self._language(target)[0]
+        if not set(word) <= set(language.alphabet) or (
+            isinstance(language, LabelledWords) and word not in language.labels
+        ):
+            return False
+        sides = (_Allowing(self.task.truth) if self._as_acceptor(target) else self.task.truth), language
+        right = same_output(*(side.run(word) for side in sides))
+        return right and self.machine_vs_target is not None and self.machine_vs_target.status == "different"
+
+    @cached_property
+    def _own_words(self) -> WordSet:
+        return verdict_words(self.task, self.answer.machine, self.answer.length)
+
+    def _words(self) -> WordSet:
+        return self._own_words.plus(self._within(self._suspects))
+
+    def _within(self, words: Iterable[Symbols]) -> list[Symbols]:
+        return [word for word in words if len(word) <= self.answer.length]
+
+    def _suspect(self, verdict: Verdict) -> None:
+        network = self.task.network
+        for word in (verdict.witness, *verdict.mistakes):
+            if word is not None and set(word) <= set(network.alphabet) and len(word) <= self._longest(len(word)):
+                self._suspects.append(tuple(symbols_of(word, network.alphabet)))
+
+    def _longest(self, length: int) -> int:
+        return longest_call(self.task, length) if length > self.answer.length else length
+
+    def _as_acceptor(self, target: Target) -> bool:
+        """Against anything but another predictor, a next-symbol model stands for the words that it allows."""
+        language = target.language
+        return self.task.network.framing.head.predicts and not (isinstance(language, Machine) and predicts(language))
+
+    def _language(self, target: Target) -> tuple[Machine | Predicate | LabelledWords, str]:
+        language = target.language
+        if not self._as_acceptor(target) or END in self.task.network.framing.head.labels:
+            return language, ""
+        if isinstance(language, FiniteMachine) and language.is_acceptor:
+            return prefixes(language), " With no end symbol, the target is taken as its prefixes."
+        return language, " With no end symbol, the model stands for every word that it allows, finished or not."
 
 
 def _network_on_labels(task: Task, asked: Responder, labelled: LabelledWords) -> Verdict:
@@ -98,21 +174,22 @@ def _network_on_labels(task: Task, asked: Responder, labelled: LabelledWords) ->
         for length, group in itertools.groupby(words, len):
             task.budget.tick(f"running the network on labelled words of length {length}")
             batch = np.array([symbols_of(word, asked.alphabet) for word in group], dtype=np.int64)
-            if asked is task.network:
-                outputs += map(task.network.label, task.network.last_codes(batch).tolist())
+            if asked is task.truth:
+                outputs += map(task.truth.label, task.truth.last_codes(batch).tolist())
             else:
                 codes, labels = asked.along(batch)
                 outputs += [labels[code] for code in codes[:, -1].tolist()]
         return outputs
 
-    words = [word for word in labelled.labels if task.min_length <= len(word) <= (task.max_length or len(word))]
+    longest = task.network.longest_within(task.max_length or max(map(len, labelled.labels)))
+    words = [word for word in labelled.labels if task.min_length <= len(word) <= longest]
     return compare_with_labels(run, words, labelled, ("the network", "the target"))
 
 
 class _Allowing:
     """A next-symbol network as an acceptor of the words that it allows."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Oracle) -> None:
         self.network, self.alphabet = network, network.alphabet
 
     def along(self, words: np.ndarray) -> tuple[np.ndarray, list[Label]]:

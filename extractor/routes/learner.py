@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from extractor.machines.finite import FiniteMachine
-from extractor.networks.network import NO_OUTPUT
+from extractor.networks.oracles import NO_OUTPUT
 from extractor.routes.queries import Queries
 from extractor.routes.task import Symbols
 
@@ -50,7 +50,7 @@ class Learner:
 
     def hypothesis(self) -> FiniteMachine:
         """With output codes for labels."""
-        return FiniteMachine(self.queries.network.alphabet, self.transitions, self.table[self.states, 0], int)
+        return FiniteMachine(self.queries.oracle.alphabet, self.transitions, self.table[self.states, 0], int)
 
     def refine(self, counterexamples: Sequence[Symbols]) -> bool:
         """Add the suffix at which each counterexample's answer flips. False if none is new."""

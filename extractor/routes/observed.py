@@ -2,40 +2,104 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+import statistics
+from dataclasses import dataclass, replace
 
+from extractor.errors import TimedOut
+from extractor.machines.base import Machine
 from extractor.machines.counter import CounterMachine
-from extractor.routes.cells import counters_in_cells, with_cells
-from extractor.routes.counter_learner import COUNTER_COST, CounterLearner
-from extractor.routes.observer import Observation, Observer
+from extractor.routes.agreement import Agreement, Share, measure_agreement
+from extractor.routes.cells import with_cells
+from extractor.routes.counter_learner import CounterLearner
+from extractor.routes.observer import Observer
+from extractor.routes.score import Candidate
 from extractor.routes.task import Task
+
+SMALL = 32  # the most states of a machine that is given although it does not explain the network
+BOUNDED_COUNT_STATES = 200  # the most that a network which counts to a fixed depth is looked for with
+ATTEMPTS = 3  # a machine that fails the fresh test is learned again with its mistakes, and faces other words
+
+
+@dataclass(frozen=True)
+class Observation:
+    machine: Machine
+    explained: bool
+    agreement: Agreement
+    candidates: tuple[Candidate, ...]
+    grows: bool = False  # some finite machine fits the test words, but longer ones call for more states
+    limit: str = ""  # the limit on size at which the search stopped, if it did
 
 
 def observe(task: Task) -> Observation:
     observer = Observer(task)
-    deep = observer.first_look()
-    if deep or not observer.clearly_finite:
-        counting = _counting(task, observer)
-        if counting:
+    try:
+        best = observer.learn_finite()
+        if not observer.is_clearly_finite(best) and (counting := _counting(observer)):
             return counting
-    while deep:
-        deep = observer.lengthen()
-    return observer.conclude()
+        return _finite(observer)
+    except TimedOut as error:
+        raise error.carrying(observer.score.best_so_far() or observer.finite.machines[0]) from None
 
 
-def _counting(task: Task, observer: Observer) -> Observation | None:
-    """A counter machine, if one explains longer words too, and better than any finite machine of its cost."""
-    finite = observer.best()
-    rival = Observer(task)
-    rival.lengthen(learn=False)
-    found = CounterLearner(rival.evidence, rival.length, counters_in_cells(task)).learn(
-        8 * observer.score(finite) + 4 * COUNTER_COST
-    )
-    if found is None or rival.score(rival.settle()) <= found.score:
+def _finite(observer: Observer) -> Observation:
+    task, first = observer.task, observer
+    for attempt in range(ATTEMPTS):
+        best = observer.learn_finite()
+        while observer.fits(best) and observer.is_deep(best) and (longer := observer.lengthened()):
+            observer, best = longer, longer.learn_finite()
+        settled = observer.is_settled(best)
+        faultless = observer.faultless(best) if observer.fits(best) or best.n_states <= SMALL else None
+        if not (faultless or settled):
+            break
+        machine, length = faultless or best, observer.length
+        if machine is not best:
+            reach = observer.finite.reach[machine] + 2
+            length = task.network.longest_within(max(length, min(reach, task.max_length or reach)))
+        agreement = measure_agreement(task, machine, length, attempt)
+        if agreement.high:
+            return Observation(machine, True, agreement, observer.candidates())
+        observer.evidence.add_words(list(agreement.mistakes))
+    return _nearest(first, observer)
+
+
+def _nearest(first: Observer, last: Observer) -> Observation:
+    """The least score among the small machines that do not give up on rare outputs, as the cheapest often does."""
+    small = [c for c in first.candidates() if c.machine.n_states <= SMALL]
+    means = [statistics.fmean(s.share for s in first.shares(c.machine).values() or [Share(1, 1)]) for c in small]
+    halfway = (means[0] + max(means)) / 2  # from the constant machine to the best
+    machine = min((c for c, mean in zip(small, means) if mean >= halfway), key=lambda c: c.score).machine
+    agreement, best = measure_agreement(first.task, machine, first.length, ATTEMPTS), last.best_finite()
+    grows = (last.fits(best) or last is not first) and not last.is_settled(best)
+    return Observation(machine, False, agreement, first.candidates(), grows, last.finite.limit)
+
+
+def _counting(short: Observer) -> Observation | None:
+    """A counter machine, unless a finite one settles the same words at a lower score.
+
+    The words are longer than the first ones, since any count that short words reach fits into a few states.
+    """
+    task, observer, finite = short.task, short.lengthened() or short, short.best_finite()
+    learner = CounterLearner(observer, observer.length, lambda machine: short.fits(machine) or observer.fits(machine))
+    machine = learner.learn(finite.n_states - 1) if short.is_settled(finite) else learner.learn()
+    if machine is None:
         return None
-    faults = rival.faults(found.machine)
-    if faults and rival.is_sharp(found.machine, faults) and rival.mend(faults, 200) is not None:
-        return rival.conclude()  # it counts to a fixed depth, and means to
-    assert isinstance(found.machine, CounterMachine)
-    found = replace(found, machine=with_cells(task, found.machine, rival.length))
-    return Observation(found.machine, True, rival.length, (*rival.candidates(), found))
+    observer.counting.append(machine)
+    if not (observer.fits(machine) or short.fits(machine)):
+        return None
+    finite = observer.learn_finite()
+    if observer.is_settled(finite) and observer.score(finite).score <= observer.score(machine).score:
+        return None
+    if not (observer.beats_finite(machine) or short.beats_finite(machine)):
+        return None
+    faults = observer.faults(machine)
+    if faults and observer.is_sharp(machine, faults) and observer.mend(faults, BOUNDED_COUNT_STATES):
+        return _finite(observer)
+    # A network that loses count early has still learned to count, and is explained on the shorter words.
+    for length in dict.fromkeys([observer.length, short.length]):
+        agreement = measure_agreement(task, machine, length)
+        if agreement.high:
+            assert isinstance(machine, CounterMachine)
+            named = with_cells(task, machine, observer.length)
+            candidates = (replace(c, machine=named) if c.machine is machine else c for c in observer.candidates())
+            return Observation(named, True, agreement, tuple(candidates))
+    return None

@@ -1,215 +1,162 @@
-"""The simplest finite machine that explains the network itself, at N = 1."""
+"""Gathers evidence on the network itself, at N = 1, and ranks candidate machines on it."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import copy
 
 import numpy as np
 
 from extractor.machines.base import Machine
 from extractor.machines.finite import FiniteMachine
-from extractor.machines.sampling import guided_words, random_words
-from extractor.networks.network import CPU, NO_OUTPUT
-from extractor.routes.answer import Candidate
+from extractor.machines.sampling import guided_words
+from extractor.routes.agreement import SHARP, SURE_LENGTH, Share, data_sample, is_high, shares_of
 from extractor.routes.evidence import Evidence
 from extractor.routes.faults import long_words, search_length
 from extractor.routes.hunt import hunted
-from extractor.routes.learner import Learner, without_short_words
-from extractor.routes.queries import Queries
+from extractor.routes.hypotheses import MOST_STATES, Hypotheses
+from extractor.routes.rare_words import add_network_words
+from extractor.routes.score import Candidate, Scorer, machine_bits
 from extractor.routes.task import Symbols, Task
 
-STATE_COST = 4  # wrong outputs that a state must mend to be worth having
-MOST_STATES = 2000
-SMALL = 32  # the most states of a machine that is shown although it does not explain the network
-TOLERATED = 0.03  # of the outputs that the best constant answer gets wrong
-KNEE = 10  # how many times fewer errors the answer makes than any smaller machine
-SURE_LENGTH = 9  # an error on a word this short is hardly drift
-SHARP = 0.4  # the least margin, as a share of the median, of a network that decides every word firmly
-LONGEST = 64
-
-
-@dataclass(frozen=True)
-class Observation:
-    machine: Machine
-    explained: bool
-    length: int  # of the test words
-    candidates: tuple[Candidate, ...]
-    grows: bool = False  # each further state mends a few more errors, and none settles them
+FIRST_WORDS, LONGER_WORDS, MOST_DATA = 1500, 500, 2000  # random words at the first length and at each further one
+LONGEST = 64  # of the test words, unless `max_length` says otherwise
+CHAIN_STATES = 2 * LONGEST  # what a chain as long as those words may need, whatever its score
+MENDING_ROUNDS = 12
+KNEE = 10  # how many times fewer errors the answer makes than any smaller machine. Chosen on trained networks
 
 
 class Observer:
-    """The learner passes through ever larger machines. Each is scored on all the evidence so far."""
+    """All candidates are scored on the same evidence, which has words up to `length`."""
 
     def __init__(self, task: Task) -> None:
-        self.task, self.rng = task, task.rng("observed")
-        self.length = task.first_length
-        self.evidence = Evidence.usual(task, self.length, self.rng)
-        self.learner = Learner(Queries(task))
-        self.most_states = min(MOST_STATES, task.budget.max_states)
-        self.machines: list[FiniteMachine] = []
-        self.reaches: list[int] = []
-        self._wrong: list[tuple[int, int]] = []  # for each machine: batches counted, and errors in them
-        self._current = False  # the last machine is the learner's hypothesis
-        self.sizes: list[tuple[int, int]] = []
+        self.task, self.rng, self.length = task, task.rng("observed"), task.first_length
+        self.evidence = Evidence(task)
+        add_network_words(self.evidence, self.length, FIRST_WORDS, self.rng)
+        self.evidence.add_words(data_sample(task, MOST_DATA, self.rng))
+        self.score = Scorer(self.evidence)
+        self.finite = Hypotheses(task)
+        self.counting: list[Machine] = []
+        self.shorter: Observer | None = None  # what was seen before the words last grew
+        commonest = task.oracle.label(next(iter(self.evidence.output_counts().most_common(1)), (0,))[0])
+        self.finite.add(FiniteMachine(task.network.alphabet, [[0] * task.n_tokens], [commonest]), 0)
 
-    def first_look(self) -> bool:
-        """Learn from short words. True if the machine is so deep that longer ones are called for."""
-        best = self.settle()
-        self.sizes.append((self.length, self.machines[best].n_states))
-        return (
-            self.reaches[best] + 2 > self.length
-            and self.length < (self.task.max_length or LONGEST)
-            and self._fits(best)
-        )
+    def lengthened(self) -> Observer | None:
+        """An observer with words half as long again. None if they may grow no more."""
+        task = self.task
+        length = task.network.longest_within(min(self.length * 3 // 2, task.max_length or LONGEST + task.min_length))
+        if length <= self.length:
+            return None
+        longer = copy.copy(self)
+        longer.length, longer.shorter, longer.evidence = length, self, self.evidence.copy()
+        longer.score = Scorer(longer.evidence)
+        add_network_words(longer.evidence, length, LONGER_WORDS, self.rng)
+        return longer
 
-    @property
-    def settled(self) -> bool:
-        best = self.best()
-        grown = len(self.sizes) > 1 and self.sizes[-1][1] > self.sizes[-2][1]
-        return self._fits(best) and self._stands_out(best) and not (grown and self.reaches[best] + 2 > self.length)
+    def candidates(self) -> tuple[Candidate, ...]:
+        return tuple(map(self.score, [*self.finite.machines, *self.counting]))
 
-    @property
-    def clearly_finite(self) -> bool:
+    def best_finite(self) -> FiniteMachine:
+        """The one with the least score, among those that fit if any does."""
+        return min(self.finite.machines, key=lambda machine: (not self.fits(machine), self.score(machine).score))
+
+    def fits(self, machine: Machine) -> bool:
+        """Whether it matches each output, on the evidence that it was learned from."""
+        return is_high(self.shares(machine))
+
+    def shares(self, machine: Machine) -> dict[str, Share]:
+        return shares_of(self.score.confusion(machine), self.task.network.framing.head)
+
+    def is_deep(self, machine: FiniteMachine) -> bool:
+        """Whether the words are too short to go on from its farthest state, so that it may only have memorized them."""
+        return self.finite.reach[machine] + 2 > self.length
+
+    def is_settled(self, machine: FiniteMachine) -> bool:
+        """Where a network counts or nests, each further state mends a like share of the errors, and longer words call
+        for more states. A finite network's machine mends nearly all errors at once, and then stays."""
+        smaller = [other for other in self.finite.machines if other.n_states < machine.n_states]
+        grown = self.shorter is not None and self.shorter.best_finite().n_states < machine.n_states
+        return self.fits(machine) and self._stands_out(machine, smaller) and not (grown and self.is_deep(machine))
+
+    def beats_finite(self, machine: Machine) -> bool:
+        """For a machine of another kind. A counter that only tracks part of a stack is a little better, not far."""
+        bits, score = machine_bits(machine), self.score(machine).score
+        simpler = [other for other in self.finite.machines if machine_bits(other) < bits and not self.is_deep(other)]
+        cheaper = [other for other in self.finite.machines if self.score(other).score < score and self.fits(other)]
+        return self.fits(machine) and self._stands_out(machine, simpler) and all(map(self.is_deep, cheaper))
+
+    def is_clearly_finite(self, machine: FiniteMachine) -> bool:
         """No error at all, or only a few on words far longer than it takes to tell the states apart."""
-        best = self.best()
-        first = self.evidence.counterexamples(self.machines[best])[:1]
-        return self.settled and all(len(word) > max(SURE_LENGTH, self.reaches[best] + 2) for word in first)
+        first = self.evidence.counterexamples(machine)[:1]
+        return self.is_settled(machine) and not self.is_deep(machine) and not self._too_short_for_drift(machine, first)
 
-    def lengthen(self, learn: bool = True) -> bool:
-        self.length = min(self.length * 3 // 2, self.task.max_length or LONGEST)
-        self.evidence.add(random_words(self.task.n_tokens, 500, self.length, self.rng))
-        return learn and self.first_look()
-
-    def conclude(self) -> Observation:
-        best = self.best()
-        explained = self.settled
-        candidates = self.candidates()
-        exact = self._exact(best) if self._fits(best) or self.machines[best].n_states <= SMALL else None
-        if exact is not None and exact != best:
-            best, explained, candidates = exact, True, self.candidates()
-            self.length = max(self.length, min(self.reaches[best] + 2, self.task.max_length or 10**6))
-        elif not explained and exact is None:
-            small = [i for i, machine in enumerate(self.machines) if machine.n_states <= SMALL or not i]
-            best = min(small, key=lambda i: candidates[i].score)
-        explained |= exact is not None
-        return Observation(
-            self.machines[best], explained, self.length, candidates, not explained and self._fits(self.best())
-        )
-
-    def settle(self) -> int:
+    def learn_finite(self) -> FiniteMachine:
         """Learn until no larger machine can score better, and the best has led test words of its own."""
-        led: set[int] = set()
+        led: set[FiniteMachine] = set()
         while True:
-            while self._advance(
-                self.most_states
-                if not self.machines
-                else int(self.score(self.best()) // STATE_COST) + self.task.min_length
-            ):
+            while self.finite.advance(self.evidence, self._affordable_states()):
                 pass
-            best = self.best()
+            best = self.best_finite()
             if best in led:
                 return best
             led.add(best)
-            machine = self.machines[best]
-            self.evidence.add(
-                guided_words(machine, min(300 + 2 * machine.transitions.size, 5000), self.length, self.rng)
-            )
+            self.evidence.add(guided_words(best, min(300 + 2 * best.transitions.size, 5000), self.length, self.rng))
 
-    def _advance(self, most_states: int) -> bool:
-        """Go on to the next larger machine, if there is evidence for one."""
-        if self._current:
-            found = self.evidence.counterexamples(self.machines[-1])
-            shortest = [word for word in found if len(word) == len(found[0])]
-            if not found or not (self.learner.refine(shortest[:8]) or self.learner.refine(found)):
-                return False
-            self._current = False
-        if not self.learner.close(
-            max(min(most_states, self.most_states), 1 + self.task.min_length * self.task.n_tokens)
-        ):
-            if not self.machines:
-                raise self.task.budget.too_many_states()
-            return False
-        hypothesis, network = self.learner.hypothesis(), self.task.network
-        filler = next((code for code in hypothesis.labels if code != NO_OUTPUT), 0)
-        machine = without_short_words(hypothesis, self.task.min_length, filler)  # type: ignore[arg-type]
-        self.machines.append(machine.relabelled(network.label))  # type: ignore[arg-type]
-        self.reaches.append(self.learner.reach)
-        self._wrong.append((0, 0))
-        self._current = True
-        return True
-
-    def _errors(self, i: int) -> int:
-        counted, errors = self._wrong[i]
-        self._wrong[i] = (
-            len(self.evidence.batches),
-            errors + self.evidence.count_wrong(self.machines[i], counted),
-        )
-        return self._wrong[i][1]
-
-    def score(self, i: int) -> int:
-        return STATE_COST * self.machines[i].n_states + self._errors(i)
-
-    def best(self) -> int:
-        return min(range(len(self.machines)), key=self.score)
-
-    def candidates(self) -> tuple[Candidate, ...]:
-        size = self.evidence.size
-        return tuple(Candidate(m, self._errors(i), size, self.score(i)) for i, m in enumerate(self.machines))
-
-    def _fits(self, i: int) -> bool:
-        """Few errors, and far fewer than the states that a machine spends on memorizing them."""
-        errors, states = self._errors(i), self.machines[i].n_states
-        room = TOLERATED * int(self.evidence.output_counts()[1:].sum())
-        return not errors or errors + STATE_COST * max(states - SMALL, 0) <= room
-
-    def _stands_out(self, i: int) -> bool:
-        """Where a network counts, each further state mends a like share of the errors, and none settles them."""
-        smaller = [j for j in range(i) if self.machines[j].n_states < self.machines[i].n_states]
-        return all(KNEE * self._errors(i) < self._errors(j) for j in smaller)
-
-    def _exact(self, best: int) -> int | None:
-        """A machine that has no fault at all, where the best one's faults do not look like drift."""
-        machine = self.machines[best]
+    def faultless(self, machine: FiniteMachine) -> FiniteMachine | None:
+        """A machine with no fault at all: this one, or a larger one where its faults do not look like drift."""
         faults = self.faults(machine)
         if not faults:
-            return best
-        constant = machine.n_states == 1
-        if not (
-            constant or len(faults[0]) <= max(SURE_LENGTH, self.reaches[best] + 2) or self.is_sharp(machine, faults)
-        ):
-            return None
-        return self.mend(faults, 4 * machine.n_states + 2 * LONGEST)
+            return machine
+        if machine.n_states == 1 or self._too_short_for_drift(machine, faults) or self.is_sharp(machine, faults):
+            return self.mend(faults, 4 * machine.n_states + CHAIN_STATES)
+        return None
 
-    def mend(self, faults: list[Symbols], most: int) -> int | None:
-        """Learn on, taking every fault in, until none is found. None if that takes more than `most` states."""
-        for _ in range(12):
-            self.evidence.add_words(faults[:64])
-            while self._advance(most):
+    def mend(self, faults: list[Symbols], most_states: int) -> FiniteMachine | None:
+        """Learn on, taking every fault in, until none is found. None if that takes more than `most_states`."""
+        trial = self.evidence.copy()  # drift on long words must not count against the candidates if this fails
+        for _ in range(MENDING_ROUNDS):
+            trial.add_words(faults[:64])
+            while self.finite.advance(trial, most_states):
                 pass
-            if not self._current or self._errors(len(self.machines) - 1):
+            machine = self.finite.machines[-1]
+            if not self.finite.closed or trial.counterexamples(machine):
                 return None
-            faults = self.faults(self.machines[-1])
+            faults = self.faults(machine)
             if not faults:
-                return len(self.machines) - 1
+                self.evidence.batches = trial.batches
+                return machine
         return None
 
     def faults(self, machine: Machine) -> list[Symbols]:
-        """With `max_length`, only within it."""
-        task, longest = self.task, self.task.max_length or 10**6
-        evidence = Evidence(task)
-        evidence.add(long_words(task, machine))
-        found = [*self.evidence.counterexamples(machine), *evidence.counterexamples(machine)]
-        return sorted(
-            (w for w in [*found, *hunted(task, machine, search_length(task, machine))] if len(w) <= longest),
-            key=len,
-        )
+        """The shortest first. With `max_length`, only those within it."""
+        task, long = self.task, Evidence(self.task, self.task.truth)
+        long.add(long_words(task, machine))
+        found = [*self.evidence.counterexamples(machine), *long.counterexamples(machine)]
+        found += hunted(task, machine, search_length(task, machine))
+        return sorted((word for word in found if len(word) <= (task.max_length or len(word))), key=len)
 
     def is_sharp(self, machine: Machine, faults: list[Symbols]) -> bool:
-        """Drift passes through doubt. A network that is never in doubt, even near its faults, means them."""
-        network, head = self.task.network, self.task.network.framing.head
-        near = np.array([(*word, *word, *[word[-1]] * 8)[: len(faults[0]) + 4] for word in faults[:64]])
-        margins = []
-        for words in (long_words(self.task, machine)[:, : self.task.max_length], near):
-            scores = network.scores_along(words)[:, self.task.min_length :]
-            margins.append(head.margins(CPU, scores, CPU.indices(network.codes_of(scores))).numpy().ravel())
-        return not head.predicts and bool(np.nanmin(np.concatenate(margins)) >= SHARP * np.nanmedian(margins[0]))
+        """Drift passes through doubt. A network that is never in doubt, even near its faults, was trained to them."""
+        task = self.task
+        if task.network.framing.head.predicts:
+            return False
+        length = task.network.longest_within(len(faults[0]) + 4)
+        near = np.array([(*word, *word, *(word[-1:] or (0,)) * 8)[:length] for word in faults[:64]])
+        usual, close = (
+            task.truth.margins_along(words)[:, task.min_length :]
+            for words in (long_words(task, machine)[:, : task.max_length], near)
+        )
+        return bool(min(usual.min(), close.min()) >= SHARP * np.median(usual))
+
+    def _stands_out(self, machine: Machine, rivals: list[FiniteMachine]) -> bool:
+        return all(KNEE * self.score(machine).wrong < self.score(rival).wrong for rival in rivals)
+
+    def _too_short_for_drift(self, machine: FiniteMachine, faults: list[Symbols]) -> bool:
+        return bool(faults) and len(faults[0]) <= max(SURE_LENGTH, self.finite.reach[machine] + 2)
+
+    def _affordable_states(self) -> int:
+        """A machine with more states would take more bits by itself than the best one does with its errors."""
+        if len(self.finite.machines) == 1 and not self.finite.closed:
+            return MOST_STATES
+        best, last = self.best_finite(), self.finite.machines[-1]
+        affordable = int(self.score(best).score * last.n_states / machine_bits(last)) + 1
+        return affordable if self.fits(best) else max(affordable, CHAIN_STATES)

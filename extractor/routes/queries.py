@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from extractor.graph.batches import Batches
-from extractor.networks.network import NO_OUTPUT
+from extractor.networks.oracles import NO_OUTPUT
 from extractor.routes.task import Symbols, Task
 
 MOST_VALUES = 2**22  # of hidden state in one batch
@@ -18,8 +18,8 @@ class Queries:
     """Where there is a graph, the state after each prefix is kept. Words that are too short have no output."""
 
     def __init__(self, task: Task) -> None:
-        self.task, self.network = task, task.network
-        self.runner = None if self.network.framing.head.predicts else self.network.runner
+        self.task, self.oracle = task, task.oracle
+        self.runner = None if self.oracle.framing.head.predicts else self.oracle.runner
         self._rows: dict[Symbols, int] = {(): 0}
         self._states = self.runner.start() if self.runner else torch.empty(0)
         self._answers: dict[Symbols, int] = {}
@@ -49,12 +49,12 @@ class Queries:
         return xp.to_numpy(torch.cat(batches.map(answer, 0, len(rows))))
 
     def _from_calls(self, prefixes: Sequence[Symbols], suffixes: Sequence[Symbols]) -> np.ndarray:
-        network, words = self.network, [p + s for p, s in zip(prefixes, suffixes)]
+        oracle, words = self.oracle, [p + s for p, s in zip(prefixes, suffixes)]
         groups: dict[int, list[Symbols]] = {}
         for word in dict.fromkeys(words):
             if word not in self._answers:
                 groups.setdefault(len(word), []).append(word)
         for group in groups.values():
             self.task.budget.tick(self.task.budget.position)
-            self._answers |= dict(zip(group, network.last_codes(np.array(group, dtype=np.int64)).tolist()))
+            self._answers |= dict(zip(group, oracle.last_codes(np.array(group, dtype=np.int64)).tolist()))
         return np.array([self._answers[word] for word in words])

@@ -11,8 +11,7 @@ from extractor.machines.exact_counter import ExactCounterMachine
 from extractor.machines.finite import FiniteMachine
 from extractor.machines.sampling import leading_words, random_words
 from extractor.machines.verdict import Verdict, different, from_length
-from extractor.networks.limit_view import LimitView
-from extractor.routes.cells import counters_in_cells, with_cells
+from extractor.routes.cells import with_cells
 from extractor.routes.counter_learner import CounterLearner
 from extractor.routes.evidence import Evidence
 from extractor.routes.hunt import hunted
@@ -30,12 +29,12 @@ NAMES = ("the machine", "the limit")
 
 def reduce_limit(task: Task, exact: ExactCounterMachine) -> tuple[Small, Verdict] | None:
     """None if no small machine was found that no test can tell from the limit."""
-    view = replace(task, network=LimitView(task.network), min_length=0, max_length=None, hunts={})
+    view = replace(task, of_limit=True, min_length=0, max_length=None)
     observer = Observer(view)
-    observer.first_look()
+    observer.learn_finite()
     for counting, most in ((False, FEW_STATES), (True, 0), (False, MOST_FINITE_STATES)):
         for _ in range(MOST_PROPOSALS):
-            proposal = _counter_proposal(view, observer) if counting else _finite_proposal(observer, most)
+            proposal = _counter_proposal(observer) if counting else _finite_proposal(observer, most)
             if proposal is None:
                 break
             verdict = versus_limit(view, exact, proposal)
@@ -46,13 +45,15 @@ def reduce_limit(task: Task, exact: ExactCounterMachine) -> tuple[Small, Verdict
 
 
 def _finite_proposal(observer: Observer, most: int) -> Small | None:
-    found = observer.mend([], most)
-    return None if found is None else observer.machines[found]
+    return observer.mend([], most)
 
 
-def _counter_proposal(view: Task, observer: Observer) -> Small | None:
-    found = CounterLearner(observer.evidence, 24, counters_in_cells(view), exact=True).learn(10**3)
-    return found.machine if found else None  # type: ignore[return-value]
+def _counter_proposal(observer: Observer) -> Small | None:
+    def is_exact(machine: CounterMachine) -> bool:
+        return not observer.score(machine).wrong
+
+    found = CounterLearner(observer, 24, is_exact).learn()
+    return found if found and is_exact(found) else None
 
 
 def versus_limit(task: Task, exact: ExactCounterMachine, machine: Small) -> Verdict:
@@ -69,15 +70,15 @@ def proved_limit(task: Task, exact: ExactCounterMachine, machine: Small) -> Verd
 
 
 def _checked(task: Task, exact: ExactCounterMachine, machine: Small) -> Verdict:
-    view = task if isinstance(task.network, LimitView) else replace(task, network=LimitView(task.network), hunts={})
+    view = task if task.of_limit else replace(task, of_limit=True)
     evidence, rng = Evidence(view), task.rng("reduction")
     for length, count in CHECKS:
         evidence.add(random_words(task.n_tokens, count, length, rng))
         evidence.add(leading_words(machine, count, length, rng))
         if found := evidence.counterexamples(machine) or hunted(view, machine, min(length, 60)):
             word = tuple(machine.alphabet[s] for s in found[0])
-            return different(word, NAMES, (machine.run(word), view.network.run(word)), False)
+            return different(word, NAMES, (machine.run(word), view.oracle.run(word)), False)
     verdict = compare_machines(machine, exact, NAMES, task.min_length, task.budget, task.seed)
-    tested = sum(len(words) for words, _ in evidence.batches)
+    tested = sum(len(batch.words) for batch in evidence.batches)
     more = f" A further {tested:,} words up to length {CHECKS[-1][0]} showed no difference either."
     return replace(verdict, evidence=verdict.evidence + more) if verdict.status == "agrees" else verdict

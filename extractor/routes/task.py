@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from extractor.budget import Budget
 from extractor.machines.base import Machine
 from extractor.networks.network import Network
+from extractor.networks.oracles import LimitOracle, Oracle, fast_oracle, true_oracle
 
 DEFAULT_LENGTH = 12
 Symbols = tuple[int, ...]
@@ -16,13 +18,30 @@ Symbols = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Task:
+    """With `of_limit`, every question goes to the network's limit."""
+
     network: Network
     budget: Budget
     seed: int
     min_length: int
     max_length: int | None  # as the user gave it
     data: tuple[Symbols, ...] = ()
-    hunts: dict[tuple[Machine, int], list[Symbols]] = field(default_factory=dict, repr=False)
+    of_limit: bool = False
+
+    @cached_property
+    def oracle(self) -> Oracle:
+        """What learners and searches ask."""
+        return LimitOracle(self.network) if self.of_limit else fast_oracle(self.network)
+
+    @cached_property
+    def truth(self) -> Oracle:
+        """What a verdict rests on."""
+        return self.oracle if self.of_limit else true_oracle(self.network)
+
+    @cached_property
+    def hunts(self) -> dict[tuple[Machine, int], list[Symbols]]:
+        """The results of beam searches so far, by machine and length."""
+        return {}
 
     @property
     def n_tokens(self) -> int:
@@ -32,7 +51,7 @@ class Task:
     def first_length(self) -> int:
         """The length of the first test words."""
         usual = DEFAULT_LENGTH + max(self.min_length - 1, 0)
-        return min(usual, self.max_length or usual, self.network.longest_word)
+        return self.network.longest_within(min(usual, self.max_length or usual))
 
     def rng(self, purpose: str) -> np.random.Generator:
         """A stream for each purpose, so that no stage's words depend on what ran before it."""

@@ -175,10 +175,10 @@ class Tuner:
     def _first_probe(self) -> Tensor:
         x, y = (
             self._features(self.pool[:, 0]),
-            5.0 * functional.one_hot(self.groups, int(self.lesson.groups.max()) + 1),
+            5 * functional.one_hot(self.groups, int(self.lesson.groups.max()) + 1).float(),
         )
         return (
-            torch.linalg.solve(x.T @ x + 0.3 * torch.eye(x.shape[1], device=x.device), x.T @ y)
+            torch.linalg.solve(x.T @ x + 0.3 * torch.eye(x.shape[1], dtype=x.dtype, device=x.device), x.T @ y)
             .contiguous()
             .requires_grad_()
         )
@@ -193,7 +193,7 @@ class Tuner:
         if not self.noise:
             return rule(x)
         spread = self.noise * (2 if self.circuit.nodes[index].name == "sigmoid" else 1)
-        return rule(x + spread * torch.randn(x.shape, generator=self.random, device=x.device))
+        return rule(x + spread * torch.randn(x.shape, generator=self.random, dtype=x.dtype, device=x.device))
 
     def _sharp(self, index: int, rule: Rule, x: Tensor) -> Tensor:
         softmax = self.circuit.nodes[index].op == "softmax"

@@ -21,6 +21,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from extractor.budget import keep_time
+from extractor.global_state import SETTINGS_LOCK
 from extractor.graph.neural_stack import stack_step
 from extractor.tracing.arithmetic import NoRule
 from extractor.tracing.moves import MOVED, follow_embedding, follow_move, tabulate
@@ -64,13 +66,14 @@ class Recorder(TorchDispatchMode):
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        fused = torch.backends.mkldnn.enabled
-        torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
-        try:
-            with torch.inference_mode(False), torch.no_grad(), sdpa_kernel(SDPBackend.MATH), _EscapeWatcher(self), self:
-                yield
-        finally:
-            torch.backends.mkldnn.enabled = fused
+        with SETTINGS_LOCK, torch.inference_mode(False), torch.no_grad(), sdpa_kernel(SDPBackend.MATH):
+            fused = torch.backends.mkldnn.enabled
+            torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
+            try:
+                with _EscapeWatcher(self), self:
+                    yield
+            finally:
+                torch.backends.mkldnn.enabled = fused
 
     def shadow(self, tensor: Tensor) -> np.ndarray:
         """A tensor that was there before the recording began is a weight."""
@@ -135,6 +138,7 @@ class Recorder(TorchDispatchMode):
             return self._record(op, args, kwargs or {})
 
     def _record(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        keep_time()
         name = op.overloadpacket.__name__
         if name != "lift_fresh" and (op.is_view or torch.Tag.inplace_view in op.tags or name in VIEWS):
             self.shadow(args[0])

@@ -1,0 +1,253 @@
+"""The things that answer membership queries about a network: its module, its graph and its limit.
+
+The network is the module. The graph is a fast stand-in for it, and is never the source of a verdict unless it
+is held to the module.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+
+import numpy as np
+
+from extractor.budget import keep_time
+from extractor.circuits.backends import NUMPY
+from extractor.circuits.circuit import BEYOND_STATE
+from extractor.circuits.exact import EverFiner
+from extractor.circuits.heads import FAR
+from extractor.circuits.runner import Runner
+from extractor.machines.base import Label
+from extractor.networks.network import Network
+from extractor.words import symbols_of
+
+NO_OUTPUT = -1  # the code of a word on which the model cannot be called, or gives NaN
+REMEMBERED_SCORES = 2**23
+HELD_WORDS = 32  # of a batch, on which the module is called at a length. A small batch costs it no more than one word
+ALWAYS_HELD = 64  # up to this length every batch is held to the module, and past it the first to get there
+EVERY_LENGTH = 1024  # past this, to call the module at every length would take minutes
+TOLERANCE = 1e-3  # between two ways of working out a score in float32
+
+
+class Oracle(ABC):
+    """Words are (n, length) arrays of symbols. Each output has the integer code that the head gives it."""
+
+    runner: Runner | None = None  # steps the hidden state, where there is one to be had
+    decided = False  # the scores have been through a switch, so they have no margins
+
+    def __init__(self, network: Network) -> None:
+        self.network, self.alphabet, self.framing = network, network.alphabet, network.framing
+        self._recent: dict[object, np.ndarray] = {}
+
+    @abstractmethod
+    def last_scores(self, words: np.ndarray) -> np.ndarray:
+        """(n, outputs), after each whole word."""
+
+    @property
+    def reads_along(self) -> bool:
+        """Whether the outputs after all the prefixes of a word cost no more than the last one."""
+        return self.runner is not None
+
+    def scores_along(self, words: np.ndarray) -> np.ndarray:
+        """(n, length + 1, outputs), after each prefix. Recent batches are remembered."""
+        key = words.shape, words.tobytes()
+        if key not in self._recent:
+            scores = self._along(words)
+            if sum(kept.size for kept in self._recent.values()) > REMEMBERED_SCORES:
+                self._recent.clear()
+            self._recent[key] = scores
+        return self._recent[key]
+
+    def codes_along(self, words: np.ndarray) -> np.ndarray:
+        return self.followed(words, self.codes_of(self.scores_along(words)))
+
+    def codes_along_long(self, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`codes_along` for words too long to be asked prefix by prefix, and a mask of the lengths that were asked."""
+        if self.reads_along:
+            return self.codes_along(words), np.ones(words.shape[1] + 1, dtype=bool)
+        codes = np.full((len(words), words.shape[1] + 1), NO_OUTPUT)
+        asked = np.zeros(words.shape[1] + 1, dtype=bool)
+        if not self.framing.head.predicts:  # there, an output means nothing without all those before it
+            for length in spaced_lengths(words.shape[1]):
+                codes[:, length], asked[length] = self.last_codes(words[:, :length]), True
+        return codes, asked
+
+    def margins_along(self, words: np.ndarray) -> np.ndarray:
+        """How far the scores are from giving another output. 0 where there is none."""
+        scores = self.scores_along(words)
+        with np.errstate(invalid="ignore"):
+            return np.nan_to_num(self.framing.head.margins(NUMPY, scores, self.codes_of(scores)), posinf=FAR)
+
+    def last_codes(self, words: np.ndarray) -> np.ndarray:
+        if self.framing.head.predicts:
+            return self.codes_along(words)[:, -1]
+        return self.codes_of(self.last_scores(words))
+
+    def codes_of(self, scores: np.ndarray) -> np.ndarray:
+        with np.errstate(invalid="ignore"):
+            codes, missing = self.framing.head.codes(NUMPY, scores, self.decided), np.isnan(scores)
+        return np.where(missing.any(-1), NO_OUTPUT, codes) if missing.any() else codes
+
+    def followed(self, words: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        """A next-symbol model never saw what follows a symbol that it does not allow, so that is cut off."""
+        if not self.framing.head.predicts:
+            return codes
+        codes, bits = codes.copy(), self.framing.token_bits
+        if self.framing.bos is None:
+            codes[:, 0] = self.framing.head.code(self.network.first_tokens or frozenset(self.alphabet))
+        codes[:, 1:] *= np.logical_and.accumulate(codes[:, :-1] & bits[words] > 0, 1)
+        return codes
+
+    def label(self, code: int) -> Label:
+        return None if code == NO_OUTPUT else self.framing.head.label(code)
+
+    def along(self, words: np.ndarray) -> tuple[np.ndarray, list[Label]]:
+        """As `Machine.along`."""
+        codes, head = self.codes_along(words), self.framing.head
+        if not head.predicts:
+            return codes, [*head.labels, None]
+        distinct, places = np.unique(codes, return_inverse=True)
+        return places, [self.label(code) for code in distinct.tolist()]
+
+    def run(self, word: Iterable[str]) -> Label:
+        return self.label(int(self.last_codes(np.array([symbols_of(word, self.alphabet)], dtype=np.int64))[0]))
+
+    def _along(self, words: np.ndarray) -> np.ndarray:
+        """A prefix that words share is asked once."""
+        columns, group = [], np.zeros(len(words), dtype=np.int64)
+        for length in range(words.shape[1] + 1):
+            keep_time()
+            keys = group * len(self.alphabet) + words[:, length - 1] if length else group
+            _, first, group = np.unique(keys, return_index=True, return_inverse=True)
+            columns.append(self.last_scores(words[first, :length])[group])
+        return np.stack(columns, 1)
+
+
+class ModuleOracle(Oracle):
+    """Calls the module. If it has an output at every position, one call answers for all the prefixes of a word."""
+
+    def last_scores(self, words: np.ndarray) -> np.ndarray:
+        return self.network.scores_or_nan(words).numpy()
+
+    @property
+    def reads_along(self) -> bool:
+        return self.network.convention.causal and self.framing.eos is None
+
+    def _along(self, words: np.ndarray) -> np.ndarray:
+        if not self.reads_along or not words.size or self.network.longest_within(words.shape[1]) < words.shape[1]:
+            return super()._along(words)
+        scores = self.network.scores(words, every_position=True).numpy()
+        if self.framing.bos is not None:
+            return scores
+        return np.concatenate([self.last_scores(words[:1, :0])[None].repeat(len(words), 0), scores], 1)
+
+
+class GraphOracle(Oracle):
+    """Steps the traced graph, at N = 1."""
+
+    runner: Runner
+
+    def __init__(self, network: Network) -> None:
+        super().__init__(network)
+        self.runner = network.graph.network
+
+    def last_scores(self, words: np.ndarray) -> np.ndarray:
+        return self.network.graph.batch_scores(words, 1).cpu().numpy()
+
+    def _along(self, words: np.ndarray) -> np.ndarray:
+        return self.runner.along(words, self.runner.scores)
+
+
+class LimitOracle(Oracle):
+    """Runs the limit, with exact signs. It raises UnsupportedModel if there is none."""
+
+    decided = True
+
+    def __init__(self, network: Network) -> None:
+        super().__init__(network)
+        limit = network.graph.limit
+        self.runner = None if limit.circuit.having(*BEYOND_STATE) else limit
+
+    def last_scores(self, words: np.ndarray) -> np.ndarray:
+        return self.network.graph.batch_scores(words, None).cpu().numpy()
+
+    def _along(self, words: np.ndarray) -> np.ndarray:
+        if self.runner is None:
+            return super()._along(words)
+        try:
+            return self.runner.along(words, self.runner.scores)
+        except EverFiner as error:
+            raise self.network.graph.tie_error(error, words.tolist()) from None
+
+
+class HeldOracle(ModuleOracle):
+    """A stand-in reads along the words, and at each length the module is called on some of their prefixes.
+
+    A module may do anything at one length, such as cut its input, and neither a trace nor a call on a longer word
+    shows that. At a length where the two part, the module answers for all the words.
+    """
+
+    def __init__(self, stand_in: Oracle) -> None:
+        super().__init__(stand_in.network)
+        self.stand_in = stand_in
+        self._holds: dict[int, bool] = {}  # by length
+        self.parts_at: int | None = None  # the least length at which the stand-in was seen to give another output
+
+    @property
+    def reads_along(self) -> bool:
+        return True
+
+    def codes_along_long(self, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        lengths = spaced_lengths(words.shape[1])
+        codes = self.followed(words, self.codes_of(self._held(words, lengths)))
+        asked = np.ones(words.shape[1] + 1, dtype=bool)
+        if parted := [length for length, holds in self._holds.items() if not holds]:
+            asked[min(parted) :] = False
+            asked[lengths] = True
+        return codes, asked
+
+    def _along(self, words: np.ndarray) -> np.ndarray:
+        longest = words.shape[1]
+        lengths = {*range(min(longest, EVERY_LENGTH) + 1), *spaced_lengths(longest)}
+        scores = self._held(words, [n for n in sorted(lengths) if n <= ALWAYS_HELD or not self._holds.get(n)])
+        if not self._holds.get(longest, True):
+            for length in sorted(set(range(longest)) - lengths):
+                scores[:, length] = self.last_scores(words[:, :length])
+        return scores
+
+    def _held(self, words: np.ndarray, lengths: list[int]) -> np.ndarray:
+        scores = self.stand_in.scores_along(words).copy()
+        for length in lengths:
+            if self._holds.get(length, True):
+                rows = slice(length % (len(words) // HELD_WORDS + 1), None, len(words) // HELD_WORDS + 1)
+                own, said = self.last_scores(words[rows, :length]), scores[rows, length]
+                same = (self.codes_of(own) == self.codes_of(said)).all()
+                self._holds[length] = bool(same and np.allclose(own, said, TOLERANCE, TOLERANCE, equal_nan=True))
+            if not self._holds[length]:
+                own = self.last_scores(words[:, :length])
+                if length and (self.codes_of(own) != self.codes_of(scores[:, length])).any():
+                    self.parts_at = min(length, self.parts_at or length)
+                scores[:, length] = own
+        return scores
+
+
+def spaced_lengths(longest: int) -> list[int]:
+    """Lengths that grow by half, each with the one before it, since a fault may show at every other length only."""
+    lengths, length = set(), longest
+    while length > 1:
+        lengths |= {length, length - 1}
+        length = length * 2 // 3
+    return sorted(lengths)
+
+
+def fast_oracle(network: Network) -> Oracle:
+    """For the bulk of the queries."""
+    return GraphOracle(network) if network.steps else ModuleOracle(network)
+
+
+def true_oracle(network: Network) -> Oracle:
+    """For whatever a report says of the network."""
+    module = ModuleOracle(network)
+    if module.reads_along:
+        return module if network.is_ours else HeldOracle(module)
+    return HeldOracle(GraphOracle(network)) if network.steps else module
