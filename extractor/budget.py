@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import os
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -11,7 +10,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
-from extractor.errors import ExtractorError, InputError, TimedOut, TooLarge, first_line
+from extractor.errors import ExtractorError, InputError, TimedOut, TooLarge, debugging, first_line
 
 DEFAULT_MAX_STATES = 2_000_000
 QUIET_SECONDS = 2.0
@@ -74,7 +73,7 @@ class Budget:
             cause = "There was no time left." if late and isinstance(error, TimedOut) else " ".join(str(error).split())
             self.cut_short.append(f"{stage}: {cause}")
         except Exception as error:
-            if os.environ.get("EXTRACTOR_DEBUG"):
+            if debugging():
                 raise
             self.cut_short.append(f"{stage}: It failed with {first_line(error)}. EXTRACTOR_DEBUG=1 shows where.")
 

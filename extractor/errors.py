@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection, Iterable
 from numbers import Integral
 from typing import Any
@@ -54,6 +55,11 @@ def first_line(error: BaseException, most: int = 200) -> str:
     """Another library's error, cut to what fits into one of our messages."""
     lines = str(error).strip().splitlines()
     return f"{type(error).__name__}: {lines[0][:most]}" if lines else type(error).__name__
+
+
+def debugging() -> bool:
+    """Whether the user has asked for tracebacks."""
+    return bool(os.environ.get("EXTRACTOR_DEBUG"))
 
 
 def require_whole(**ranges: tuple[object, int, int]) -> None:

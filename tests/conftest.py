@@ -1,5 +1,6 @@
 import os
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -17,7 +18,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 torch.set_num_threads(1)
 os.environ["MPLBACKEND"] = "agg"
-os.environ["EXTRACTOR_DEBUG"] = "1"  # or a bug in a late stage would only be noted in the result
+
+
+@pytest.fixture(autouse=True, scope="session")
+def bugs_get_through():
+    """Otherwise a bug in a late stage would only be noted in the result."""
+    with patch("extractor.budget.debugging", return_value=True):
+        yield
 
 
 @pytest.fixture

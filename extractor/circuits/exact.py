@@ -65,9 +65,10 @@ class ExactEvaluator(Evaluator):
             return_index=True,
             return_inverse=True,
         )
-        settled = np.stack(
-            [self._settle(targets, c[:-1], int(c[-1]), errors, int(row)) for c, row in zip(cases, rows[first])]
-        )
+        with np.errstate(divide="ignore", invalid="ignore"):  # what floats cannot work out is in doubt, and settled
+            settled = np.stack(
+                [self._settle(targets, c[:-1], int(c[-1]), errors, int(row)) for c, row in zip(cases, rows[first])]
+            )
         flat = (result + 0).reshape(-1, result.shape[-1])
         flat[xp.indices(rows)] = xp.floats(settled[case_of.ravel()])
         return flat.reshape(result.shape)

@@ -73,6 +73,8 @@ def exact_sign(number: Expr) -> int:
     expanded = number if number.is_Rational else sympy.expand(number)
     if expanded.is_Rational or expanded in (sympy.oo, -sympy.oo):
         return int(sympy.sign(expanded))
+    if expanded.has(sympy.nan, sympy.zoo):
+        raise UnsupportedModel("The limit is undefined, as where it takes the log of 0 or divides by 0")
     if (sign := sign_from_bits(expanded, FIRST_BITS)) is not None:
         return sign
     by_tails = _by_tails(expanded)

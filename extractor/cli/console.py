@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
@@ -12,7 +11,7 @@ from typing import Any
 
 import typer
 
-from extractor.errors import ExtractorError, first_line
+from extractor.errors import ExtractorError, debugging, first_line
 from extractor.layout import as_text
 
 BUG, INTERRUPTED = 4, 130
@@ -29,7 +28,7 @@ def handled() -> Iterator[None]:
     except MemoryError:
         _stop("error: Out of memory. Lower --max-states.", 3)
     except Exception as error:
-        if os.environ.get("EXTRACTOR_DEBUG"):
+        if debugging():
             raise
         if isinstance(error, ExtractorError):
             _stop(f"error: {error}", error.exit_status)

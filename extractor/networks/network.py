@@ -35,6 +35,7 @@ from extractor.tracing.recording import Recording, Subject
 from extractor.tracing.trace import first_recording, traced_circuit
 
 LONGEST_KERNEL = 17
+LIKELIEST_STEPS = 4
 # One call of the module cannot be interrupted, so each is kept to a fraction of a second and to some tens of MB.
 CALL_SYMBOLS = 2**16
 CALL_PRODUCTS = 2**33  # symbols times weights
@@ -76,10 +77,13 @@ class Network:
             self._recording, last_operations = error, ()
         self.form = output_form(options.scores, last_operations, outputs)
         head, reading = head_of(options, outputs.shape[-1], vocabulary.ids, self.form)
-        self._assumed, self.assumed = tuple(assumed), (*assumed, f"its outputs are {self.form}", reading)
         bos = None if vocabulary.bos is None else len(self.alphabet)
         self.framing = Framing(self.alphabet, head, bos, None if vocabulary.eos is None else n_symbols - 1)
         self._n_framing = n_symbols - len(self.alphabet)
+        why = ""
+        if options.scores is None and self.form == "probabilities" and head.kind == "next" and self._predicts_nothing():
+            self.form, why = "logits", ", being too small for the probabilities of what comes next (see --scores)"
+        self._assumed, self.assumed = tuple(assumed), (*assumed, f"its outputs are {self.form}{why}", reading)
 
     def with_module(self, module: nn.Module) -> Network:
         """Another module of the same class, read in the same way."""
@@ -169,6 +173,20 @@ class Network:
         if head.kind == "accept" and (pools or shortest > 1):
             return with_short_words(circuit, shortest, rejecting_scores(head, self._n_outputs))
         return circuit
+
+    def _predicts_nothing(self) -> bool:
+        """Some symbol must come next. So outputs are not its probabilities if, from every first token, the likeliest
+        way on soon comes to where they add up to less than a half."""
+        labels = self.framing.head.labels
+        columns = [labels.index(token) for token in self.alphabet]
+        words = np.arange(len(self.alphabet))[:, None].repeat(max(self._subject.shortest - self._n_framing, 1), 1)
+        going, low = np.ones(len(words), dtype=bool), np.zeros(len(words), dtype=bool)
+        for _ in range(LIKELIEST_STEPS):
+            outputs = self._last(torch.from_numpy(self.framing.framed(words))).numpy()
+            low |= going & (outputs.sum(1) < 0.5)
+            going &= np.isin(outputs.argmax(1), columns)  # a word that has ended has nothing to predict
+            words = np.column_stack([words, outputs[:, columns].argmax(1)])
+        return bool(low.all())
 
     def _takes(self, length: int) -> bool:
         try:

@@ -26,10 +26,11 @@ WIDE_REACH = 3  # of thresholds, tried where signs alone do not explain the outp
 
 
 class CounterLearner:
-    """A machine that `fits` comes before any other. The observer's evidence grows by words that machines lead."""
+    """`handicap` multiplies a machine's score, and is 1 for one that fits. The observer's evidence grows by words
+    that machines lead."""
 
-    def __init__(self, observer: Observer, length: int, fits: Callable[[CounterMachine], bool]) -> None:
-        self.score, self.length, self._fits = observer.score, length, fits
+    def __init__(self, observer: Observer, length: int, handicap: Callable[[CounterMachine], float]) -> None:
+        self.score, self.length, self.handicap = observer.score, length, handicap
         self.evidence, self.task, self.from_cells = observer.evidence, observer.task, counters_in_cells(observer.task)
         self.rng, self.work = self.task.rng("counters"), 0
         self.usual = self.evidence.output_counts().most_common(1)[0][0]
@@ -41,7 +42,7 @@ class CounterLearner:
         self.most_states = min(most_states, MOST_STATES)
         best = self._search()
         for _ in range(MOST_LEADS):
-            if best is None or not self._fits(best):
+            if best is None or self.handicap(best) > 1:
                 break
             wrong = self.score(best).wrong
             self.evidence.add(counting_words(best, LED_WORDS, self.length, self.rng))
@@ -53,8 +54,8 @@ class CounterLearner:
         return best
 
     def _better(self, a: CounterMachine | None, b: CounterMachine | None) -> CounterMachine | None:
-        def rank(machine: CounterMachine) -> tuple[bool, float]:
-            return not self._fits(machine), self.score(machine).score
+        def rank(machine: CounterMachine) -> tuple[float, float]:
+            return self.handicap(machine) * self.score(machine).score, self.score(machine).score
 
         return min((machine for machine in (b, a) if machine), key=rank, default=None)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from dataclasses import dataclass, replace
 
@@ -17,6 +18,9 @@ from extractor.routes.task import Task
 
 SMALL = 32  # the most states of a machine that is given although it does not explain the network
 BOUNDED_COUNT_STATES = 200  # the most that a network which counts to a fixed depth is looked for with
+# A counter machine that has most words of each output right is not given up for one of over twice its score. That
+# one has only learned the network's stray words by heart.
+NEAR, NEAR_HANDICAP = 0.75, 2
 ATTEMPTS = 3  # a machine that fails the fresh test is learned again with its mistakes, and faces other words
 
 
@@ -79,7 +83,13 @@ def _counting(short: Observer) -> Observation | None:
     The words are longer than the first ones, since any count that short words reach fits into a few states.
     """
     task, observer, finite = short.task, short.lengthened() or short, short.best_finite()
-    learner = CounterLearner(observer, observer.length, lambda machine: short.fits(machine) or observer.fits(machine))
+
+    def handicap(machine: Machine) -> float:
+        if short.fits(machine) or observer.fits(machine):
+            return 1
+        return NEAR_HANDICAP if all(s.share >= NEAR for s in short.shares(machine).values()) else math.inf
+
+    learner = CounterLearner(observer, observer.length, handicap)
     machine = learner.learn(finite.n_states - 1) if short.is_settled(finite) else learner.learn()
     if machine is None:
         return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from extractor.machines.compare import compare_machines
@@ -49,11 +50,8 @@ def _finite_proposal(observer: Observer, most: int) -> Small | None:
 
 
 def _counter_proposal(observer: Observer) -> Small | None:
-    def is_exact(machine: CounterMachine) -> bool:
-        return not observer.score(machine).wrong
-
-    found = CounterLearner(observer, 24, is_exact).learn()
-    return found if found and is_exact(found) else None
+    found = CounterLearner(observer, 24, lambda machine: math.inf if observer.score(machine).wrong else 1).learn()
+    return found if found and not observer.score(found).wrong else None
 
 
 def versus_limit(task: Task, exact: ExactCounterMachine, machine: Small) -> Verdict:
