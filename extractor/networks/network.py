@@ -119,6 +119,13 @@ class Network:
         """Whether there is a graph with a state of fixed size."""
         return isinstance(self.traced, Graph) and self.traced.steps
 
+    @property
+    def is_quadratic(self) -> bool:
+        """Whether it was seen to have attention or a stack, which take time with the square of the length."""
+        if isinstance(self.traced, Graph) and self.traced.circuit.having("stack"):
+            return True
+        return isinstance(self._recording, Recording) and self._recording.attends
+
     @cached_property
     def shortest_word(self) -> int:
         """The least length of word on which the model can be called."""

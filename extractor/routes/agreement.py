@@ -13,7 +13,7 @@ from extractor.machines.base import Machine, show_output
 from extractor.machines.sampling import leading_words
 from extractor.networks.oracles import NO_OUTPUT
 from extractor.routes.evidence import Confusion, Evidence, coded_along
-from extractor.routes.rare_words import add_network_words
+from extractor.routes.rare_words import add_near_misses, add_network_words
 from extractor.routes.task import Symbols, Task
 from extractor.words import Word, percent, show_word
 
@@ -71,23 +71,27 @@ def is_high(shares: dict[str, Share]) -> bool:
     return all(share.share >= HIGH for share in shares.values())
 
 
-def measure_agreement(task: Task, machine: Machine, length: int, attempt: int = 0) -> Agreement:
-    """Words are drawn from the network's side and from the machine's. Each `attempt` draws others."""
+def measure_agreement(task: Task, machine: Machine, length: int, attempt: int = 0, depth: int = 0) -> Agreement:
+    """Words are drawn from the network's side and from the machine's. Each `attempt` draws others.
+
+    `depth` is the length that it takes to go through the machine. No mistake within that is put down to drift.
+    """
     evidence, rng = Evidence(task, task.truth), task.rng(f"agreement {attempt}")
     add_network_words(evidence, length, RANDOM_WORDS, rng)
     evidence.add(leading_words(machine, LED_WORDS, length, rng))
+    add_near_misses(evidence, length, rng)
     confusion, head = evidence.confusion(machine), task.network.framing.head
     on_data = shares_of(_confusion_on_data(task, machine, rng), head)
     mistakes = tuple(evidence.counterexamples(machine))
-    sure = _sure_mistake(evidence, mistakes)
+    sure = _sure_mistake(evidence, mistakes, max(SURE_LENGTH, depth))
     return Agreement(shares_of(confusion, head), confusion.total(), length, on_data, mistakes, sure)
 
 
-def _sure_mistake(evidence: Evidence, mistakes: tuple[Symbols, ...]) -> Word | None:
+def _sure_mistake(evidence: Evidence, mistakes: tuple[Symbols, ...], longest: int) -> Word | None:
     """Drift begins late, and in doubt. If the network is firm on most of the shortest mistakes, the machine lacks a
     rule, however rarely that applies: as two counters do that stand in for a stack."""
     oracle, listed = evidence.oracle, evidence.batches[0]
-    short = [word for word in mistakes[:SHORTEST_MISTAKES] if len(word) <= SURE_LENGTH]
+    short = [word for word in mistakes[:SHORTEST_MISTAKES] if len(word) <= longest]
     if not short or not listed.asked.any():
         return None
     alive = listed.asked & (listed.codes != 0) if oracle.framing.head.predicts else listed.asked

@@ -35,6 +35,7 @@ class CounterLearner:
         self.rng, self.work = self.task.rng("counters"), 0
         self.usual = self.evidence.output_counts().most_common(1)[0][0]
         self.most_states = MOST_STATES
+        self.leaders: list[CounterMachine] = []  # each that was the best so far when it was found
         self._tried: list[tuple[int, ...]] = []  # the counters, states and errors of each automaton so far
 
     def learn(self, most_states: int = MOST_STATES) -> CounterMachine | None:
@@ -66,15 +67,16 @@ class CounterLearner:
             for counters, reach in tries:
                 most_states = self.most_states
                 if best and not self.score(best).wrong:  # only a simpler machine could do better
-                    if reach > 1 or len(counters) > best.n_counters:
-                        continue
-                    most_states = best.n_states
-                best = self._better(self._fit(Regions(counters, reach), most_states), best)
+                    most_states = best.n_states - 2 * (len(counters) - best.n_counters + (reach > 1))
+                if most_states < 1:
+                    continue
+                best = self._fit(Regions(counters, reach), most_states, best)
         return best
 
-    def _fit(self, regions: Regions, most_states: int) -> CounterMachine | None:
-        """Take in the shortest counterexamples round by round, so that a network's drift comes in last."""
-        n, best = self.task.n_tokens, None
+    def _fit(self, regions: Regions, most_states: int, best: CounterMachine | None) -> CounterMachine | None:
+        """Take in the shortest counterexamples round by round, so that a network's drift comes in last. Gives
+        `best`, or a better one."""
+        n = self.task.n_tokens
         batches = []
         for batch in self.evidence.batches:
             region = regions.along(batch.words)
@@ -94,6 +96,8 @@ class CounterLearner:
             if self._is_promising(len(regions.counters), len(merged[0]), sum(int(u.sum()) for u in wrong)):
                 oracle = self.task.oracle
                 best = self._better(counter_machine(oracle.alphabet, regions, *merged, self.usual, oracle.label), best)
+                if best and best not in self.leaders:
+                    self.leaders.append(best)
             found = [(int(u[row].argmax()), b, int(row)) for b, u in enumerate(wrong) for row in _earliest(u)]
             if not found:
                 break

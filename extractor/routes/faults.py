@@ -23,6 +23,7 @@ LEAST_LENGTH = 64
 PUMPS = ((192, 384), (24, 4096))  # how many cycles are pumped to what length: many some way, and then a few far
 TAIL_LENGTH = 32
 MOST_PRODUCTS = 2**32  # symbols times weights for one word, about a second of a call that cannot be interrupted
+LONGEST_QUADRATIC = 384
 COUNTS = (range(1, 33), (64, 128, 256), (512, 1024, 2048))  # each group is one batch
 TASTES, KEPT_TASTES = 16, 4  # ways to choose among like moves when winding counters: tried, and kept
 MOST_CUT_SYMBOLS = 2**19  # that the shortening of faults may ask about
@@ -120,7 +121,9 @@ def _confirmed(task: Task, machine: Machine, suspects: list[Symbols]) -> list[Sy
 
 
 def longest_call(task: Task, wanted: int) -> int:
-    return task.network.longest_within(min(wanted, MOST_PRODUCTS // max(task.network.n_weights, 1)))
+    """`wanted`, or the greatest length at which the module can be called in good time."""
+    affordable = LONGEST_QUADRATIC if task.network.is_quadratic else wanted
+    return task.network.longest_within(min(wanted, affordable, MOST_PRODUCTS // max(task.network.n_weights, 1)))
 
 
 def _pumped_faults(task: Task, machine: Machine, searched: int) -> tuple[list[Symbols], int]:

@@ -12,16 +12,17 @@ from extractor.machines.counter import CounterMachine
 from extractor.routes.agreement import Agreement, Share, measure_agreement
 from extractor.routes.cells import with_cells
 from extractor.routes.counter_learner import CounterLearner
-from extractor.routes.observer import Observer
+from extractor.routes.observer import CHAIN_STATES, Observer
 from extractor.routes.score import Candidate
 from extractor.routes.task import Task
 
 SMALL = 32  # the most states of a machine that is given although it does not explain the network
+MENDED_GROWTH = 4  # how many times the states of the best machine a faultless one is looked for with
 BOUNDED_COUNT_STATES = 200  # the most that a network which counts to a fixed depth is looked for with
 # A counter machine that has most words of each output right is not given up for one of over twice its score. That
 # one has only learned the network's stray words by heart.
 NEAR, NEAR_HANDICAP = 0.75, 2
-ATTEMPTS = 3  # a machine that fails the fresh test is learned again with its mistakes, and faces other words
+ATTEMPTS = 6  # a machine that fails the fresh test is learned again with its mistakes, and faces other words
 
 
 @dataclass(frozen=True)
@@ -46,21 +47,23 @@ def observe(task: Task) -> Observation:
 
 
 def _finite(observer: Observer) -> Observation:
-    task, first = observer.task, observer
+    task, first, most_states = observer.task, observer, 0
     for attempt in range(ATTEMPTS):
         best = observer.learn_finite()
-        while observer.fits(best) and observer.is_deep(best) and (longer := observer.lengthened()):
+        while observer.stands_out(best) and observer.is_deep(best) and (longer := observer.lengthened()):
             observer, best = longer, longer.learn_finite()
+        most_states = most_states or MENDED_GROWTH * best.n_states + CHAIN_STATES
         settled = observer.is_settled(best)
-        faultless = observer.faultless(best) if observer.fits(best) or best.n_states <= SMALL else None
+        faultless = observer.faultless(best, most_states) if observer.fits(best) or best.n_states <= SMALL else None
         if not (faultless or settled):
             break
         machine, length = faultless or best, observer.length
+        depth = observer.finite.reach[machine] + 2
         if machine is not best:
-            reach = observer.finite.reach[machine] + 2
-            length = task.network.longest_within(max(length, min(reach, task.max_length or reach)))
-        agreement = measure_agreement(task, machine, length, attempt)
-        if agreement.high:
+            length = task.network.longest_within(max(length, min(depth, task.max_length or depth)))
+        agreement = measure_agreement(task, machine, length, attempt, depth)
+        # A machine that is here only for having no fault must have none on fresh words either.
+        if agreement.high and ((settled and machine is best) or not agreement.mistakes):
             return Observation(machine, True, agreement, observer.candidates())
         observer.evidence.add_words(list(agreement.mistakes))
     return _nearest(first, observer)
@@ -82,7 +85,11 @@ def _counting(short: Observer) -> Observation | None:
 
     The words are longer than the first ones, since any count that short words reach fits into a few states.
     """
-    task, observer, finite = short.task, short.lengthened() or short, short.best_finite()
+    task, observer, first = short.task, short.lengthened() or short, short.best_finite()
+    finite = observer.learn_finite()
+    counts, before = observer.evidence.output_counts(), short.evidence.output_counts()
+    if observer.is_settled(finite) and not observer.score(finite).wrong and all(counts[c] > before[c] for c in counts):
+        return None  # it holds on longer words of every output
 
     def handicap(machine: Machine) -> float:
         if short.fits(machine) or observer.fits(machine):
@@ -90,23 +97,21 @@ def _counting(short: Observer) -> Observation | None:
         return NEAR_HANDICAP if all(s.share >= NEAR for s in short.shares(machine).values()) else math.inf
 
     learner = CounterLearner(observer, observer.length, handicap)
-    machine = learner.learn(finite.n_states - 1) if short.is_settled(finite) else learner.learn()
-    if machine is None:
-        return None
-    observer.counting.append(machine)
-    if not (observer.fits(machine) or short.fits(machine)):
+    machine = learner.learn(first.n_states - 1) if short.is_settled(first) else learner.learn()
+    observer.counting += learner.leaders
+    if machine is None or handicap(machine) > 1:
         return None
     finite = observer.learn_finite()
     if observer.is_settled(finite) and observer.score(finite).score <= observer.score(machine).score:
         return None
-    if not (observer.beats_finite(machine) or short.beats_finite(machine)):
+    if not (observer.counter_stands_out(machine) or short.counter_stands_out(machine)):
         return None
     faults = observer.faults(machine)
     if faults and observer.is_sharp(machine, faults) and observer.mend(faults, BOUNDED_COUNT_STATES):
         return _finite(observer)
     # A network that loses count early has still learned to count, and is explained on the shorter words.
     for length in dict.fromkeys([observer.length, short.length]):
-        agreement = measure_agreement(task, machine, length)
+        agreement = measure_agreement(task, machine, length, depth=short.length)
         if agreement.high:
             assert isinstance(machine, CounterMachine)
             named = with_cells(task, machine, observer.length)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from extractor.routes.evidence import Evidence
 from extractor.routes.faults import long_words, search_length
 from extractor.routes.hunt import hunted
 from extractor.routes.hypotheses import MOST_STATES, Hypotheses
-from extractor.routes.rare_words import add_network_words
+from extractor.routes.rare_words import add_near_misses, add_network_words
 from extractor.routes.score import Candidate, Scorer, machine_bits
 from extractor.routes.task import Symbols, Task
 
@@ -22,6 +23,7 @@ FIRST_WORDS, LONGER_WORDS, MOST_DATA = 1500, 500, 2000  # random words at the fi
 LONGEST = 64  # of the test words, unless `max_length` says otherwise
 CHAIN_STATES = 2 * LONGEST  # what a chain as long as those words may need, whatever its score
 MENDING_ROUNDS = 12
+W_WORDS = 10_000
 KNEE = 10  # how many times fewer errors the answer makes than any smaller machine. Chosen on trained networks
 
 
@@ -32,6 +34,7 @@ class Observer:
         self.task, self.rng, self.length = task, task.rng("observed"), task.first_length
         self.evidence = Evidence(task)
         add_network_words(self.evidence, self.length, FIRST_WORDS, self.rng)
+        add_near_misses(self.evidence, self.length, self.rng)
         self.evidence.add_words(data_sample(task, MOST_DATA, self.rng))
         self.score = Scorer(self.evidence)
         self.finite = Hypotheses(task)
@@ -50,6 +53,7 @@ class Observer:
         longer.length, longer.shorter, longer.evidence = length, self, self.evidence.copy()
         longer.score = Scorer(longer.evidence)
         add_network_words(longer.evidence, length, LONGER_WORDS, self.rng)
+        add_near_misses(longer.evidence, length, self.rng)
         return longer
 
     def candidates(self) -> tuple[Candidate, ...]:
@@ -70,19 +74,26 @@ class Observer:
         """Whether the words are too short to go on from its farthest state, so that it may only have memorized them."""
         return self.finite.reach[machine] + 2 > self.length
 
-    def is_settled(self, machine: FiniteMachine) -> bool:
-        """Where a network counts or nests, each further state mends a like share of the errors, and longer words call
-        for more states. A finite network's machine mends nearly all errors at once, and then stays."""
+    def stands_out(self, machine: FiniteMachine) -> bool:
+        """A finite network's machine mends nearly all errors at once. Where a network counts or nests, each further
+        state mends a like share of them."""
         smaller = [other for other in self.finite.machines if other.n_states < machine.n_states]
-        grown = self.shorter is not None and self.shorter.best_finite().n_states < machine.n_states
-        return self.fits(machine) and self._stands_out(machine, smaller) and not (grown and self.is_deep(machine))
+        return self.fits(machine) and self._far_better(machine, smaller)
 
-    def beats_finite(self, machine: Machine) -> bool:
-        """For a machine of another kind. A counter that only tracks part of a stack is a little better, not far."""
+    def is_settled(self, machine: FiniteMachine) -> bool:
+        """It stands out, and did not just grow with the words."""
+        grown = self.shorter is not None and self.shorter.best_finite().n_states < machine.n_states
+        return self.stands_out(machine) and not (grown and self.is_deep(machine))
+
+    def counter_stands_out(self, machine: Machine) -> bool:
+        """As `stands_out`. Counters that follow only the top of a stack also get better by degrees. A finite machine
+        that has memorized the words is no rival."""
         bits, score = machine_bits(machine), self.score(machine).score
-        simpler = [other for other in self.finite.machines if machine_bits(other) < bits and not self.is_deep(other)]
-        cheaper = [other for other in self.finite.machines if self.score(other).score < score and self.fits(other)]
-        return self.fits(machine) and self._stands_out(machine, simpler) and all(map(self.is_deep, cheaper))
+        finite = [other for other in self.finite.machines if not self.is_deep(other)]
+        if any(self.score(other).score < score and self.fits(other) for other in finite):
+            return False
+        simpler = [other for other in (*finite, *self.counting) if machine_bits(other) < bits]
+        return self.fits(machine) and self._far_better(machine, simpler)
 
     def is_clearly_finite(self, machine: FiniteMachine) -> bool:
         """No error at all, or only a few on words far longer than it takes to tell the states apart."""
@@ -101,13 +112,13 @@ class Observer:
             led.add(best)
             self.evidence.add(guided_words(best, min(300 + 2 * best.transitions.size, 5000), self.length, self.rng))
 
-    def faultless(self, machine: FiniteMachine) -> FiniteMachine | None:
+    def faultless(self, machine: FiniteMachine, most_states: int) -> FiniteMachine | None:
         """A machine with no fault at all: this one, or a larger one where its faults do not look like drift."""
         faults = self.faults(machine)
         if not faults:
             return machine
         if machine.n_states == 1 or self._too_short_for_drift(machine, faults) or self.is_sharp(machine, faults):
-            return self.mend(faults, 4 * machine.n_states + CHAIN_STATES)
+            return self.mend(faults, most_states)
         return None
 
     def mend(self, faults: list[Symbols], most_states: int) -> FiniteMachine | None:
@@ -120,7 +131,7 @@ class Observer:
             machine = self.finite.machines[-1]
             if not self.finite.closed or trial.counterexamples(machine):
                 return None
-            faults = self.faults(machine)
+            faults = self._missing_states(machine) or self.faults(machine)
             if not faults:
                 self.evidence.batches = trial.batches
                 return machine
@@ -147,16 +158,29 @@ class Observer:
         )
         return bool(min(usual.min(), close.min()) >= SHARP * np.median(usual))
 
-    def _stands_out(self, machine: Machine, rivals: list[FiniteMachine]) -> bool:
+    def _missing_states(self, machine: FiniteMachine) -> list[Symbols]:
+        """A sample of Chow's W-method: go to a state, take a few steps more, and end in a suffix that tells states
+        apart. Walks seldom find their way out of a state that the machine lacks."""
+        task, stems, suffixes = self.task, list(machine.access.values()), self.finite.learner.suffixes
+        picks = self.rng.integers([len(stems), 4, len(suffixes)], size=(W_WORDS, 3)).tolist()
+        middles = self.rng.integers(task.n_tokens, size=(W_WORDS, 3)).tolist()
+        words = [(*stems[q], *middle[:steps], *suffixes[s]) for (q, steps, s), middle in zip(picks, middles)]
+        longest = task.network.longest_within(task.max_length or max(map(len, words)))
+        evidence = Evidence(task)
+        evidence.add_words([word[:longest] for word in words])
+        return evidence.counterexamples(machine)
+
+    def _far_better(self, machine: Machine, rivals: Sequence[Machine]) -> bool:
         return all(KNEE * self.score(machine).wrong < self.score(rival).wrong for rival in rivals)
 
     def _too_short_for_drift(self, machine: FiniteMachine, faults: list[Symbols]) -> bool:
         return bool(faults) and len(faults[0]) <= max(SURE_LENGTH, self.finite.reach[machine] + 2)
 
     def _affordable_states(self) -> int:
-        """A machine with more states would take more bits by itself than the best one does with its errors."""
+        """A machine with more states would take more bits by itself than the best one does with its errors. Until
+        one fits, there may be a state for each error."""
         if len(self.finite.machines) == 1 and not self.finite.closed:
             return MOST_STATES
         best, last = self.best_finite(), self.finite.machines[-1]
         affordable = int(self.score(best).score * last.n_states / machine_bits(last)) + 1
-        return affordable if self.fits(best) else max(affordable, CHAIN_STATES)
+        return affordable if self.fits(best) else max(affordable, CHAIN_STATES, self.score(best).wrong)

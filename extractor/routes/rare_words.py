@@ -26,12 +26,16 @@ Found = tuple[np.ndarray, np.ndarray]  # words of one length, and the output cod
 
 
 def add_network_words(evidence: Evidence, length: int, n_random: int, rng: np.random.Generator) -> None:
-    """Words up to `length` that no machine had a part in: short ones, random ones, rare ones and near misses."""
+    """Words up to `length` that no machine had a part in: short ones, random ones and rare ones."""
     task = evidence.task
     evidence.add(all_words(task.n_tokens, exhaustive_length(task.n_tokens, LISTED_WORDS, length)))
     evidence.add(random_words(task.n_tokens, n_random, length, rng))
     evidence.add_words([word for words in _by_output(_diverse_words(task, length, rng), rng) for word in words])
-    editor = random.Random(int(rng.integers(2**62)))
+
+
+def add_near_misses(evidence: Evidence, length: int, rng: np.random.Generator) -> None:
+    """Edits of the words in the evidence, with as many for a rare output as for a common one."""
+    task, editor = evidence.task, random.Random(int(rng.integers(2**62)))
     for _ in range(ROUNDS):
         if seeds := _by_output(_words_in(evidence), rng):
             misses = (_near_miss(editor.choice(seeds), task.n_tokens, editor) for _ in range(NEAR_MISSES))
@@ -138,6 +142,21 @@ def _near_miss(seeds: list[Symbols], n_tokens: int, rng: random.Random) -> Symbo
             head + middle[: rng.randint(1, 4)] + middle + tail[: rng.randint(1, 4)] + tail,  # pump two pieces
             head + other + word[i:],  # splice another word in
             word + other,
+            _extrapolated(*sorted([word, other], key=len)),
             word[i:] + head,  # rotate
         ]
     )
+
+
+def _extrapolated(shorter: Symbols, longer: Symbols) -> Symbols:
+    """Pump every piece that the longer word has put into the shorter: abc and aabbcc give aaabbbccc."""
+    result: list[int] = []
+    piece: list[int] = []
+    matched = 0
+    for symbol in longer:
+        if shorter[matched : matched + 1] == (symbol,):
+            result += [*piece, *piece, symbol]
+            matched, piece = matched + 1, []
+        else:
+            piece.append(symbol)
+    return (*result, *piece, *piece)

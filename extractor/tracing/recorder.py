@@ -52,6 +52,7 @@ class Recorder(TorchDispatchMode):
         super().__init__()
         self.tape = Tape(n_symbols)
         self.escapes: list[str] = []  # where a value that depends on the word left torch
+        self.softmax_widths: set[int] = set()
         self._arithmetic = OverTime(self.tape)
         self._shadows: dict[int, tuple[Any, np.ndarray]] = {}
         self._sites: dict[tuple[Any, ...], Site] = {}
@@ -150,6 +151,8 @@ class Recorder(TorchDispatchMode):
         shadows = [self.shadow(t) for t in given]
         varies = any((self.tape.time[ids] != NONE).any() for ids in shadows)
         result = op(*args, **kwargs)
+        if name in ("_softmax", "_safe_softmax"):
+            self.softmax_widths.add(args[0].shape[args[1]])
         outputs = _tensors([result])
         if not outputs or not outputs[0].numel():
             return result

@@ -44,6 +44,7 @@ class Recording:
             except UnsupportedModel as error:
                 raise untraceable(list(error.problems)) from error
             outputs[n] = recorder.shadow(output)[0]
+        self.attends = {length, length + 1} <= recorder.softmax_widths  # some softmax is as wide as the word is long
         first = self.tape.merge_equal()
         self.brief = {n: first[ids] for n, ids in outputs.items()}
         self.short, self.long = self.brief[length], self.brief[length + 1]
