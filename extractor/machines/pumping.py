@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
+from extractor.budget import paced
 from extractor.machines.base import Machine
-from extractor.machines.counter import CounterMachine
+from extractor.machines.counter import Config, CounterMachine
 from extractor.machines.sampling import leading_words, random_words
 
 Lasso = tuple[tuple[int, ...], tuple[int, ...]]  # a word that leads to a cycle, and the cycle
 WALKS, WALK_LENGTH = 64, 24
 STEPS_PER_COUNT = 8  # the most symbols that a walk may spend on each unit that it counts up and down
+FAR_COUNT, MOST_CONFIGS = 8, 5000  # a count that few machines could hold in their states; configurations looked at
 TAIL = 2  # symbols after the counters are back at zero
 
 
@@ -36,6 +38,30 @@ def lassos(machine: Machine, length: int, rng: np.random.Generator) -> list[Lass
 
 def pumped_words(chosen: list[Lasso], length: int) -> np.ndarray:
     return np.array([(stem + cycle * (length // len(cycle) + 1))[:length] for stem, cycle in chosen], dtype=np.int64)
+
+
+def counts_far(machine: CounterMachine) -> bool:
+    """Whether the output can still go either way once a counter is high. If not, the machine is really finite."""
+    step = max(abs(u.amount) for row in machine.edges for edges in row for edge in edges for u in edge.updates)
+    high = FAR_COUNT * max(step, 1) + max(abs(test.bound) for test in machine.tests)
+    configs, sources = [machine.start], {machine.start: list[Config]()}
+    for config in paced(configs):
+        if len(configs) > MOST_CONFIGS:
+            return True
+        if config[0] not in machine.sinks and max(map(abs, config[1])) <= high + 2 * step:
+            for following in machine.successors([config])[0]:
+                if following not in sources:
+                    configs.append(following)
+                sources.setdefault(following, []).append(config)
+    ahead = {config: {machine.output(config)} for config in configs}  # the outputs that can follow
+    waiting = list(configs)
+    while waiting:
+        config = waiting.pop()
+        for source in sources[config]:
+            if not ahead[config] <= ahead[source]:
+                ahead[source] |= ahead[config]
+                waiting.append(source)
+    return any(len(outputs) > 1 and max(map(abs, config[1])) >= high for config, outputs in ahead.items())
 
 
 def winding_words(

@@ -90,13 +90,17 @@ def measure_agreement(task: Task, machine: Machine, length: int, attempt: int = 
 def _sure_mistake(evidence: Evidence, mistakes: tuple[Symbols, ...], longest: int) -> Word | None:
     """Drift begins late, and in doubt. If the network is firm on most of the shortest mistakes, the machine lacks a
     rule, however rarely that applies: as two counters do that stand in for a stack."""
-    oracle, listed = evidence.oracle, evidence.batches[0]
+    oracle, sure = evidence.oracle, []
     short = [word for word in mistakes[:SHORTEST_MISTAKES] if len(word) <= longest]
-    if not short or not listed.asked.any():
+    if not short:
         return None
-    alive = listed.asked & (listed.codes != 0) if oracle.framing.head.predicts else listed.asked
-    firm = SHARP * np.median(oracle.margins_along(listed.words)[alive]) if alive.any() else 0
-    sure = [word for word in short if oracle.margins_along(np.array([word], dtype=np.int64))[0, -1] >= firm]
+    codes = np.concatenate([batch.codes[batch.new] for batch in evidence.batches])
+    margins = np.concatenate([oracle.margins_along(batch.words)[batch.new] for batch in evidence.batches])
+    for word in short:
+        row = np.array([word], dtype=np.int64)
+        usual = margins[codes == oracle.codes_along(row)[0, -1]]  # a network may be far firmer on one output
+        if len(usual) and oracle.margins_along(row)[0, -1] >= SHARP * np.median(usual):
+            sure.append(word)
     return tuple(oracle.alphabet[s] for s in sure[0]) if 2 * len(sure) > len(short) else None
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from extractor.machines.counter import CounterMachine
+from extractor.machines.pumping import counts_far
 from extractor.machines.sampling import all_words, counting_words, exhaustive_length
 from extractor.networks.oracles import NO_OUTPUT
 from extractor.routes.cells import counters_in_cells
@@ -95,9 +96,10 @@ class CounterLearner:
             wrong = [self._wrong(*merged, regions, *batch) for batch in batches]
             if self._is_promising(len(regions.counters), len(merged[0]), sum(int(u.sum()) for u in wrong)):
                 oracle = self.task.oracle
-                best = self._better(counter_machine(oracle.alphabet, regions, *merged, self.usual, oracle.label), best)
-                if best and best not in self.leaders:
-                    self.leaders.append(best)
+                machine = counter_machine(oracle.alphabet, regions, *merged, self.usual, oracle.label)
+                if machine and self._better(machine, best) is machine and counts_far(machine):
+                    best = machine
+                    self.leaders.append(machine)
             found = [(int(u[row].argmax()), b, int(row)) for b, u in enumerate(wrong) for row in _earliest(u)]
             if not found:
                 break

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from extractor.errors import TimedOut
 from extractor.machines.base import Machine
 from extractor.machines.counter import CounterMachine
+from extractor.machines.finite import FiniteMachine
 from extractor.routes.agreement import Agreement, Share, measure_agreement
 from extractor.routes.cells import with_cells
 from extractor.routes.counter_learner import CounterLearner
@@ -22,7 +23,8 @@ BOUNDED_COUNT_STATES = 200  # the most that a network which counts to a fixed de
 # A counter machine that has most words of each output right is not given up for one of over twice its score. That
 # one has only learned the network's stray words by heart.
 NEAR, NEAR_HANDICAP = 0.75, 2
-ATTEMPTS = 6  # a machine that fails the fresh test is learned again with its mistakes, and faces other words
+# A machine that fails the fresh test is learned again with its mistakes, and faces other words.
+ATTEMPTS, COUNTER_ATTEMPTS = 6, 3
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,8 @@ def _finite(observer: Observer) -> Observation:
         while observer.stands_out(best) and observer.is_deep(best) and (longer := observer.lengthened()):
             observer, best = longer, longer.learn_finite()
         most_states = most_states or MENDED_GROWTH * best.n_states + CHAIN_STATES
-        settled = observer.is_settled(best)
+        cheaper = (observer.score(other).score < observer.score(best).score for other in observer.counting)
+        settled = observer.is_settled(best) and not any(cheaper)
         faultless = observer.faultless(best, most_states) if observer.fits(best) or best.n_states <= SMALL else None
         if not (faultless or settled):
             break
@@ -85,36 +88,50 @@ def _counting(short: Observer) -> Observation | None:
 
     The words are longer than the first ones, since any count that short words reach fits into a few states.
     """
-    task, observer, first = short.task, short.lengthened() or short, short.best_finite()
-    finite = observer.learn_finite()
-    counts, before = observer.evidence.output_counts(), short.evidence.output_counts()
-    if observer.is_settled(finite) and not observer.score(finite).wrong and all(counts[c] > before[c] for c in counts):
-        return None  # it holds on longer words of every output
+    task, longer = short.task, short.lengthened() or short
+    if _holds_further(longer.learn_finite(), short, longer):
+        return None
+    for attempt in range(COUNTER_ATTEMPTS):
+        machine = _best_counter(short, longer)
+        if machine is None:
+            return None
+        faults = longer.faults(machine)
+        if faults and longer.is_sharp(machine, faults) and longer.mend(faults, BOUNDED_COUNT_STATES):
+            return _finite(longer)  # it was trained to count to a fixed depth
+        # A network that loses count early has still learned to count, and is explained on the shorter words.
+        for length in dict.fromkeys([longer.length, short.length]):
+            agreement = measure_agreement(task, machine, length, attempt, short.length)
+            if agreement.high:
+                named = with_cells(task, machine, longer.length)
+                candidates = (replace(c, machine=named) if c.machine is machine else c for c in longer.candidates())
+                return Observation(named, True, agreement, tuple(candidates))
+        for observer in {short, longer}:
+            observer.evidence.add_words(list(agreement.mistakes))
+    return None
+
+
+def _holds_further(finite: FiniteMachine, short: Observer, longer: Observer) -> bool:
+    """Whether it is right on more of the longer words, for each output, than it could have memorized."""
+    further = longer.evidence.output_counts()
+    further.subtract(short.evidence.output_counts())
+    return longer.is_settled(finite) and not longer.score(finite).wrong and min(further.values()) > finite.n_states
+
+
+def _best_counter(short: Observer, longer: Observer) -> CounterMachine | None:
+    """None unless it fits, and stands out among all the candidates."""
 
     def handicap(machine: Machine) -> float:
-        if short.fits(machine) or observer.fits(machine):
+        if short.fits(machine) or longer.fits(machine):
             return 1
         return NEAR_HANDICAP if all(s.share >= NEAR for s in short.shares(machine).values()) else math.inf
 
-    learner = CounterLearner(observer, observer.length, handicap)
+    first, learner = short.best_finite(), CounterLearner(longer, longer.length, handicap)
     machine = learner.learn(first.n_states - 1) if short.is_settled(first) else learner.learn()
-    observer.counting += learner.leaders
+    known = [other.to_dict() for other in longer.counting]
+    longer.counting += [other for other in learner.leaders if other is machine or other.to_dict() not in known]
     if machine is None or handicap(machine) > 1:
         return None
-    finite = observer.learn_finite()
-    if observer.is_settled(finite) and observer.score(finite).score <= observer.score(machine).score:
+    finite = longer.learn_finite()
+    if longer.is_settled(finite) and longer.score(finite).score <= longer.score(machine).score:
         return None
-    if not (observer.counter_stands_out(machine) or short.counter_stands_out(machine)):
-        return None
-    faults = observer.faults(machine)
-    if faults and observer.is_sharp(machine, faults) and observer.mend(faults, BOUNDED_COUNT_STATES):
-        return _finite(observer)
-    # A network that loses count early has still learned to count, and is explained on the shorter words.
-    for length in dict.fromkeys([observer.length, short.length]):
-        agreement = measure_agreement(task, machine, length, depth=short.length)
-        if agreement.high:
-            assert isinstance(machine, CounterMachine)
-            named = with_cells(task, machine, observer.length)
-            candidates = (replace(c, machine=named) if c.machine is machine else c for c in observer.candidates())
-            return Observation(named, True, agreement, tuple(candidates))
-    return None
+    return machine if longer.counter_stands_out(machine) or short.counter_stands_out(machine) else None

@@ -86,12 +86,11 @@ class Observer:
         return self.stands_out(machine) and not (grown and self.is_deep(machine))
 
     def counter_stands_out(self, machine: Machine) -> bool:
-        """As `stands_out`. Counters that follow only the top of a stack also get better by degrees. A finite machine
-        that has memorized the words is no rival."""
+        """As `stands_out`. Counters that follow only the top of a stack also get better by degrees."""
         bits, score = machine_bits(machine), self.score(machine).score
-        finite = [other for other in self.finite.machines if not self.is_deep(other)]
-        if any(self.score(other).score < score and self.fits(other) for other in finite):
+        if any(self.score(other).score < score and self.fits(other) for other in self.finite.machines):
             return False
+        finite = [other for other in self.finite.machines if not self.is_deep(other)]
         simpler = [other for other in (*finite, *self.counting) if machine_bits(other) < bits]
         return self.fits(machine) and self._far_better(machine, simpler)
 
