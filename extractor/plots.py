@@ -129,10 +129,12 @@ def agreement_by_scale(result: Result, ax: Any = None) -> Any:
 
 def agreement_by_length(result: Result, ax: Any = None) -> Any:
     """How often the network, and its limit, give the machine's output on words of each length."""
+    if not result.faults.length:
+        raise InputError("The search for faults was cut short, so there is no accuracy by length. Raise the timeout.")
     network, ax = result._original, _axes(ax)
     curves = {"the network": {n: share for n, share in result.faults.accuracy_by_length.items() if n}}
     try:
-        words = _test_words(result, min(result.faults.length or result.max_length, 128))
+        words = _test_words(result, min(result.faults.length, 128))
         places, labels = result.machine.along(words)
         expected = np.array([NO_OUTPUT if label is None else network.framing.head.code(label) for label in labels])[
             places

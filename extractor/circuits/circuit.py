@@ -33,6 +33,8 @@ from typing import Any
 
 import numpy as np
 
+from extractor.budget import keep_time
+
 SWITCHES = ("switch", "hardmax")
 BEYOND_STATE = ("memory", "shares", "attend", "reverse", "stack")
 WIRING = ("pick", "concat")
@@ -128,6 +130,7 @@ class Builder:
         self.nodes = list(nodes)
 
     def add(self, node: Node) -> int:
+        keep_time()
         self.nodes.append(node)
         return len(self.nodes) - 1
 

@@ -114,6 +114,7 @@ class Evaluator:
     def bind(self, weights: Mapping[str, Array]) -> None:
         self.fixed: dict[int, Array] = {}
         for index, node in enumerate(self.circuit.nodes):
+            keep_time()
             if node.op == "weight" and node.name in weights:
                 self.fixed[index] = weights[node.name].reshape(-1)
             elif node.op in ("weight", "constant"):
@@ -139,7 +140,6 @@ class Evaluator:
 
         With no `symbols`, tables keep their axis of symbols, against which the states broadcast.
         """
-        keep_time()
         constants, tables, computed = self._plans.get(targets) or self._plan(targets)
         values = {index: self.fixed[index] for index in constants}
         for index in tables:
@@ -147,6 +147,7 @@ class Evaluator:
         for index, span in self.circuit.spans.items():
             values[index] = states[..., span]
         for index in computed:
+            keep_time()
             values[index] = given[index] if index in given else self.apply(index, values)
         return values
 

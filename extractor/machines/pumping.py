@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from extractor.budget import paced
+from extractor.budget import keep_time, paced
 from extractor.machines.base import Machine
 from extractor.machines.counter import Config, CounterMachine
 from extractor.machines.sampling import leading_words, random_words
@@ -12,7 +12,8 @@ from extractor.machines.sampling import leading_words, random_words
 Lasso = tuple[tuple[int, ...], tuple[int, ...]]  # a word that leads to a cycle, and the cycle
 WALKS, WALK_LENGTH = 64, 24
 STEPS_PER_COUNT = 8  # the most symbols that a walk may spend on each unit that it counts up and down
-FAR_COUNT, MOST_CONFIGS = 8, 5000  # a count that few machines could hold in their states; configurations looked at
+FAR_COUNT = 4  # how far past its number of states a machine must count, since it could hold so much in those
+MOST_CONFIGS = 5000
 TAIL = 2  # symbols after the counters are back at zero
 
 
@@ -25,6 +26,7 @@ def lassos(machine: Machine, length: int, rng: np.random.Generator) -> list[Lass
     configs = [machine.start] * len(words)
     met: list[dict[object, int]] = [{} for _ in words]
     for t in range(length):
+        keep_time()
         for word, config, seen in zip(words, configs, met):
             found.setdefault((config, word[t : t + 1]), (word[:t], word[t : t + 1]))
             if config in seen:
@@ -43,7 +45,7 @@ def pumped_words(chosen: list[Lasso], length: int) -> np.ndarray:
 def counts_far(machine: CounterMachine) -> bool:
     """Whether the output can still go either way once a counter is high. If not, the machine is really finite."""
     step = max(abs(u.amount) for row in machine.edges for edges in row for edge in edges for u in edge.updates)
-    high = FAR_COUNT * max(step, 1) + max(abs(test.bound) for test in machine.tests)
+    high = (machine.n_states + FAR_COUNT) * max(step, 1) + max(abs(test.bound) for test in machine.tests)
     configs, sources = [machine.start], {machine.start: list[Config]()}
     for config in paced(configs):
         if len(configs) > MOST_CONFIGS:
@@ -79,6 +81,7 @@ def winding_words(
     left, ends, telling = counts.copy(), np.zeros_like(counts), np.zeros(len(counts), dtype=bool)
     codes, columns = machine.codes_of(configs), list[np.ndarray]()
     for t in range(min(STEPS_PER_COUNT * (int(counts.max()) + TAIL), longest)):
+        keep_time()
         following = machine.advance_all(configs.repeat(n_tokens, 0), np.tile(np.arange(n_tokens), len(counts)))
         following = following.reshape(len(counts), n_tokens, -1)
         rise = np.sign(np.abs(following[..., 1:]).sum(-1) - np.abs(configs[:, None, 1:]).sum(-1))

@@ -7,6 +7,7 @@ import itertools
 
 import numpy as np
 
+from extractor.budget import keep_time
 from extractor.machines.base import Machine
 from extractor.machines.counter import CounterMachine
 from extractor.machines.finite import FiniteMachine
@@ -44,6 +45,7 @@ def leading_words(machine: Machine, count: int, length: int, rng: np.random.Gene
 
 def _nesting_word(machine: PushdownMachine, length: int, rng: np.random.Generator) -> list[int]:
     """A walk that fills the stack and empties it again, seldom into a dead end."""
+    keep_time()
     config, word = machine.start, []
     climb, eagerness = int((length / 2 + 1) ** rng.random() ** 0.6), 1 + 30 * rng.random() ** 2
     left = climb
@@ -75,6 +77,7 @@ def counting_words(machine: CounterMachine, count: int, length: int, rng: np.ran
     )
     left, symbols = climb.copy(), np.full(count, -1)
     for t in range(length):
+        keep_time()
         following = machine.advance_all(configs.repeat(n_tokens, 0), np.tile(np.arange(n_tokens), count))
         following = following.reshape(count, n_tokens, -1)
         rise = np.sign(np.abs(following[..., 1:]).sum(-1) - np.abs(configs[:, None, 1:]).sum(-1))
@@ -131,6 +134,7 @@ def guided_words(machine: FiniteMachine, count: int, length: int, rng: np.random
         route[: len(word)] = word[:length]
     words, states = routes[rng.integers(len(live), size=count)], np.zeros(count, dtype=np.int64)
     for symbols in words.T:
+        keep_time()
         symbols[:] = np.where(symbols < 0, draw(odds[states], rng), symbols)
         states = table[states, symbols]
     return words

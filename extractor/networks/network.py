@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from extractor.budget import keep_time
 from extractor.circuits.circuit import Circuit
 from extractor.circuits.runner import Framing
 from extractor.errors import TimedOut, UnsupportedModel, first_line
@@ -38,7 +37,7 @@ LONGEST_KERNEL = 17
 LIKELIEST_STEPS = 4
 # One call of the module cannot be interrupted, so each is kept to a fraction of a second and to some tens of MB.
 CALL_SYMBOLS = 2**16
-CALL_PRODUCTS = 2**33  # symbols times weights
+CALL_PRODUCTS = 2**32  # symbols times weights
 CALL_PAIRS = 2**23  # of positions, which attention would hold at once
 
 
@@ -151,9 +150,7 @@ class Network:
         """By calling the module itself, with the start and end symbols put around each word."""
         symbols = torch.from_numpy(self.framing.framed(words))
         length = max(symbols.shape[1], 1)
-        rows = min(CALL_SYMBOLS, CALL_PRODUCTS // max(self.n_weights, 1)) // length
-        if not self.steps:
-            rows = min(rows, CALL_PAIRS // length**2)
+        rows = CALL_SYMBOLS // length if self.steps else min(CALL_SYMBOLS // length, CALL_PAIRS // length**2)
         parts = [self._call(part) if every_position else self._last(part) for part in symbols.split(max(rows, 2))]
         return as_scores(torch.cat(parts), self.form, self.framing.head)
 
@@ -210,7 +207,9 @@ class Network:
         return True
 
     def _call(self, symbols: Tensor) -> Tensor:
-        keep_time()
+        rows = max(CALL_PRODUCTS // max(self.n_weights * symbols.shape[1], 1), 2)
+        if len(symbols) > rows:
+            return torch.cat([self._call(part) for part in symbols.split(rows)])
         try:
             with torch.no_grad(), without_warnings():
                 return self.convention(self.module, symbols)

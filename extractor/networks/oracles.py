@@ -184,7 +184,8 @@ class HeldOracle(ModuleOracle):
     """A stand-in reads along the words, and at each length the module is called on some of their prefixes.
 
     A module may do anything at one length, such as cut its input, and neither a trace nor a call on a longer word
-    shows that. At a length where the two part, the module answers for all the words.
+    shows that. The module answers for all the words at their full length, and at every length once the two have
+    parted.
     """
 
     def __init__(self, stand_in: Oracle) -> None:
@@ -198,28 +199,31 @@ class HeldOracle(ModuleOracle):
         return True
 
     def codes_along_long(self, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        lengths = spaced_lengths(words.shape[1])
-        codes = self.followed(words, self.codes_of(self._held(words, lengths)))
-        asked = np.ones(words.shape[1] + 1, dtype=bool)
-        if parted := [length for length, holds in self._holds.items() if not holds]:
-            asked[min(parted) :] = False
+        """Held at the full length, and at others only if the two have parted."""
+        scores, asked = self._held(words, [words.shape[1]]), np.ones(words.shape[1] + 1, dtype=bool)
+        if not all(self._holds.values()):
+            lengths = spaced_lengths(words.shape[1])
+            scores, asked[:] = self._held(words, lengths), False
             asked[lengths] = True
-        return codes, asked
+        return self.followed(words, self.codes_of(scores)), asked
 
     def _along(self, words: np.ndarray) -> np.ndarray:
         longest = words.shape[1]
         lengths = {*range(min(longest, EVERY_LENGTH) + 1), *spaced_lengths(longest)}
-        scores = self._held(words, [n for n in sorted(lengths) if n <= ALWAYS_HELD or not self._holds.get(n)])
-        if not self._holds.get(longest, True):
-            for length in sorted(set(range(longest)) - lengths):
+        due = {n for n in lengths if n <= ALWAYS_HELD or n == longest or not self._holds.get(n)}
+        scores = self._held(words, sorted(due))
+        if not self._holds[longest]:
+            for length in sorted(set(range(longest)) - due):
                 scores[:, length] = self.last_scores(words[:, :length])
         return scores
 
     def _held(self, words: np.ndarray, lengths: list[int]) -> np.ndarray:
         scores = self.stand_in.scores_along(words).copy()
-        for length in lengths:
+        for length in reversed(lengths):
             if self._holds.get(length, True):
-                rows = slice(length % (len(words) // HELD_WORDS + 1), None, len(words) // HELD_WORDS + 1)
+                in_doubt = length == words.shape[1] or not all(self._holds.values())
+                stride = 1 if in_doubt else len(words) // HELD_WORDS + 1
+                rows = slice(length % stride, None, stride)
                 own, said = self.last_scores(words[rows, :length]), scores[rows, length]
                 same = (self.codes_of(own) == self.codes_of(said)).all()
                 self._holds[length] = bool(same and np.allclose(own, said, TOLERANCE, TOLERANCE, equal_nan=True))

@@ -41,7 +41,7 @@ class CounterLearner:
 
     def learn(self, most_states: int = MOST_STATES) -> CounterMachine | None:
         """The machine with the least score that was found. It need not fit."""
-        self.most_states = min(most_states, MOST_STATES)
+        self.most_states = min(most_states, MOST_STATES, self.task.budget.max_states)
         best = self._search()
         for _ in range(MOST_LEADS):
             if best is None or self.handicap(best) > 1:

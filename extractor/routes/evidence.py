@@ -44,6 +44,7 @@ class Batch:
     @cached_property
     def _first_seen(self) -> tuple[np.ndarray, np.ndarray]:
         """`new`, and the keys of all the words so far."""
+        keep_time()
         known = self.earlier._first_seen[1] if self.earlier else np.zeros(0, dtype=np.uint64)
         places = np.flatnonzero(self.asked)
         keys, first = np.unique(np.concatenate([known, _keys(self.words).ravel()[places]]), return_index=True)

@@ -19,8 +19,8 @@ def notes_on(task: Task, answer: Answer) -> Iterator[str]:
     advice = " Lower --threshold." if head.kind == "next" else ""
     if isinstance(task.truth, HeldOracle) and task.truth.parts_at:
         yield (
-            f"At length {task.truth.parts_at:,} the module does not give what its repeated step does. It treats some "
-            "lengths apart, or magnifies rounding. The verdicts are on the module."
+            f"On some words of length {task.truth.parts_at:,}, the module does not give what its graph or a call on a "
+            "longer word does. It treats some lengths apart, or magnifies rounding. The verdicts are on the module."
         )
     if agreement and END in head.labels and f"{END} next" not in agreement.by_output:
         yield f"No word that was tried can end: the model never allows its end symbol. Check --eos.{advice}"

@@ -11,7 +11,7 @@ from extractor.graph.batches import Batches
 from extractor.networks.oracles import NO_OUTPUT
 from extractor.routes.task import Symbols, Task
 
-MOST_VALUES = 2**22  # of hidden state in one batch
+MOST_VALUES = 2**20  # of hidden state in one batch
 
 
 class Queries:

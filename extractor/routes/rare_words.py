@@ -9,6 +9,7 @@ import random
 
 import numpy as np
 
+from extractor.budget import paced
 from extractor.machines.sampling import all_words, exhaustive_length, random_words
 from extractor.networks.oracles import Oracle
 from extractor.routes.evidence import Evidence
@@ -102,7 +103,7 @@ def _words_in(evidence: Evidence) -> list[Found]:
     return [
         (batch.words[batch.new[:, length], :length], batch.codes[batch.new[:, length], length])
         for batch in evidence.batches
-        for length in range(1, batch.words.shape[1] + 1)
+        for length in paced(range(1, batch.words.shape[1] + 1))
     ]
 
 

@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from extractor.budget import keep_time
+
 NONE = -1
 LEAVES = ("literal", "weight", "symbol")
 ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -208,6 +210,7 @@ class Tape:
 
     def _reserve(self, size: int) -> None:
         for name, (dtype, blank) in COLUMNS.items():
+            keep_time()
             column: np.ndarray = np.full(size, blank, dtype=dtype)
             old = getattr(self, name, ())
             column[: len(old)] = old
@@ -223,6 +226,7 @@ class Tape:
         data: Any = None,
         **columns: Any,
     ) -> np.ndarray:
+        keep_time()
         count = math.prod(shape)
         start, self.size = self.size, self.size + count
         if self.size > len(self.a):
@@ -242,6 +246,7 @@ def by_value(values: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     """Each distinct value in rising order, with the places that hold it."""
     order = np.argsort(values, kind="stable")
     for places in np.split(order, np.flatnonzero(np.diff(values[order])) + 1) if len(values) else ():
+        keep_time()
         yield int(values[places[0]]), places
 
 
