@@ -162,7 +162,7 @@ class Result(Shown):
             ("limit vs network", self.fidelity),
             (
                 "machine's errors" if self._machine_errs else "network's faults",
-                self.faults if self.faults.length else None,
+                self.faults,
             ),
         ]
         return [(heading, str(text)) for heading, text in rows if text is not None]

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import models as m
 import pytest
@@ -129,3 +130,15 @@ def test_commands_on_machines_do_not_import_torch():
         text=True,
     )
     assert done.stdout.startswith("equal") and " torch\n" not in done.stderr
+
+
+def test_the_report_keeps_every_field_of_version_1():
+    def fields(report):
+        if isinstance(report, list):
+            return {field for item in report for field in fields(item)}
+        if not isinstance(report, dict):
+            return set()
+        return {(key, *inner) for key, value in report.items() for inner in [(), *fields(value)]}
+
+    saved = json.loads((Path(__file__).parent / "saved/report_v1.json").read_text())
+    assert fields(saved) <= fields(json.loads(run("demo", "--json").stdout))

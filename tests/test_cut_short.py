@@ -40,7 +40,7 @@ def time_runs_out(monkeypatch):
         ("pairs of configurations", "comparing the machine with the target", {}),
         ("comparing the machine with the network", "testing the machine against the network", {}),
         ("comparing the network with the target", "testing the network against the target", {}),
-        ("words of length 4,096", "searching for faults", {}),
+        ("words of length 4,096", "repeating the machine's cycles", {}),
         ("comparing the limit", "testing the limit against the network", {}),
         ("hardening: step 3", "hardening", {"method": "hardened"}),
         ("other readings", "trying other readings of the weights", {"target": "tomita1"}),
@@ -53,11 +53,12 @@ def test_a_timeout_in_a_later_stage_keeps_the_machine(time_runs_out, tmp_path, p
     assert result.cut_short[0].startswith(f"{stage}: Stopped at the timeout of 500 s")
     assert result.exit_status == (1 if "target" in options else 3) and not result.hardened
     assert "cut short" in str(result) and json.loads(json.dumps(result.to_dict()))["cut_short"]
-    if "machine" in stage:
-        assert "agrees" not in dict(result.rows()).get("machine vs network", "") and "none found" not in str(result)
+    assert "4,096" not in str(result.faults)
+    if stage.startswith(("comparing", "testing the machine")):
+        assert result.machine_vs_network is None and "none found" not in str(result)
     if "target" not in stage:
         assert result.machine_vs_target is not None
-    if stage == "searching for faults":
+    if stage.startswith("testing the machine"):
         result.save(tmp_path / "report.html")
 
 

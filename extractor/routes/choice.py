@@ -126,6 +126,8 @@ def _reason(seen: Observation) -> str:
     sentences = ["no small machine was found that explains this network."]
     if seen.grows:
         sentences.append("The states needed keep growing with the length, as when a network counts or nests.")
+    elif seen.agreement.high:
+        sentences.append("Each larger machine mends some more of the errors, and none settles them.")
     if seen.limit:
         sentences.append(f"The search stopped at {seen.limit}.")
     return " ".join([*sentences, "The one given is only the nearest small one."])

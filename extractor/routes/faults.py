@@ -47,7 +47,7 @@ class Faults:
 
     def __str__(self) -> str:
         if not self.length:
-            return "not looked for"
+            return "not known, as the search was cut short"
         if self.shortest is None:
             text = f"none found, on words up to length {self.length:,}"
             if self.pumped_to:
@@ -99,12 +99,16 @@ def find_faults(task: Task, machine: Machine, known: list[Symbols], explained: b
     found = _confirmed(task, machine, [*known, *evidence.counterexamples(machine), *hunted(task, machine, length)])
     miscount, tried, pumped_to = None, 0, 0
     if explained and isinstance(machine, CounterMachine):
-        miscount, tried, miscounted = _first_miscount(task, machine)
-        found = by_length([*found, *miscounted])
+        with task.budget.attempt("testing how far the network counts"):
+            miscount, tried, miscounted = _first_miscount(task, machine)
+            found = by_length([*found, *miscounted])
     if not found or len(found[0]) > length:
-        pumped, pumped_to = _pumped_faults(task, machine, length)
-        found = by_length([*found, *pumped])
-    found = _confirmed(task, machine, [*found, *_shortened(task, machine, found[:4])])
+        with task.budget.attempt("repeating the machine's cycles"):
+            pumped, pumped_to = _pumped_faults(task, machine, length)
+            found = by_length([*found, *pumped])
+    if found:
+        with task.budget.attempt("shortening the faults"):
+            found = _confirmed(task, machine, [*found, *_shortened(task, machine, found[:4])])
     words = tuple(tuple(machine.alphabet[s] for s in symbols) for symbols in found)
     shares = {n: float(accuracy[n]) for n in range(task.min_length, length + 1)}
     return Faults(words, shares, length, miscount, tried, pumped_to)

@@ -39,6 +39,7 @@ class Fidelity:
     agreement: float | None = None  # the share of test words on which they agree
     least_saturated: tuple[SoftUnit, ...] = ()  # along the witness
     why: str = ""
+    cut_short: bool = False  # it is not known whether there is a limit
 
     @property
     def faithful(self) -> bool:
@@ -49,6 +50,8 @@ class Fidelity:
         return None if self.verdict is None else self.verdict.witness
 
     def __str__(self) -> str:
+        if self.cut_short:
+            return "not known, as the test was cut short"
         if self.verdict is None or self.agreement is None:
             return f"none. {self.why}."
         if self.faithful:

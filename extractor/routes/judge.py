@@ -57,7 +57,7 @@ class Judge:
         self.network_vs_target: Verdict | None = None
         self.faults = Faults()
         self.machine_errs = not answer.explained  # where the two part first, it is not the network that is wrong
-        self.fidelity = Fidelity(None, why="It was cut short")
+        self.fidelity = Fidelity(None, cut_short=True)
         self._suspects: list[Symbols] = list(answer.agreement.mistakes[:8]) if answer.agreement else []
 
     def judge(self) -> None:

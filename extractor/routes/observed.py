@@ -45,7 +45,7 @@ def observe(task: Task) -> Observation:
             return counting
         return _finite(observer)
     except TimedOut as error:
-        raise error.carrying(observer.score.best_so_far() or observer.finite.machines[0]) from None
+        raise error.carrying(observer.best_so_far()) from None
 
 
 def _finite(observer: Observer) -> Observation:
@@ -105,7 +105,7 @@ def _counting(short: Observer) -> Observation | None:
                 named = with_cells(task, machine, longer.length)
                 candidates = (replace(c, machine=named) if c.machine is machine else c for c in longer.candidates())
                 return Observation(named, True, agreement, tuple(candidates))
-        for observer in {short, longer}:
+        for observer in dict.fromkeys([short, longer]):
             observer.evidence.add_words(list(agreement.mistakes))
     return None
 

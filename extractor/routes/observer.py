@@ -37,6 +37,7 @@ class Observer:
         add_near_misses(self.evidence, self.length, self.rng)
         self.evidence.add_words(data_sample(task, MOST_DATA, self.rng))
         self.score = Scorer(self.evidence)
+        self.scorers = [self.score]  # shared with the observers of longer words
         self.finite = Hypotheses(task)
         self.counting: list[Machine] = []
         self.shorter: Observer | None = None  # what was seen before the words last grew
@@ -52,6 +53,7 @@ class Observer:
         longer = copy.copy(self)
         longer.length, longer.shorter, longer.evidence = length, self, self.evidence.copy()
         longer.score = Scorer(longer.evidence)
+        self.scorers.append(longer.score)
         add_network_words(longer.evidence, length, LONGER_WORDS, self.rng)
         add_near_misses(longer.evidence, length, self.rng)
         return longer
@@ -62,6 +64,15 @@ class Observer:
     def best_finite(self) -> FiniteMachine:
         """The one with the least score, among those that fit if any does."""
         return min(self.finite.machines, key=lambda machine: (not self.fits(machine), self.score(machine).score))
+
+    def best_so_far(self) -> Machine:
+        """Of any kind, for a timeout: the least score among those that fit the longest words, if any does."""
+        head = self.task.network.framing.head
+        for scorer in reversed(self.scorers):
+            if fitting := [c for confusion, c in scorer.counted() if is_high(shares_of(confusion, head))]:
+                return min(fitting, key=lambda c: c.score).machine
+        scored = [candidate for _, candidate in self.score.counted()]
+        return min(scored, key=lambda c: c.score).machine if scored else self.finite.machines[-1]
 
     def fits(self, machine: Machine) -> bool:
         """Whether it matches each output, on the evidence that it was learned from."""

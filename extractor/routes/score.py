@@ -48,10 +48,9 @@ class Scorer:
     def confusion(self, machine: Machine) -> Confusion:
         return self._count(machine)[0]
 
-    def best_so_far(self) -> Machine | None:
-        """By the scores last worked out on the most words. It takes no time, so it serves when there is none left."""
-        ranked = ((-done, candidate.score, candidate.machine) for done, _, candidate in self._counted.values())
-        return min(ranked, key=lambda row: row[:2], default=(0, 0, None))[2]
+    def counted(self) -> list[tuple[Confusion, Candidate]]:
+        """What was last worked out for each machine. It takes no time, so it serves when there is none left."""
+        return [(confusion, candidate) for _, confusion, candidate in self._counted.values()]
 
     def _count(self, machine: Machine) -> tuple[Confusion, Candidate]:
         done, confusion, candidate = self._counted.get(machine, (0, Counter(), None))
