@@ -82,20 +82,22 @@ def extract(
             target = target.machine
         hoped = None if target is None else resolve_target(target, network.alphabet, symbols, strict=True)
         words = () if data is None else tuple(read_words(data, network.alphabet))
-        least = network.shortest_word * (not network.framing.head.predicts) if min_length is None else min_length
+        least = _least_length(network, min_length)
         if hoped:
             require_comparable(network, hoped, least)
-        task = Task(network, budget, seed, least, max_length, words)
+        # What a next-symbol model says of short prefixes decides which longer words it allows.
+        task = Task(network, budget, seed, 0 if network.framing.head.predicts else least, max_length, words)
         assumed = (*network.assumed, *settle_first_tokens(task))
 
         route = METHODS[method]
         answer = route.find(task)
 
         # From here on there is a machine, and no failure may lose it.
-        judge, fidelity, suggestion, notes = Judge(task, answer, hoped), None, None, list[str]()
+        judge, fidelity, suggestion, notes = Judge(task, answer, hoped, least), None, None, list[str]()
         judge.judge()
+        answer = judge.answer
         with budget.attempt("checking how the model was read"):
-            notes += notes_on(task, answer)
+            notes += notes_on(task, answer, judge.faults)
         with budget.attempt("testing the limit against the network"):
             fidelity = judge.measure_fidelity()
         if hoped and judge.network_vs_target is not None and not judge.network_vs_target:
@@ -175,6 +177,14 @@ def own_torch_modes() -> Iterator[None]:
             yield
         except torch.OutOfMemoryError:
             raise TooLarge("The GPU ran out of memory. Lower --max-states, or use --device cpu.") from None
+
+
+def _least_length(network: Network, min_length: int | None) -> int:
+    if min_length is None:
+        return 0 if network.framing.head.predicts else network.shortest_word
+    if (longest := network.longest_within(min_length)) < min_length:
+        raise InputError(f"min_length is {min_length}, and the model fails on words longer than {longest}. Lower it.")
+    return min_length
 
 
 def _require_lengths(min_length: int | None, max_length: int | None, seed: int) -> None:

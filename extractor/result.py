@@ -212,6 +212,8 @@ class Result(Shown):
 
     def explain_word(self, word: Iterable[str] | None = None) -> WordStory:
         """The original network and its limit side by side: by default, on a word on which they part."""
+        if word is None and self.fidelity.cut_short:
+            raise InputError("The test of the limit against the network was cut short. Give a word.")
         if word is None and self.fidelity.witness is None:
             raise InputError("No word was found on which the limit and the network part. Give a word.")
         return explain_word(self._original, self.machine, self.fidelity.witness or () if word is None else word)

@@ -279,3 +279,25 @@ def test_no_crash_and_no_false_claim_on_any_small_network(seed, kind, name, trai
     for output in (True, False) if result.explained else ():
         ours, theirs = (np.array(said[side]) == output for side in ("machine", "network"))
         assert (ours & theirs).sum() >= 0.9 * (ours | theirs).sum()
+
+
+def test_one_rare_word_keeps_a_constant_machine_from_explaining():
+    listed = observed(lambda word: word.startswith("011010011101"))
+    assert listed.machine.accepts("011010011101") or not listed.explained
+    model = Playing(extractor.target("dacbbdacab", "abcd"))
+    told = extractor.extract(model, "abcd", "dacbbdacab", forward=lambda f, ids: f(ids))
+    assert (told.machine.n_states, told.explained, told.notes) == (1, False, ())
+
+
+def test_the_modules_own_failures_are_named():
+    def raising(f, ids):
+        if ids.shape[1] > 20:
+            raise RuntimeError("no such position")
+        return f(ids)
+
+    result = extractor.extract(Meddling(raising), "01", max_length=50)
+    assert result.max_length == 20 and "length 21, with RuntimeError: no such position" in result.notes[0]
+    with pytest.raises(extractor.InputError, match="longer than 20"):
+        extractor.extract(Meddling(raising), "01", min_length=30)
+    overflowing = Meddling(lambda f, ids: f(ids)[:, -1] * (torch.nan if ids.shape[1] > 30 else 1))
+    assert "gives NaN" in extractor.extract(overflowing, "01", min_length=1).notes[0]

@@ -37,6 +37,7 @@ def time_runs_out(monkeypatch):
 @pytest.mark.parametrize(
     ("position", "stage", "options"),
     [
+        ("searching the network for faults", "looking for a machine with no fault", {}),
         ("pairs of configurations", "comparing the machine with the target", {}),
         ("comparing the machine with the network", "testing the machine against the network", {}),
         ("comparing the network with the target", "testing the network against the target", {}),
@@ -53,17 +54,17 @@ def test_a_timeout_in_a_later_stage_keeps_the_machine(time_runs_out, tmp_path, p
     assert result.cut_short[0].startswith(f"{stage}: Stopped at the timeout of 500 s")
     assert result.exit_status == (1 if "target" in options else 3) and not result.hardened
     assert "cut short" in str(result) and json.loads(json.dumps(result.to_dict()))["cut_short"]
-    assert "4,096" not in str(result.faults)
+    assert not stage.startswith("repeating") or str(result.faults) == "none found, on words up to length 64"
     if stage.startswith(("comparing", "testing the machine")):
         assert result.machine_vs_network is None and "none found" not in str(result)
-    if "target" not in stage:
+    if not stage.startswith(("looking", "comparing")):
         assert result.machine_vs_target is not None
     if stage.startswith("testing the machine"):
         result.save(tmp_path / "report.html")
 
 
 def test_an_earlier_timeout_carries_the_best_machine_so_far(time_runs_out, tmp_path):
-    time_runs_out("searching the network for faults")
+    time_runs_out("fresh words")
     with pytest.raises(TooLarge, match="best machine so far, which is untested, is a DFA with 4 states") as raised:
         extractor.extract(CHECKPOINT, "01", timeout=500, progress=False)
     assert extractor.compare(pickle.loads(pickle.dumps(raised.value)).machine, "tomita4").status == "equal"

@@ -175,3 +175,17 @@ def test_the_allowed_language_by_brute_force(kind, ends):
     for word in m.words_up_to(8, "ab", 0):
         legal = all(token in machine.run(word[:i]) for i, token in enumerate(word))
         assert language.accepts(word) == (legal and (not ends or END in machine.run(word)))
+
+
+@pytest.mark.parametrize("least", [5, 20])
+def test_min_length_does_not_hide_what_short_prefixes_allow(least):
+    result = predicted(lambda a, b: (~a, ~a, a), "(ab)+", eos=0, min_length=least)
+    assert (result.machine_vs_target.status, result.network_vs_target.status) == ("equal", "agrees")
+    assert result.language.accepts("ab" * least) and result.max_length >= least
+
+
+def test_predicted_classes_are_not_read_as_scores():
+    beside = EndsInB(lambda h, y: {"predictions": 2 * y.argmax(-1), "y": y})
+    assert "reading result['y']" in extractor.extract(beside, "ab").assumed[0]
+    with pytest.raises(InputError, match="look like classes"):
+        extractor.extract(EndsInB(lambda h, y: 2 * y.argmax(-1)), "ab")

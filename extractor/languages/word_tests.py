@@ -56,6 +56,12 @@ class WordSet:
         return f"No difference on {listed}" + (f", nor {more}." if sampled else ".")
 
 
+def listed_words(n_tokens: int, longest: int) -> np.ndarray:
+    """All the words of the greatest length that can be listed. More are afforded if that gets to `longest`."""
+    most = 4 * MOST_EXHAUSTIVE if n_tokens**longest <= 4 * MOST_EXHAUSTIVE else MOST_EXHAUSTIVE
+    return all_words(n_tokens, exhaustive_length(n_tokens, most, longest))
+
+
 def word_set(
     alphabet: Sequence[str],
     lengths: Sequence[int],
@@ -64,9 +70,8 @@ def word_set(
     guides: Iterable[object] = (),
 ) -> WordSet:
     """All short words, and at each length `count` random words and as many that each guide leads."""
-    most = 4 * MOST_EXHAUSTIVE if len(alphabet) ** max(lengths) <= 4 * MOST_EXHAUSTIVE else MOST_EXHAUSTIVE
-    complete = exhaustive_length(len(alphabet), most, max(lengths))
-    batches = [all_words(len(alphabet), complete)]
+    batches = [listed_words(len(alphabet), max(lengths))]
+    complete = batches[0].shape[1]
     leaders = [g for g in guides if isinstance(g, Machine) and g.alphabet and set(g.alphabet) <= set(alphabet)]
     for length in (n for n in lengths if n > complete):
         parts = [random_words(len(alphabet), count, length, rng)]

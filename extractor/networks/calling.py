@@ -75,14 +75,14 @@ def _close(a: Tensor, b: Tensor, tolerance: float = 1e-6) -> bool:
     return a.shape == b.shape and torch.allclose(a.double(), b.double(), tolerance, tolerance, equal_nan=True)
 
 
-def _readings(module: nn.Module, candidate: Convention, probes: Probes) -> dict[Any, tuple[Convention, int]]:
-    """For each result, its width and a way to read it under which one row does not depend on the others."""
+def _readings(module: nn.Module, candidate: Convention, probes: Probes) -> dict[Any, tuple[Convention, Tensor]]:
+    """For each result, a way to read it under which one row does not depend on the others, and a sample."""
     first, second = (_words(candidate, *probe, 0) for probe in probes)
     mixed = torch.cat([_words(candidate, *probes[0], 1)[1:], first[:1]])
     results = [candidate.results(module, words) for words in (first, second, mixed, first)]
     if not all(_close(results[0][key], results[3][key]) for key in results[0]):
         raise _NotRepeatable
-    found: dict[Any, tuple[Convention, int]] = {}
+    found: dict[Any, tuple[Convention, Tensor]] = {}
     for key, reading in itertools.product(results[0], READINGS):
         convention = replace(candidate, output=key, reading=reading)
         try:
@@ -93,7 +93,7 @@ def _readings(module: nn.Module, candidate: Convention, probes: Probes) -> dict[
             shorter = convention(module, first[:, :-2]) if a.shape[1] > 1 else None
             convention = replace(convention, causal=shorter is not None and _close(shorter, a[:, :-2], 1e-3))
             if key not in found or (_looks_ahead(found[key][0]) and not _looks_ahead(convention)):
-                found[key] = convention, a.shape[2]
+                found[key] = convention, a
     return found
 
 
@@ -102,9 +102,9 @@ def _looks_ahead(convention: Convention) -> bool:
 
 
 def _chosen(
-    module: nn.Module, readings: dict[Any, tuple[Convention, int]], element: Any, probes: Probes
+    module: nn.Module, readings: dict[Any, tuple[Convention, Tensor]], element: Any, probes: Probes
 ) -> Convention | None:
-    """The scores are named so, or come last in the computation, or are as wide as a linear layer, or come first."""
+    """The scores are floats that are named so, or come last in the computation, or are as wide as a linear layer."""
     if element is not None and None not in readings:
         return next((way for key, (way, _) in readings.items() if str(key) == str(element)), None)
     if len(readings) <= 1:
@@ -113,9 +113,10 @@ def _chosen(
     heads = [part.out_features for part in module.modules() if isinstance(part, nn.Linear)]
 
     def rank(key: Any) -> tuple[bool, ...]:
-        way, width = readings[key]
+        way, sample = readings[key]
         upstream = any(weights[key] < other for other in weights.values())  # as hidden states are of the scores
-        return not SCORES_NAME.search(str(key)), upstream, "out" not in str(key), width not in heads, _looks_ahead(way)
+        named = not SCORES_NAME.search(str(key)), upstream, "out" not in str(key)
+        return not sample.is_floating_point(), *named, sample.shape[2] not in heads, _looks_ahead(way)
 
     best = min(readings, key=rank)
     return replace(readings[best][0], others=tuple(key for key in readings if key != best))

@@ -58,6 +58,7 @@ class Network:
         self.alphabet, self.device = tuple(vocabulary.ids), choose_device(options.device)
         self.n_weights = sum(weight.numel() for weight in module.parameters())
         self.first_tokens: frozenset[str] | None = None  # what may begin a word, where nothing predicts it
+        self.failures: dict[int, str] = {}  # what the module raised, by the number of symbols fed
         n_symbols = len(vocabulary.fed)
         shortest = next((n for n in range(1, LONGEST_KERNEL) if self._takes(n)), LONGEST_KERNEL)
         self._subject = Subject(module, self._last, n_symbols, 1 if convention.single else 2, shortest)
@@ -146,6 +147,13 @@ class Network:
         self._longest = max(lengths.start + refused - 1, 1)
         return self._longest
 
+    def first_failure(self, longest: int) -> tuple[int, str] | None:
+        """The least length up to `longest` at which the module has raised an error, past those too short for it."""
+        fed = min((n for n in self.failures if n >= self._subject.shortest), default=None)
+        if fed is None or fed - self._n_framing > longest:
+            return None
+        return fed - self._n_framing, self.failures[fed]
+
     def scores(self, words: np.ndarray, every_position: bool = False) -> Tensor:
         """By calling the module itself, with the start and end symbols put around each word."""
         symbols = torch.from_numpy(self.framing.framed(words))
@@ -216,6 +224,7 @@ class Network:
         except TimedOut:
             raise
         except Exception as error:
+            self.failures[symbols.shape[1]] = first_line(error)
             raise UnsupportedModel(
                 f"The model fails on words of length {symbols.shape[1]}", [first_line(error)]
             ) from error

@@ -192,7 +192,7 @@ class HeldOracle(ModuleOracle):
         super().__init__(stand_in.network)
         self.stand_in = stand_in
         self._holds: dict[int, bool] = {}  # by length
-        self.parts_at: int | None = None  # the least length at which the stand-in was seen to give another output
+        self.parted = False  # the stand-in was seen to give another output than the module
 
     @property
     def reads_along(self) -> bool:
@@ -229,8 +229,9 @@ class HeldOracle(ModuleOracle):
                 self._holds[length] = bool(same and np.allclose(own, said, TOLERANCE, TOLERANCE, equal_nan=True))
             if not self._holds[length]:
                 own = self.last_scores(words[:, :length])
-                if length and (self.codes_of(own) != self.codes_of(scores[:, length])).any():
-                    self.parts_at = min(length, self.parts_at or length)
+                codes = self.codes_of(own)
+                if length and ((codes != self.codes_of(scores[:, length])) & (codes != NO_OUTPUT)).any():
+                    self.parted = True
                 scores[:, length] = own
         return scores
 

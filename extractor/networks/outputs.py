@@ -21,6 +21,12 @@ MAX_PREDICTED = 62  # a set of next symbols is the bits of one integer
 
 def output_form(given: str | None, last_operations: tuple[str, ...], samples: Tensor) -> str:
     """One of FORMS: as given, or by values that add up to 1, or by the last operation, or else by the range."""
+    whole = not samples.is_floating_point() and samples.shape[-1] == 1
+    if given is None and whole and samples.min() >= 0 and samples.max() > 1:
+        raise InputError(
+            f"The model gives whole numbers up to {int(samples.max())}, which look like classes and not scores. "
+            "Return the scores that they were chosen by, or give --scores logits if above 0 accepts."
+        )
     samples = samples.double()
     in_range = bool(samples.min() >= 0 and samples.max() <= 1)
     if given is not None:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from extractor.circuits.heads import Head
+from extractor.languages.word_tests import listed_words
 from extractor.machines.base import Machine, show_output
 from extractor.machines.sampling import leading_words
 from extractor.networks.oracles import NO_OUTPUT
@@ -76,8 +77,10 @@ def measure_agreement(task: Task, machine: Machine, length: int, attempt: int = 
 
     `depth` is the length that it takes to go through the machine. No mistake within that is put down to drift.
     """
+    task.budget.tick("testing the machine on fresh words")
     evidence, rng = Evidence(task, task.truth), task.rng(f"agreement {attempt}")
     add_network_words(evidence, length, RANDOM_WORDS, rng)
+    evidence.add(listed_words(task.n_tokens, length))  # which the verdicts will see too
     evidence.add(leading_words(machine, LED_WORDS, length, rng))
     add_near_misses(evidence, length, rng)
     confusion, head = evidence.confusion(machine), task.network.framing.head

@@ -15,7 +15,7 @@ from extractor.languages.predicate import Predicate
 from extractor.languages.targets import Target
 from extractor.languages.versus import compare_languages
 from extractor.languages.word_tests import Responder, WordSet, compare_on_words, word_set
-from extractor.machines.base import Label, Machine
+from extractor.machines.base import Label, Machine, show_output
 from extractor.machines.compare import require_like_outputs, same_output
 from extractor.machines.finite import FiniteMachine
 from extractor.machines.next_symbols import allowed_language, predicts, prefixes
@@ -26,7 +26,7 @@ from extractor.routes.answer import Answer
 from extractor.routes.faults import Faults, find_faults, longest_call
 from extractor.routes.fidelity import TEST_WORDS, Fidelity, measure_fidelity, verdict_words
 from extractor.routes.task import Symbols, Task
-from extractor.words import END, Word, show_tokens, symbols_of
+from extractor.words import END, Word, show_tokens, show_word, symbols_of
 
 
 def require_comparable(network: Network, target: Target, min_length: int) -> None:
@@ -50,8 +50,11 @@ class Judge:
     All of them test the network on the same words, to which each witness is added. So they name the same first fault.
     """
 
-    def __init__(self, task: Task, answer: Answer, target: Target | None) -> None:
+    def __init__(self, task: Task, answer: Answer, target: Target | None, min_length: int) -> None:
         self.task, self.answer, self.target = task, answer, target
+        self._least = max(min_length, target.min_length if target else 0)  # for comparing with the target
+        if min_length > answer.length:
+            self.answer = replace(answer, length=task.max_length or min_length)
         self.machine_vs_network: Verdict | None = None
         self.machine_vs_target: Verdict | None = None
         self.network_vs_target: Verdict | None = None
@@ -85,8 +88,8 @@ class Judge:
         language, remark = self._language(target)
         if self._as_acceptor(target):
             machine = allowed_language(machine, END in task.network.framing.head.labels)
-        names, least = ("the machine", "the target"), max(task.min_length, target.min_length)
-        verdict = compare_languages(machine, language, names, least, None, task.budget, task.rng("target"))
+        names = "the machine", "the target"
+        verdict = compare_languages(machine, language, names, self._least, None, task.budget, task.rng("target"))
         self.machine_vs_target = replace(verdict, evidence=verdict.evidence + remark)
         self._suspect(verdict)  # if the network is right there, it has left the machine
 
@@ -100,9 +103,9 @@ class Judge:
         task, language = self.task, self._language(target)[0]
         asked: Responder = _Allowing(task.truth) if self._as_acceptor(target) else task.truth
         if isinstance(language, LabelledWords):
-            verdict = _network_on_labels(task, asked, language)
+            verdict = _network_on_labels(task, asked, language, self._least)
         else:
-            words, least = self._words(), max(task.min_length, target.min_length)
+            words, least = self._words(), self._least
             if self.machine_vs_target is None or self.machine_vs_target.status != "equal":
                 led = word_set(words.alphabet, [self.answer.length], TEST_WORDS, task.rng("target"), [language])
                 words = replace(words, batches=(*words.batches, *led.batches[1:]))
@@ -120,8 +123,20 @@ class Judge:
             if target and self.network_vs_target is not None and not isinstance(target.language, LabelledWords):
                 self._network_against_target(target)
         self.faults = faults
+        if unseen := self._with_unseen_output(faults):
+            why = f"But on {show_word(unseen)} the network has an output that the test never met, so it may not be."
+            self.answer = replace(answer, explained=False, reason=f"{answer.reason} {why}")
+            self.machine_errs = True
         if first is not None and target and self._target_sides_with_network(target, first):
             self.machine_errs = True
+
+    def _with_unseen_output(self, faults: Faults) -> Word | None:
+        """A word within the explained lengths that shows the machine to miss all the words of some output."""
+        agreement, truth = self.answer.agreement, self.task.truth
+        if not (self.answer.explained and agreement) or truth.framing.head.predicts:
+            return None
+        short = (word for word in faults.words if len(word) <= agreement.length)
+        return next((word for word in short if show_output(truth.run(word)) not in agreement.by_output), None)
 
     def _target_sides_with_network(self, target: Target, word: Word) -> bool:
         language = self._language(target)[0]
@@ -166,7 +181,7 @@ class Judge:
         return language, " With no end symbol, the model stands for every word that it allows, finished or not."
 
 
-def _network_on_labels(task: Task, asked: Responder, labelled: LabelledWords) -> Verdict:
+def _network_on_labels(task: Task, asked: Responder, labelled: LabelledWords, least: int) -> Verdict:
     """The labels say how long the words are that matter, unless `max_length` does."""
 
     def run(words: list[Word]) -> list[Label]:
@@ -182,7 +197,7 @@ def _network_on_labels(task: Task, asked: Responder, labelled: LabelledWords) ->
         return outputs
 
     longest = task.network.longest_within(task.max_length or max(map(len, labelled.labels)))
-    words = [word for word in labelled.labels if task.min_length <= len(word) <= longest]
+    words = [word for word in labelled.labels if least <= len(word) <= longest]
     return compare_with_labels(run, words, labelled, ("the network", "the target"))
 
 

@@ -6,28 +6,43 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from extractor.networks.oracles import HeldOracle
+from extractor.networks.oracles import EVERY_LENGTH, HeldOracle
 from extractor.routes.agreement import MOST_DATA, data_sample
 from extractor.routes.answer import Answer
 from extractor.routes.evidence import Evidence
+from extractor.routes.faults import Faults
 from extractor.routes.task import Task
 from extractor.words import END, counted, show_tokens, show_word
 
 
-def notes_on(task: Task, answer: Answer) -> Iterator[str]:
+def notes_on(task: Task, answer: Answer, faults: Faults) -> Iterator[str]:
     head, agreement = task.network.framing.head, answer.agreement
     advice = " Lower --threshold." if head.kind == "next" else ""
-    if isinstance(task.truth, HeldOracle) and task.truth.parts_at:
-        yield (
-            f"On some words of length {task.truth.parts_at:,}, the module does not give what its graph or a call on a "
-            "longer word does. It treats some lengths apart, or magnifies rounding. The verdicts are on the module."
-        )
+    yield from _on_calls(task, answer, faults)
     if agreement and END in head.labels and f"{END} next" not in agreement.by_output:
         yield f"No word that was tried can end: the model never allows its end symbol. Check --eos.{advice}"
-    elif agreement and not head.predicts and len(agreement.by_output) == 1:
+    elif agreement and not head.predicts and len(agreement.by_output) == 1 and answer.explained and not faults.words:
         yield f"The network gave one output, {next(iter(agreement.by_output))}, on every word that was tried."
     if head.predicts and (cut := _cut_off(task)):
         yield cut + advice
+
+
+def _on_calls(task: Task, answer: Answer, faults: Faults) -> Iterator[str]:
+    truth, longest = task.truth, max(faults.length, answer.length, len(faults.shortest or ()))
+    if isinstance(truth, HeldOracle) and truth.parted:
+        yield (
+            "On some words the module does not give what its graph, or a call on a longer word, does. It treats some "
+            "lengths apart, or magnifies rounding. The verdicts are on the module."
+        )
+    if isinstance(truth, HeldOracle) and max(faults.length, answer.length) > EVERY_LENGTH:
+        yield (
+            f"Past length {EVERY_LENGTH:,} the module was called at some lengths only. At the others its graph, or a "
+            "call on a longer word, stood in for it."
+        )
+    if failure := task.network.first_failure(longest + 1):
+        yield f"The module fails on words of length {failure[0]:,}, with {failure[1]}"
+    elif faults.shortest is not None and truth.run(faults.shortest) is None:
+        yield f"The module gives NaN on {show_word(faults.shortest)}."
 
 
 def _cut_off(task: Task) -> str | None:

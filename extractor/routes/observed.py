@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 from extractor.errors import TimedOut
@@ -15,7 +16,7 @@ from extractor.routes.cells import with_cells
 from extractor.routes.counter_learner import CounterLearner
 from extractor.routes.observer import CHAIN_STATES, Observer
 from extractor.routes.score import Candidate
-from extractor.routes.task import Task
+from extractor.routes.task import Symbols, Task
 
 SMALL = 32  # the most states of a machine that is given although it does not explain the network
 MENDED_GROWTH = 4  # how many times the states of the best machine a faultless one is looked for with
@@ -57,19 +58,35 @@ def _finite(observer: Observer) -> Observation:
         most_states = most_states or MENDED_GROWTH * best.n_states + CHAIN_STATES
         cheaper = (observer.score(other).score < observer.score(best).score for other in observer.counting)
         settled = observer.is_settled(best) and not any(cheaper)
-        faultless = observer.faultless(best, most_states) if observer.fits(best) or best.n_states <= SMALL else None
-        if not (faultless or settled):
+        passed, mistakes = None, list[Symbols]()
+        if settled:
+            agreement = measure_agreement(task, best, observer.length, attempt, observer.depth(best))
+            mistakes += agreement.mistakes
+            passed = Observation(best, True, agreement, observer.candidates()) if agreement.high else None
+        # Once a machine has passed, the search for a better one is a stage that may be cut short.
+        with task.budget.attempt("looking for a machine with no fault") if passed else nullcontext():
+            may_be_exact = observer.fits(best) or best.n_states <= SMALL
+            faultless = observer.faultless(best, most_states) if may_be_exact else None
+            if faultless and not (settled and faultless is best):
+                agreement = _agreement_in_depth(observer, faultless, attempt)
+                mistakes += agreement.mistakes
+                if agreement.high and not agreement.mistakes:  # it is here only for having no fault
+                    return Observation(faultless, True, agreement, observer.candidates())
+                if attempt + 1 < ATTEMPTS:
+                    passed = None
+        if passed:
+            return passed
+        if not mistakes:
             break
-        machine, length = faultless or best, observer.length
-        depth = observer.finite.reach[machine] + 2
-        if machine is not best:
-            length = task.network.longest_within(max(length, min(depth, task.max_length or depth)))
-        agreement = measure_agreement(task, machine, length, attempt, depth)
-        # A machine that is here only for having no fault must have none on fresh words either.
-        if agreement.high and ((settled and machine is best) or not agreement.mistakes):
-            return Observation(machine, True, agreement, observer.candidates())
-        observer.evidence.add_words(list(agreement.mistakes))
+        observer.evidence.add_words(mistakes)
     return _nearest(first, observer)
+
+
+def _agreement_in_depth(observer: Observer, machine: FiniteMachine, attempt: int) -> Agreement:
+    """On words long enough to go through the machine, which may have grown past the evidence."""
+    task, depth = observer.task, observer.depth(machine)
+    length = task.network.longest_within(max(observer.length, min(depth, task.max_length or depth)))
+    return measure_agreement(task, machine, length, ATTEMPTS + 1 + attempt, depth)
 
 
 def _nearest(first: Observer, last: Observer) -> Observation:

@@ -81,9 +81,13 @@ class Observer:
     def shares(self, machine: Machine) -> dict[str, Share]:
         return shares_of(self.score.confusion(machine), self.task.network.framing.head)
 
+    def depth(self, machine: FiniteMachine) -> int:
+        """The length that it takes to get to its farthest state, go on from there, and tell where that led."""
+        return self.finite.reach[machine] + 2
+
     def is_deep(self, machine: FiniteMachine) -> bool:
         """Whether the words are too short to go on from its farthest state, so that it may only have memorized them."""
-        return self.finite.reach[machine] + 2 > self.length
+        return self.depth(machine) > self.length
 
     def stands_out(self, machine: FiniteMachine) -> bool:
         """A finite network's machine mends nearly all errors at once. Where a network counts or nests, each further
@@ -184,7 +188,7 @@ class Observer:
         return all(KNEE * self.score(machine).wrong < self.score(rival).wrong for rival in rivals)
 
     def _too_short_for_drift(self, machine: FiniteMachine, faults: list[Symbols]) -> bool:
-        return bool(faults) and len(faults[0]) <= max(SURE_LENGTH, self.finite.reach[machine] + 2)
+        return bool(faults) and len(faults[0]) <= max(SURE_LENGTH, self.depth(machine))
 
     def _affordable_states(self) -> int:
         """A machine with more states would take more bits by itself than the best one does with its errors. Until
