@@ -23,6 +23,8 @@ DIMENSIONS = 24  # of a random projection, which keeps distances well enough to 
 SEEDS = 600  # words that are taken from a search, or have near misses made of them, over all outputs
 NEAR_MISSES = 800  # in each round
 ROUNDS = 2  # so that near misses which have a rare output get near misses of their own
+EDITS = ("change", "insert", "delete", "swap", "rotate", "splice", "append", "pump two pieces", "extrapolate")
+LONGEST_PIECE = 4
 Found = tuple[np.ndarray, np.ndarray]  # words of one length, and the output code of each
 
 
@@ -131,22 +133,30 @@ def turns(groups: np.ndarray) -> np.ndarray:
 
 
 def _near_miss(seeds: list[Symbols], n_tokens: int, rng: random.Random) -> Symbols:
-    word, other, token = rng.choice(seeds), rng.choice(seeds), (rng.randrange(n_tokens),)
-    i, j = sorted(rng.randrange(len(word)) for _ in range(2))
-    head, middle, tail = word[:i], word[i:j], word[j:]
-    return rng.choice(
-        [
-            head + token + word[i + 1 :],  # change a symbol
-            head + token + word[i:],  # put one in
-            head + word[i + 1 :],  # take one out
-            head + word[i : i + 2][::-1] + word[i + 2 :],  # swap two
-            head + middle[: rng.randint(1, 4)] + middle + tail[: rng.randint(1, 4)] + tail,  # pump two pieces
-            head + other + word[i:],  # splice another word in
-            word + other,
-            _extrapolated(*sorted([word, other], key=len)),
-            word[i:] + head,  # rotate
-        ]
-    )
+    word, edit = rng.choice(seeds), rng.choice(EDITS)
+    i = rng.randrange(len(word))
+    head, tail = word[:i], word[i:]
+    match edit:
+        case "change":
+            return (*head, rng.randrange(n_tokens), *tail[1:])
+        case "insert":
+            return (*head, rng.randrange(n_tokens), *tail)
+        case "delete":
+            return head + tail[1:]
+        case "swap":
+            return head + tail[:2][::-1] + tail[2:]
+        case "rotate":
+            return tail + head
+        case "splice":
+            return head + rng.choice(seeds) + tail
+        case "append":
+            return word + rng.choice(seeds)
+        case "pump two pieces":
+            i, j = sorted([i, rng.randrange(len(word))])
+            first, second = word[i:j][: rng.randint(1, LONGEST_PIECE)], word[j:][: rng.randint(1, LONGEST_PIECE)]
+            return word[:i] + first + word[i:j] + second + word[j:]
+        case _:
+            return _extrapolated(*sorted([word, rng.choice(seeds)], key=len))
 
 
 def _extrapolated(shorter: Symbols, longer: Symbols) -> Symbols:
