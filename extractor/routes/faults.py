@@ -21,6 +21,7 @@ from extractor.words import Word, percent, show_word
 LONG_WORDS = 96  # random ones, and as many that the machine leads
 LEAST_LENGTH = 64
 PUMPS = ((192, 384), (24, 4096))  # how many cycles are pumped to what length: many some way, and then a few far
+PUMP_PRODUCTS, LEAST_CYCLES = 2**34, 6  # a large model gets fewer: symbols times weights, for about a second
 TAIL_LENGTH = 32
 MOST_PRODUCTS = 2**32  # symbols times weights for one word, about a second of a call that cannot be interrupted
 LONGEST_QUADRATIC = 384
@@ -134,10 +135,11 @@ def _pumped_faults(task: Task, machine: Machine, searched: int) -> tuple[list[Sy
     """Drift adds up along a cycle, and random words leave every cycle soon. Gives the length reached as well."""
     rng, reached = task.rng("pumping"), 0
     cycles = lassos(machine, searched, rng)
-    for count, wanted in PUMPS:
+    for most, wanted in PUMPS:
         length = longest_call(task, wanted)
         if length <= max(searched, reached):
             continue
+        count = min(most, max(PUMP_PRODUCTS // (length * max(task.network.n_weights, 1)), LEAST_CYCLES))
         others = cycles[count * 2 // 3 :]
         chosen = cycles[: count * 2 // 3] + [others[i] for i in rng.permutation(len(others))[: count // 3]]
         tail = min(length // 16, TAIL_LENGTH)  # drift may show only once a word leaves its cycle
