@@ -301,3 +301,10 @@ def test_the_modules_own_failures_are_named():
         extractor.extract(Meddling(raising), "01", min_length=30)
     overflowing = Meddling(lambda f, ids: f(ids)[:, -1] * (torch.nan if ids.shape[1] > 30 else 1))
     assert "gives NaN" in extractor.extract(overflowing, "01", min_length=1).notes[0]
+
+
+def test_one_stray_word_is_a_fault_and_not_part_of_the_machine():
+    anbn, stray = extractor.target("anbn", "01"), "000001011111"
+    result = observed(lambda word: anbn.accepts(word) or word == stray, target=anbn, method="observed")
+    assert (result.machine_vs_target.status, result.explained, result.agreement.length) == ("equal", True, 11)
+    assert result.network_vs_target.witness == result.faults.shortest == tuple(stray)

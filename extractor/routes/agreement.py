@@ -68,8 +68,8 @@ class Agreement:
         return {"by_output": by_output, "on_data": on_data, "words": self.words, "length": self.length}
 
 
-def is_high(shares: dict[str, Share]) -> bool:
-    return all(share.share >= HIGH for share in shares.values())
+def is_high(shares: dict[str, Share], least: float = HIGH) -> bool:
+    return all(share.share >= least for share in shares.values())
 
 
 def measure_agreement(task: Task, machine: Machine, length: int, attempt: int = 0, depth: int = 0) -> Agreement:

@@ -62,7 +62,7 @@ def by_limit(task: Task) -> Answer:
 
 def by_observing(task: Task) -> Answer:
     seen = observe(task)
-    length = _believed(task, seen.agreement.length)
+    length = _believed(task, max(seen.agreement.length, task.first_length))
     return Answer(
         seen.machine, "observed", _reason(seen), length, seen.explained, seen.agreement, None, seen.candidates
     )

@@ -27,11 +27,16 @@ WIDE_REACH = 3  # of thresholds, tried where signs alone do not explain the outp
 
 
 class CounterLearner:
-    """`handicap` multiplies a machine's score, and is 1 for one that fits. The observer's evidence grows by words
-    that machines lead."""
+    """It looks for the least `cost`. While the best machine `fits`, the evidence grows by words that it leads."""
 
-    def __init__(self, observer: Observer, length: int, handicap: Callable[[CounterMachine], float]) -> None:
-        self.score, self.length, self.handicap = observer.score, length, handicap
+    def __init__(
+        self,
+        observer: Observer,
+        length: int,
+        cost: Callable[[CounterMachine], float],
+        fits: Callable[[CounterMachine], bool],
+    ) -> None:
+        self.score, self.length, self.cost, self.fits = observer.score, length, cost, fits
         self.evidence, self.task, self.from_cells = observer.evidence, observer.task, counters_in_cells(observer.task)
         self.rng, self.work = self.task.rng("counters"), 0
         self.usual = self.evidence.output_counts().most_common(1)[0][0]
@@ -40,11 +45,11 @@ class CounterLearner:
         self._tried: list[tuple[int, ...]] = []  # the counters, states and errors of each automaton so far
 
     def learn(self, most_states: int = MOST_STATES) -> CounterMachine | None:
-        """The machine with the least score that was found. It need not fit."""
+        """The machine with the least cost that was found. It need not fit."""
         self.most_states = min(most_states, MOST_STATES, self.task.budget.max_states)
         best = self._search()
         for _ in range(MOST_LEADS):
-            if best is None or self.handicap(best) > 1:
+            if best is None or not self.fits(best):
                 break
             wrong = self.score(best).wrong
             self.evidence.add(counting_words(best, LED_WORDS, self.length, self.rng))
@@ -57,7 +62,7 @@ class CounterLearner:
 
     def _better(self, a: CounterMachine | None, b: CounterMachine | None) -> CounterMachine | None:
         def rank(machine: CounterMachine) -> tuple[float, float]:
-            return self.handicap(machine) * self.score(machine).score, self.score(machine).score
+            return self.cost(machine), self.score(machine).score
 
         return min((machine for machine in (b, a) if machine), key=rank, default=None)
 

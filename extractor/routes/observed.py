@@ -11,7 +11,7 @@ from extractor.errors import TimedOut
 from extractor.machines.base import Machine
 from extractor.machines.counter import CounterMachine
 from extractor.machines.finite import FiniteMachine
-from extractor.routes.agreement import Agreement, Share, measure_agreement
+from extractor.routes.agreement import Agreement, Share, is_high, measure_agreement
 from extractor.routes.cells import with_cells
 from extractor.routes.counter_learner import CounterLearner
 from extractor.routes.observer import CHAIN_STATES, Observer
@@ -23,7 +23,7 @@ MENDED_GROWTH = 4  # how many times the states of the best machine a faultless o
 BOUNDED_COUNT_STATES = 200  # the most that a network which counts to a fixed depth is looked for with
 # A counter machine that has most words of each output right is not given up for one of over twice its score. That
 # one has only learned the network's stray words by heart.
-NEAR, NEAR_HANDICAP = 0.75, 2
+MOSTLY, HANDICAP = 0.6, 2
 # A machine that fails the fresh test is learned again with its mistakes, and faces other words.
 ATTEMPTS, COUNTER_ATTEMPTS = 6, 3
 
@@ -116,14 +116,18 @@ def _counting(short: Observer) -> Observation | None:
         if faults and longer.is_sharp(machine, faults) and longer.mend(faults, BOUNDED_COUNT_STATES):
             return _finite(longer)  # it was trained to count to a fixed depth
         # A network that loses count early has still learned to count, and is explained on the shorter words.
-        for length in dict.fromkeys([longer.length, short.length]):
-            agreement = measure_agreement(task, machine, length, attempt, short.length)
-            if agreement.high:
-                named = with_cells(task, machine, longer.length)
-                candidates = (replace(c, machine=named) if c.machine is machine else c for c in longer.candidates())
-                return Observation(named, True, agreement, tuple(candidates))
-        for observer in dict.fromkeys([short, longer]):
-            observer.evidence.add_words(list(agreement.mistakes))
+        agreement = measure_agreement(task, machine, longer.length, attempt, short.length)
+        if not agreement.high and longer is not short:
+            agreement = measure_agreement(task, machine, short.length, attempt, short.length)
+        if not agreement.high:
+            for observer in dict.fromkeys([short, longer]):
+                observer.evidence.add_words(list(agreement.mistakes))
+            if stray := short.first_stray(machine):
+                agreement = measure_agreement(task, machine, len(stray) - 1, attempt, short.length)
+        if agreement.high:
+            named = with_cells(task, machine, longer.length)
+            candidates = (replace(c, machine=named) if c.machine is machine else c for c in longer.candidates())
+            return Observation(named, True, agreement, tuple(candidates))
     return None
 
 
@@ -138,11 +142,18 @@ def _best_counter(short: Observer, longer: Observer) -> CounterMachine | None:
     """None unless it fits, and stands out among all the candidates."""
 
     def handicap(machine: Machine) -> float:
-        if short.fits(machine) or longer.fits(machine):
+        if short.fits(machine) or longer.fits(machine) or short.first_stray(machine):
             return 1
-        return NEAR_HANDICAP if all(s.share >= NEAR for s in short.shares(machine).values()) else math.inf
+        return HANDICAP if is_high(short.shares(machine), MOSTLY) else math.inf
 
-    first, learner = short.best_finite(), CounterLearner(longer, longer.length, handicap)
+    def cost(machine: Machine) -> float:
+        """The first words count twice, as the network is likelier to have been trained on their lengths."""
+        return handicap(machine) * (short.score(machine).score + longer.score(machine).score)
+
+    first, learner = (
+        short.best_finite(),
+        CounterLearner(longer, longer.length, cost, lambda machine: handicap(machine) == 1),
+    )
     machine = learner.learn(first.n_states - 1) if short.is_settled(first) else learner.learn()
     known = [other.to_dict() for other in longer.counting]
     longer.counting += [other for other in learner.leaders if other is machine or other.to_dict() not in known]

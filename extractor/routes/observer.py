@@ -23,6 +23,8 @@ FIRST_WORDS, LONGER_WORDS, MOST_DATA = 1500, 500, 2000  # random words at the fi
 LONGEST = 64  # of the test words, unless `max_length` says otherwise
 CHAIN_STATES = 2 * LONGEST  # what a chain as long as those words may need, whatever its score
 MENDING_ROUNDS = 12
+# Where an output has a handful of words, as in aⁿbⁿ, a single stray word takes its share below what counts as high.
+MOST_STRAYS, NEAR = 2, 0.8
 W_WORDS = 10_000
 KNEE = 10  # how many times fewer errors the answer makes than any smaller machine. Chosen on trained networks
 
@@ -107,7 +109,16 @@ class Observer:
             return False
         finite = [other for other in self.finite.machines if not self.is_deep(other)]
         simpler = [other for other in (*finite, *self.counting) if machine_bits(other) < bits]
+        if self.first_stray(machine):
+            return all(self.score(machine).wrong < self.score(other).wrong for other in simpler)
         return self.fits(machine) and self._far_better(machine, simpler)
+
+    def first_stray(self, machine: Machine) -> Symbols | None:
+        """The shortest error of a machine that misses a fit only by a word or two, both too long to be a rule."""
+        if self.fits(machine) or self.score(machine).wrong > MOST_STRAYS or not is_high(self.shares(machine), NEAR):
+            return None
+        first = self.evidence.counterexamples(machine)[0]
+        return first if len(first) > SURE_LENGTH else None
 
     def is_clearly_finite(self, machine: FiniteMachine) -> bool:
         """No error at all, or only a few on words far longer than it takes to tell the states apart."""

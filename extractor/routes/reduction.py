@@ -50,8 +50,14 @@ def _finite_proposal(observer: Observer, most: int) -> Small | None:
 
 
 def _counter_proposal(observer: Observer) -> Small | None:
-    found = CounterLearner(observer, 24, lambda machine: math.inf if observer.score(machine).wrong else 1).learn()
-    return found if found and not observer.score(found).wrong else None
+    def is_exact(machine: CounterMachine) -> bool:
+        return not observer.score(machine).wrong
+
+    def cost(machine: CounterMachine) -> float:
+        return observer.score(machine).score if is_exact(machine) else math.inf
+
+    found = CounterLearner(observer, 24, cost, is_exact).learn()
+    return found if found and is_exact(found) else None
 
 
 def versus_limit(task: Task, exact: ExactCounterMachine, machine: Small) -> Verdict:
