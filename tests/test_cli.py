@@ -140,5 +140,5 @@ def test_the_report_keeps_every_field_of_version_1():
             return set()
         return {(key, *inner) for key, value in report.items() for inner in [(), *fields(value)]}
 
-    saved = json.loads((Path(__file__).parent / "saved/report_v1.json").read_text())
+    saved = json.loads((Path(__file__).parent / "reports/report_v1.json").read_text())
     assert fields(saved) <= fields(json.loads(run("demo", "--json").stdout))
