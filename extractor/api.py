@@ -106,6 +106,7 @@ def extract(
         if route.refine and fidelity:
             with budget.attempt(route.refining):
                 answer = route.refine(task, answer, fidelity)
+    answer = judge.corrected(answer)
     return Result(
         machine=answer.machine,
         method=answer.method,

@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+from unittest.mock import patch
 
 import models as m
 import numpy as np
@@ -21,6 +22,7 @@ from extractor.machines.pumping import counts_far, winding_words
 from extractor.networks.opening import open_network
 from extractor.networks.options import ModelOptions
 from extractor.routes.agreement import measure_agreement
+from extractor.routes.choice import METHODS, Method, by_observing
 from extractor.routes.counter_control import _without_idle_counters
 from extractor.routes.evidence import Evidence
 from extractor.routes.faults import find_faults
@@ -308,3 +310,16 @@ def test_one_stray_word_is_a_fault_and_not_part_of_the_machine():
     result = observed(lambda word: anbn.accepts(word) or word == stray, target=anbn, method="observed")
     assert (result.machine_vs_target.status, result.explained, result.agreement.length) == ("equal", True, 11)
     assert result.network_vs_target.witness == result.faults.shortest == tuple(stray)
+
+
+def test_a_fault_that_the_target_leads_to_does_not_steer_the_route():
+    class Secret(m.Stock):
+        def forward(self, ids):
+            known = torch.tensor([row == [3, 0, 2, 1, 1, 3, 0, 2, 0, 1] for row in ids.tolist()])
+            return 8.0 * known[:, None] - 4
+
+    seen = []
+    refine = Method(by_observing, lambda task, answer, fidelity: seen.append(answer.explained) or answer, "refining")
+    with patch.dict(METHODS, auto=refine):
+        told = extractor.extract(Secret(tokens=4), "abcd", "dacbbdacab", forward=lambda f, ids: f(ids))
+    assert (seen, told.explained) == ([True], False)

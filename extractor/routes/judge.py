@@ -61,6 +61,7 @@ class Judge:
         self.faults = Faults()
         self.machine_errs = not answer.explained  # where the two part first, it is not the network that is wrong
         self.fidelity = Fidelity(None, cut_short=True)
+        self._unseen: Word | None = None
         self._suspects: list[Symbols] = list(answer.agreement.mistakes[:8]) if answer.agreement else []
 
     def judge(self) -> None:
@@ -82,6 +83,13 @@ class Judge:
         if unsteered.faithful and (suspects := self._within(self._suspects)):
             self.fidelity = measure_fidelity(self.task, self._own_words.plus(suspects))
         return unsteered
+
+    def corrected(self, answer: Answer) -> Answer:
+        """Withdraws "explained" where a fault refutes it. This comes last, as the target may have led to that fault."""
+        if not self._unseen:
+            return answer
+        why = f"But on {show_word(self._unseen)} the network has an output that the test never met, so it may not be."
+        return replace(answer, explained=False, reason=f"{answer.reason} {why}")
 
     def _machine_against_target(self, target: Target) -> None:
         task, machine = self.task, self.answer.machine
@@ -123,9 +131,8 @@ class Judge:
             if target and self.network_vs_target is not None and not isinstance(target.language, LabelledWords):
                 self._network_against_target(target)
         self.faults = faults
-        if unseen := self._with_unseen_output(faults):
-            why = f"But on {show_word(unseen)} the network has an output that the test never met, so it may not be."
-            self.answer = replace(answer, explained=False, reason=f"{answer.reason} {why}")
+        self._unseen = self._with_unseen_output(faults)
+        if self._unseen:
             self.machine_errs = True
         if first is not None and target and self._target_sides_with_network(target, first):
             self.machine_errs = True
