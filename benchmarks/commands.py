@@ -13,7 +13,7 @@ from measuring import Ratio, timed
 
 import extractor
 from extractor.demo import CHECKPOINT
-from extractor.languages.machine_files import read_language
+from extractor.targets.files import read_language
 
 SWEPT = 200
 

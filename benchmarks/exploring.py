@@ -13,8 +13,7 @@ from measuring import Ratio, timed
 
 import extractor
 from extractor.budget import Budget
-from extractor.graph.explore import explore
-from extractor.graph.refine import minimized_on
+from extractor.limit.explore import explore, minimized_on
 
 MILLION = 10**6
 WHOLE_SEED_AND_GAIN = 2, 3.5

@@ -11,7 +11,7 @@ from exploring import exploring, minimizing, scale
 from learning import large_dfa, learning
 
 from extractor import ExtractorError
-from extractor.graph.backend import choose_device
+from extractor.circuit.torch_backend import choose_device
 
 SECTIONS = {f.__name__: f for f in (exploring, minimizing, scale, learning, large_dfa, starting, sweeping, reading)}
 

@@ -14,21 +14,18 @@ from extractor.words import END
 
 if TYPE_CHECKING:
     from extractor.api import attend, extract, trace
-    from extractor.comparing import classify, compare, target
     from extractor.experiments.building import cnn_counterexample, compile, example
     from extractor.experiments.scaling import find_scale
     from extractor.experiments.state_complexity import complexity
-    from extractor.experiments.sweeping import sweep
+    from extractor.experiments.sweeps.sweep import sweep
     from extractor.experiments.tables import reproduce
     from extractor.experiments.training import train
     from extractor.graph.graph import Graph
     from extractor.graph.neural_stack import NeuralStack
-    from extractor.languages.machine_files import load
     from extractor.machines.base import Machine
     from extractor.machines.counter import CounterMachine
     from extractor.machines.finite import FiniteMachine
     from extractor.machines.pushdown import PushdownMachine
-    from extractor.machines.verdict import Verdict
     from extractor.networks.architectures import (
         AttentionAcceptor,
         BidirectionalAcceptor,
@@ -38,24 +35,27 @@ if TYPE_CHECKING:
         TransformerAcceptor,
     )
     from extractor.result import Result
+    from extractor.targets.files import load
+    from extractor.verifying.compare import classify, compare, target
+    from extractor.verifying.verdict import Verdict
 
 _EXPORTS = {
     "api": "attend extract trace",
-    "comparing": "classify compare target",
+    "verifying.compare": "classify compare target",
     "experiments.building": "cnn_counterexample compile example",
     "experiments.scaling": "find_scale",
     "experiments.state_complexity": "complexity",
-    "experiments.sweeping": "sweep",
+    "experiments.sweeps.sweep": "sweep",
     "experiments.tables": "reproduce",
     "experiments.training": "train",
     "graph.graph": "Graph",
     "graph.neural_stack": "NeuralStack",
-    "languages.machine_files": "load",
+    "targets.files": "load",
     "machines.base": "Machine",
     "machines.counter": "CounterMachine",
     "machines.finite": "FiniteMachine",
     "machines.pushdown": "PushdownMachine",
-    "machines.verdict": "Verdict",
+    "verifying.verdict": "Verdict",
     "networks.architectures": "AttentionAcceptor BidirectionalAcceptor ConvAcceptor RecurrentAcceptor StackAcceptor "
     "TransformerAcceptor",
     "result": "Result",

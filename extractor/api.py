@@ -11,21 +11,21 @@ import torch
 
 from extractor.budget import Budget
 from extractor.errors import InputError, TooLarge, require_choice, require_whole
+from extractor.explain.attention import Attention, attention_on
+from extractor.formats.word_files import read_words
 from extractor.graph.graph import Graph
-from extractor.languages.targets import resolve_target
-from extractor.languages.word_files import read_words
+from extractor.judging.judge import Judge, require_comparable
+from extractor.judging.notes import notes_on
+from extractor.judging.suggestions import other_reading
 from extractor.machines.base import Machine
-from extractor.networks.attention_maps import Attention, attention_on
 from extractor.networks.network import Network
 from extractor.networks.opening import checkpoint_from, open_network
 from extractor.networks.options import ModelOptions
+from extractor.querying.first_tokens import settle_first_tokens
+from extractor.querying.task import Task
 from extractor.result import Result
 from extractor.routes.choice import METHODS
-from extractor.routes.first_tokens import settle_first_tokens
-from extractor.routes.judge import Judge, require_comparable
-from extractor.routes.notes import notes_on
-from extractor.routes.readings import other_reading
-from extractor.routes.task import Task
+from extractor.targets.resolve import resolve_target
 from extractor.words import Alphabet
 
 MAX_LENGTH = 10_000

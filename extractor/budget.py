@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import copy
+import heapq
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from extractor.errors import ExtractorError, InputError, TimedOut, TooLarge, debugging, first_line
 
@@ -19,6 +20,7 @@ ITEMS_PER_TICK = 256  # of a loop whose items take microseconds each
 
 T = TypeVar("T")
 _RUNNING: ContextVar[Budget | None] = ContextVar("budget", default=None)
+SORTED_AT_ONCE = 2**16
 
 
 class Budget:
@@ -119,3 +121,23 @@ def paced(items: Iterable[T], position: str | None = None) -> Iterator[T]:
         if count % ITEMS_PER_TICK == 0:
             keep_time(position)
         yield item
+
+
+def paced_if_long(items: Iterable[T]) -> Iterator[T]:
+    """As `paced`, but a short loop never stops, so that a small machine can be built and run after time is up."""
+    for count, item in enumerate(items, 1):
+        if count % ITEMS_PER_TICK == 0:
+            keep_time()
+        yield item
+
+
+def paced_closely(items: Iterable[T]) -> Iterator[T]:
+    """With a `keep_time` before each item, for items that may each be large."""
+    for item in items:
+        keep_time()
+        yield item
+
+
+def paced_sorted(items: Sequence[T], key: Callable[[T], Any]) -> Iterator[T]:
+    starts = paced_closely(range(0, len(items), SORTED_AT_ONCE))
+    return paced(heapq.merge(*(sorted(items[i : i + SORTED_AT_ONCE], key=key) for i in starts), key=key))

@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from extractor.display.pictures import BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY, require_installed
 from extractor.errors import InputError, UnsupportedModel
 from extractor.explain.activity import gates, gates_along, sampled_words, states_along, stepper
 from extractor.machines.counter import CounterMachine
 from extractor.machines.sampling import counting_words, leading_words, random_words
 from extractor.networks.oracles import NO_OUTPUT, LimitOracle
-from extractor.pictures import BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY, require_installed
 from extractor.words import show_word, symbols_of
 
 if TYPE_CHECKING:
+    from extractor.explain.attention import Attention
     from extractor.machines.base import Machine
-    from extractor.networks.attention_maps import Attention
     from extractor.result import Result
 
 __all__ = ["agreement_by_length", "agreement_by_scale", "attention", "cells", "hidden_states", "path", "saturation"]

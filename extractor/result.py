@@ -8,18 +8,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from extractor.display.pictures import Picture, picture_or_hint
+from extractor.display.tables import Shown, as_html
 from extractor.errors import InputError
 from extractor.explain.states import CounterStory, StateStory, explain_counter, explain_state
-from extractor.explain.steps import WordStory, explain_word
 from extractor.explain.units import UnitRule, explain_unit
+from extractor.explain.words import WordStory, explain_word
 from extractor.files import PathLike, write_atomically
-from extractor.layout import Shown, as_html
 from extractor.machines.base import Machine
-from extractor.machines.exact_counter import ExactCounterMachine
 from extractor.machines.finite import FiniteMachine
 from extractor.machines.next_symbols import allowed_language, predicts
-from extractor.machines.verdict import Verdict
-from extractor.pictures import Picture, picture_or_hint
+from extractor.machines.unreduced import ExactCounterMachine
+from extractor.verifying.verdict import Verdict
 from extractor.version import __version__
 from extractor.words import END, counted, show_tokens, show_words
 
@@ -27,12 +27,12 @@ if TYPE_CHECKING:
     from torch import nn
 
     from extractor.graph.graph import Graph
+    from extractor.judging.suggestions import Suggestion
+    from extractor.learning.score import Candidate
     from extractor.networks.network import Network
-    from extractor.routes.agreement import Agreement
-    from extractor.routes.faults import Faults
-    from extractor.routes.fidelity import Fidelity
-    from extractor.routes.readings import Suggestion
-    from extractor.routes.score import Candidate
+    from extractor.querying.agreement import Agreement
+    from extractor.querying.faults import Faults
+    from extractor.querying.fidelity import Fidelity
 
 REPORT_VERSION = 1
 LISTED_FILTERS = 16
@@ -220,7 +220,7 @@ class Result(Shown):
 
     def save(self, path: PathLike) -> None:
         """A report for a name that ends in .html. Otherwise the machine, as `machine.save` writes it."""
-        from extractor.render.html_report import html_report
+        from extractor.display.page import html_report
 
         if Path(path).suffix.lower() == ".html":
             write_atomically(path, html_report(self))

@@ -80,7 +80,7 @@ def elsewhere(free_bytes=2**30):
     with ExitStack() as stack:
         for name, stand_in in {
             "extractor.networks.network.choose_device": lambda _: DEVICE,
-            "extractor.graph.batches.free_bytes": lambda _: free_bytes,
+            "extractor.circuit.torch_backend.free_bytes": lambda _: free_bytes,
             "torch.Generator": lambda device=None: generator(),
             "torch.optim.Adam": lambda *args, fused=None, **options: adam(*args, **options),
         }.items():

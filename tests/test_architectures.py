@@ -15,9 +15,9 @@ from test_limit import limit_of
 
 import extractor
 from extractor import FiniteMachine
+from extractor.experiments.constructions import with_weights
 from extractor.machines.sampling import leading_words
 from extractor.networks.architectures import Architecture
-from extractor.networks.constructions import with_weights
 
 OWN = {
     "cnn": lambda: extractor.ConvAcceptor(3, 3, [3]),

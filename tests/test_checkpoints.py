@@ -22,7 +22,7 @@ from torch import nn
 import extractor
 from extractor import ExtractorError, InputError, TooLarge
 from extractor.demo import CHECKPOINT
-from extractor.networks.checkpoint import load_checkpoint
+from extractor.networks.loading.checkpoint import load_checkpoint
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning", "ignore:.*batch size")
 
@@ -141,7 +141,7 @@ def test_size_limits(tmp_path, monkeypatch):
     torch.save({"rnn.weight_hh_l0": torch.zeros(1).expand(10**6, 10**6)}, tmp_path / "wide.pt")
     with zipfile.ZipFile(tmp_path / "packed.npz", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("w.npy", bytes(10**6))
-    monkeypatch.setattr("extractor.networks.checkpoint_files.MAX_BYTES", 10**5)
+    monkeypatch.setattr("extractor.networks.loading.files.MAX_BYTES", 10**5)
     for name in ("wide.pt", "packed.npz"):
         with pytest.raises(TooLarge):
             load_checkpoint(tmp_path / name)

@@ -18,17 +18,17 @@ from torch import nn
 import extractor
 from extractor import CounterMachine, FiniteMachine
 from extractor.budget import Budget
-from extractor.machines.pumping import counts_far, winding_words
+from extractor.learning.counter_control import _without_idle_counters
+from extractor.learning.lstar import MOST_ROWS, Hypotheses
 from extractor.networks.opening import open_network
 from extractor.networks.options import ModelOptions
-from extractor.routes.agreement import measure_agreement
+from extractor.querying.agreement import measure_agreement
+from extractor.querying.evidence import Evidence
+from extractor.querying.faults import find_faults
+from extractor.querying.pumping import counts_far, winding_words
+from extractor.querying.rare_words import add_network_words
+from extractor.querying.task import Task
 from extractor.routes.choice import METHODS, Method, by_observing
-from extractor.routes.counter_control import _without_idle_counters
-from extractor.routes.evidence import Evidence
-from extractor.routes.faults import find_faults
-from extractor.routes.hypotheses import MOST_ROWS, Hypotheses
-from extractor.routes.rare_words import add_network_words
-from extractor.routes.task import Task
 
 
 class Playing(nn.Module):

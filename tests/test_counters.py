@@ -11,10 +11,10 @@ from test_limit import counting_lstm, limit_of
 import extractor
 from extractor import CounterMachine, FiniteMachine, InputError
 from extractor.budget import Budget
-from extractor.machines.compare import same_output
-from extractor.machines.enclosure import prove_limit
-from extractor.machines.invariants import prove_equal
+from extractor.labels import same_output
+from extractor.machines.counter_invariants import prove_equal
 from extractor.machines.sampling import all_words
+from extractor.verifying.abstract_interpretation import prove_limit
 
 WORDS = words_up_to(9, "ab", 0)
 

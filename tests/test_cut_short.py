@@ -82,7 +82,7 @@ def test_a_target_that_fails_late_does_not_cost_the_machine():
 
 def test_a_bug_in_a_later_stage_does_not_cost_the_machine(monkeypatch):
     monkeypatch.setattr("extractor.budget.debugging", lambda: False)
-    monkeypatch.setattr("extractor.routes.judge.find_faults", lambda *_: 1 / 0)
+    monkeypatch.setattr("extractor.judging.judge.find_faults", lambda *_: 1 / 0)
     result = extractor.extract(CHECKPOINT, "01")
     assert result.machine.n_states == 4 and "ZeroDivisionError" in result.cut_short[0]
 

@@ -14,13 +14,12 @@ from test_limit import limit_of
 import extractor
 from extractor import FiniteMachine, InputError, TooLarge
 from extractor.budget import Budget
-from extractor.circuits.exact import ExactEvaluator
-from extractor.circuits.ternary import NotTernary
+from extractor.circuit.exact import ExactEvaluator
+from extractor.circuit.ternary import NotTernary
 from extractor.demo import CHECKPOINT
-from extractor.graph.bit_explore import KeySet, explore_bits
-from extractor.graph.explore import reachable
-from extractor.graph.refine import minimized_on
-from extractor.graph.row_set import RowSet
+from extractor.limit.bit_explore import KeySet, explore_bits
+from extractor.limit.explore import minimized_on, reachable
+from extractor.limit.row_set import RowSet
 
 MODELS = {
     "RNN": lambda: m.Stock("RNN", units=9),

@@ -8,7 +8,7 @@ import torch
 
 from extractor.demo import CHECKPOINT
 from extractor.demo.train import Acceptor
-from extractor.languages.builtin import LANGUAGES
+from extractor.targets.builtin import LANGUAGES
 
 ROOT = Path(__file__).parents[1]
 

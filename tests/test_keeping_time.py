@@ -9,13 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import extractor
-from extractor import CounterMachine, TooLarge
+from extractor import CounterMachine, TooLarge, budget, files
 from extractor.budget import Budget
 from extractor.errors import TimedOut
-from extractor.languages.targets import resolve_target
-from extractor.languages.word_files import read_words
-from extractor.machines import finite, pacing
-from extractor.machines.compare import compare_machines
+from extractor.formats.word_files import read_words
+from extractor.machines import finite
+from extractor.targets.resolve import resolve_target
+from extractor.verifying.equivalence import compare_machines
 
 N = 4000
 WORDS = [format(i, "013b") for i in range(N)]
@@ -73,11 +73,11 @@ def run_out():
 @pytest.fixture
 def small_pieces(monkeypatch):
     """So that a small file is read as a large one is."""
-    for module in ("budget", "machines.pacing", "machines.finite"):
+    for module in ("budget", "machines.finite"):
         monkeypatch.setattr(f"extractor.{module}.ITEMS_PER_TICK", 16)
-    for module in ("machines.pacing", "languages.jff_file"):
+    for module in ("files", "formats.jff"):
         monkeypatch.setattr(f"extractor.{module}.CHARACTERS_AT_ONCE", 1000)
-    monkeypatch.setattr(pacing, "SORTED_AT_ONCE", 100)
+    monkeypatch.setattr(budget, "SORTED_AT_ONCE", 100)
     monkeypatch.setattr(finite, "QUICK_TABLE", 100)
 
 
@@ -130,10 +130,10 @@ def test_json_read_in_pieces_is_json(value, indent, at_once):
 
     whole = " " + json.dumps({"a": [value] * 4, "b": value} if at_once == 3 else [value] * 4, indent=indent) + "\n"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pacing, "CHARACTERS_AT_ONCE", at_once)
+        patch.setattr(files, "CHARACTERS_AT_ONCE", at_once)
         for i in range(len(whole) + 1):
             for text in (whole[:i], whole[:i] + whole[i + 1 :], whole[:i] + "," + whole[i:]):
-                assert outcome(pacing.paced_json, text) == outcome(json.loads, text)
+                assert outcome(files.paced_json, text) == outcome(json.loads, text)
 
 
 @pytest.mark.parametrize("share", [0, 0.2, 0.5, 0.9])
@@ -146,7 +146,7 @@ def test_running_out_of_time_in_a_comparison_is_never_a_verdict(share, monkeypat
             if self.used == self.left:
                 raise TimedOut(position)
 
-    monkeypatch.setattr("extractor.machines.compare.prove_equal", lambda *_: None)
+    monkeypatch.setattr("extractor.verifying.equivalence.prove_equal", lambda *_: None)
     pair, whole, cut = [extractor.target("majority")] * 2, Ticks(100), Ticks(100)
     assert compare_machines(*pair, budget=whole).status == "agrees"
     cut.left = 1 + int(share * whole.used)

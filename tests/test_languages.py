@@ -9,8 +9,8 @@ from models import words_up_to
 
 import extractor
 from extractor import ExtractorError, InputError, TooLarge
-from extractor.languages.regex import regex_machine
-from extractor.languages.targets import refuse_wildcards
+from extractor.targets.regex import regex_machine
+from extractor.targets.resolve import refuse_wildcards
 
 
 def runs(word):

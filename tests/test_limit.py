@@ -12,11 +12,11 @@ from strategies import finite_machines, seeds
 import extractor
 from extractor import TooLarge, UnsupportedModel
 from extractor.budget import Budget
-from extractor.circuits.symbolic import apply_function, limit_levels
+from extractor.circuit.symbolic import apply_function, limit_levels
 from extractor.networks.opening import open_network
 from extractor.networks.options import ModelOptions
-from extractor.routes.limit import exact_limit
-from extractor.routes.task import Task
+from extractor.querying.limit_machine import exact_limit
+from extractor.querying.task import Task
 
 
 def limit_of(model, alphabet=ALPHABET, **options):
@@ -151,8 +151,8 @@ def test_limits_stop_the_work_and_say_how_far_it_got(monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("extractor.graph.bit_explore.KeySet._reserve", interrupt)
-    monkeypatch.setattr("extractor.graph.row_set.RowSet._reserve", interrupt)
+    monkeypatch.setattr("extractor.limit.bit_explore.KeySet._reserve", interrupt)
+    monkeypatch.setattr("extractor.limit.row_set.RowSet._reserve", interrupt)
     with pytest.raises(KeyboardInterrupt, match="Interrupted after"):
         extractor.extract(weights, ALPHABET, method="limit")
 

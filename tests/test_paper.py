@@ -16,8 +16,8 @@ from test_limit import counting_lstm, limit_of
 
 import extractor
 from extractor import CounterMachine, FiniteMachine, InputError, UnsupportedModel, complexity, example
+from extractor.experiments.constructions import with_weights
 from extractor.experiments.state_complexity import fitted_growth
-from extractor.networks.constructions import with_weights
 
 
 def says(model, words, alphabet="01"):

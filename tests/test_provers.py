@@ -20,18 +20,19 @@ from sympy import Rational, erf, exp, log, sqrt, tanh
 import extractor
 from extractor import CounterMachine, FiniteMachine, TooLarge, UnsupportedModel
 from extractor.budget import Budget
-from extractor.circuits.circuit import Builder, Node, Slot
-from extractor.circuits.exact import ExactEvaluator
-from extractor.circuits.heads import Head
-from extractor.circuits.intervals import IntervalEvaluator
-from extractor.circuits.runner import Framing, Runner
-from extractor.circuits.symbolic import apply_function, exact_sign
+from extractor.circuit.circuit import Builder, Node, Slot
+from extractor.circuit.exact import ExactEvaluator
+from extractor.circuit.heads import Head
+from extractor.circuit.intervals import IntervalEvaluator
+from extractor.circuit.runner import Framing, Runner
+from extractor.circuit.symbolic import apply_function, exact_sign
 from extractor.errors import TimedOut
-from extractor.machines import array_search, invariants
-from extractor.machines.compare import same_output
-from extractor.machines.enclosure import prove_limit
-from extractor.machines.invariants import prove_equal
-from extractor.machines.solving import new_solver, with_z3
+from extractor.labels import same_output
+from extractor.machines import counter_invariants as invariants
+from extractor.machines.counter_invariants import prove_equal
+from extractor.machines.z3_thread import new_solver, with_z3
+from extractor.verifying import product_search as array_search
+from extractor.verifying.abstract_interpretation import prove_limit
 
 TINY = 2.0**-100
 

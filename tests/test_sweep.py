@@ -14,7 +14,7 @@ from test_cli import run
 import extractor
 from extractor import InputError
 from extractor.demo import CHECKPOINT
-from extractor.experiments import sweeping
+from extractor.experiments.sweeps import sweep as sweeping
 
 
 @pytest.fixture

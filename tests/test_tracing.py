@@ -12,7 +12,7 @@ from torch import nn
 
 import extractor
 from extractor import UnsupportedModel
-from extractor.circuits.symbolic import limit_levels
+from extractor.circuit.symbolic import limit_levels
 
 WORDS = words_up_to(4, least=4)
 IDS = torch.tensor([[ALPHABET.index(token) for token in word] for word in WORDS])

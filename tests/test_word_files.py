@@ -12,8 +12,8 @@ from test_cli import run
 import extractor
 from extractor import ExtractorError, InputError
 from extractor.demo import CHECKPOINT
-from extractor.languages.machine_files import read_language
-from extractor.languages.word_files import read_words
+from extractor.formats.word_files import read_words
+from extractor.targets.files import read_language
 
 WORDS = {"": True, "001": True, "000": False, "1": True, "10001": False}
 

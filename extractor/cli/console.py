@@ -11,8 +11,8 @@ from typing import Any
 
 import typer
 
+from extractor.display.tables import as_text
 from extractor.errors import ExtractorError, debugging, first_line
-from extractor.layout import as_text
 
 BUG, INTERRUPTED = 4, 130
 

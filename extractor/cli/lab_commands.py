@@ -9,8 +9,8 @@ import extractor
 from extractor.cli import flags as f
 from extractor.cli.console import note, show, show_json, show_rows
 from extractor.cli.outputs import WEIGHTS, check_outputs, write_plot, write_weights
+from extractor.display.pictures import IMAGES
 from extractor.errors import InputError, TooLarge
-from extractor.pictures import IMAGES
 
 Weights = Annotated[Path, f.output("Where to write the checkpoint.")]
 TRAINING_FLAGS = {
@@ -67,7 +67,7 @@ def example(
     output: Annotated[Path | None, f.output("Where to write the checkpoint.")] = None,
 ) -> None:
     """One of the small networks that the paper and the parity tutorial work out by hand."""
-    from extractor.networks.examples import EXAMPLES
+    from extractor.experiments.examples import EXAMPLES
 
     if name is None:
         return print("\n".join(EXAMPLES))

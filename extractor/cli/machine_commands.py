@@ -38,8 +38,7 @@ def run(
     **options: Any,
 ) -> None:
     """Run a machine on words: 0110, or "open close". The empty word is ""."""
-    from extractor.machines.base import show_output
-    from extractor.machines.serial import label_to_json
+    from extractor.labels import label_to_json, show_output
 
     runner = extractor.target(machine, **options)
     if not words and sys.stdin.isatty():
@@ -73,8 +72,8 @@ def convert(
     **options: Any,
 ) -> None:
     """Write a machine or a target in another format, or draw it."""
+    from extractor.display.pictures import IMAGES
     from extractor.machines.writers import ENDINGS
-    from extractor.pictures import IMAGES
 
     check_outputs(output, ENDINGS, [language, *options.values()])
     machine = extractor.target(language, **options)
@@ -85,7 +84,7 @@ def convert(
 @f.command()
 def languages(as_json: f.Json = False) -> None:
     """List the built-in targets."""
-    from extractor.languages.builtin import LANGUAGES
+    from extractor.targets.builtin import LANGUAGES
 
     listed = [(name, language.definition, language.build(language.letters)) for name, language in LANGUAGES.items()]
     if as_json:

@@ -54,7 +54,7 @@ def harden(
 @f.command(f.MODEL_FLAGS)
 def inspect(checkpoint: f.Checkpoint, as_json: f.Json = False, **options: Any) -> None:
     """Describe a checkpoint: its tensors, its architecture and its graph."""
-    from extractor.networks.inspection import describe_checkpoint
+    from extractor.networks.opening import describe_checkpoint
     from extractor.networks.options import ModelOptions
 
     facts = describe_checkpoint(checkpoint, ModelOptions(**options, device="cpu"))

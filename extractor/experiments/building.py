@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from extractor.api import network_of, own_torch_modes
-from extractor.comparing import target
 from extractor.errors import InputError, require_choice
-from extractor.graph.filters import window
-from extractor.machines.verdict import Verdict, different
+from extractor.experiments.constructions import compiled
+from extractor.experiments.examples import EXAMPLES
+from extractor.limit.filters import window
 from extractor.networks.architectures import Architecture
-from extractor.networks.constructions import compiled
-from extractor.networks.examples import EXAMPLES
+from extractor.verifying.compare import target
+from extractor.verifying.verdict import Verdict, different
 from extractor.words import Alphabet
 
 

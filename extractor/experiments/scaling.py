@@ -12,11 +12,11 @@ from torch import nn
 
 from extractor.api import network_of, own_torch_modes
 from extractor.budget import Budget
+from extractor.display.tables import Shown
 from extractor.errors import InputError, TimedOut, TooLarge, UnsupportedModel, require_whole
-from extractor.graph.explore import explore
+from extractor.experiments.margins import margins, scaled_weights
 from extractor.graph.graph import Graph
-from extractor.graph.margins import margins, scaled_weights
-from extractor.layout import Shown
+from extractor.limit.explore import explore
 from extractor.machines.sampling import all_words, exhaustive_length
 from extractor.networks.network import Network
 from extractor.networks.opening import private_copy

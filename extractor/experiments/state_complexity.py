@@ -11,10 +11,10 @@ import numpy as np
 
 from extractor.api import network_of, own_torch_modes
 from extractor.budget import Budget
+from extractor.display.tables import Shown
 from extractor.errors import TimedOut, TooLarge, UnsupportedModel, require_whole
-from extractor.graph.configurations import is_bounded, levels, node_names
+from extractor.experiments.configurations import is_bounded, levels, node_names
 from extractor.graph.graph import Graph
-from extractor.layout import Shown
 from extractor.words import Alphabet
 
 MOST_STATES = 100_000  # at one length

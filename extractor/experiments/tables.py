@@ -8,12 +8,12 @@ from typing import Any
 
 from extractor.api import own_torch_modes
 from extractor.budget import Budget
+from extractor.display.tables import as_grid, as_html_grid
 from extractor.errors import TooLarge, require_choice
 from extractor.experiments import counting_table, reversal_table
 from extractor.experiments.journal import Journal, Row
 from extractor.experiments.workers import Lost, finishing
 from extractor.files import PathLike
-from extractor.layout import as_grid, as_html_grid
 
 TABLES: dict[str, Any] = {"counting": counting_table, "reversal": reversal_table}
 FIGURES = ("first", "second", "limit_first", "limit_second")

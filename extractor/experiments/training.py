@@ -16,12 +16,11 @@ from torch.nn import functional
 
 from extractor.api import extract, own_torch_modes
 from extractor.budget import Budget
-from extractor.comparing import language_of
+from extractor.circuit.torch_backend import choose_device
 from extractor.errors import InputError, require_choice, require_whole
-from extractor.graph.backend import choose_device
-from extractor.languages.predicate import Predicate
-from extractor.languages.samples import Samples, continuations, move_kinds, samples_by_length, stack_actions
-from extractor.machines.base import Machine, show_output
+from extractor.experiments.training_words import Samples, continuations, move_kinds, samples_by_length, stack_actions
+from extractor.labels import show_output
+from extractor.machines.base import Machine
 from extractor.networks.architectures import (
     RECURRENT,
     Architecture,
@@ -30,6 +29,8 @@ from extractor.networks.architectures import (
     RecurrentAcceptor,
     StackAcceptor,
 )
+from extractor.targets.predicate import Predicate
+from extractor.verifying.compare import language_of
 from extractor.words import Alphabet
 
 ARCHITECTURES = ("srn", "gru", "lstm", "cnn", "attention", "stack")

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from extractor.circuits.backends import NUMPY
-from extractor.circuits.circuit import Circuit
-from extractor.circuits.evaluate import Evaluator
-from extractor.circuits.runner import Runner
+from extractor.circuit.backends import NUMPY
+from extractor.circuit.circuit import Circuit
+from extractor.circuit.evaluate import Evaluator
+from extractor.circuit.runner import Runner
 from extractor.errors import InputError
-from extractor.graph.saturate import with_switches
+from extractor.limit.saturate import with_switches
 from extractor.machines.base import Machine
 from extractor.machines.sampling import leading_words
 
@@ -35,7 +35,7 @@ def stepper(graph: Graph, limit: bool) -> Runner:
 
 def gates(circuit: Circuit) -> dict[int, tuple[str, float, float]]:
     """Each saturating node of the step, with its name and its two limits."""
-    from extractor.circuits.symbolic import limit_levels
+    from extractor.circuit.symbolic import limit_levels
 
     nodes = {i: circuit.nodes[i] for i in circuit.cone([*circuit.nexts, *circuit.having("memory")])}
     return {

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from extractor.display.tables import Shown
 from extractor.errors import InputError
 from extractor.explain.activity import SAMPLED_LENGTH, has_steps, sampled_words, states_along, stepper
-from extractor.layout import Shown
-from extractor.machines.base import Machine, show_output
+from extractor.labels import show_output
+from extractor.machines.base import Machine
 from extractor.machines.counter import CounterMachine
-from extractor.machines.guards import KEEP, show_guard
+from extractor.machines.counter_guards import KEEP, show_guard
 from extractor.words import Word, show_tokens, show_word, symbols_of
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from extractor.circuits.runner import Runner
+from extractor.circuit.runner import Runner
 from extractor.explain.activity import stepper
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class UnitRule:
 def explain_unit(graph: Graph, unit: str) -> UnitRule:
     import sympy
 
-    from extractor.graph.unit_picture import full_name
+    from extractor.circuit.formulas import full_name
 
     makers, runner, circuit = graph.formula_makers(), stepper(graph, limit=True), graph.circuit
     name = full_name(makers, unit)

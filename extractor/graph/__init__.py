@@ -1,1 +1,1 @@
-"""The traced computation graph of a network: its limit, its exploration and its exports."""
+"""The computation graph that users get, and how it is run on whole words."""

@@ -13,21 +13,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from extractor.circuits import drawing
-from extractor.circuits.circuit import BEYOND_STATE, Circuit
-from extractor.circuits.evaluate import Evaluator, scaled_by
-from extractor.circuits.exact import EverFiner, ExactEvaluator
-from extractor.circuits.runner import Framing, Runner
+from extractor.circuit.circuit import BEYOND_STATE, Circuit
+from extractor.circuit.evaluate import Evaluator, scaled_by
+from extractor.circuit.exact import EverFiner, ExactEvaluator
+from extractor.circuit.runner import Framing, Runner
+from extractor.circuit.torch_backend import TorchBackend
+from extractor.display.circuits import by_layer, circuit_dot, to_networkx
+from extractor.display.pictures import Drawable, Picture
 from extractor.errors import InputError, UnsupportedModel, require_choice
-from extractor.graph.attention import CountedAttention, counted_attention
-from extractor.graph.backend import TorchBackend
-from extractor.graph.discrete_state import with_discrete_state
-from extractor.graph.explore import ever_finer
-from extractor.graph.filters import filters
-from extractor.graph.saturate import frozen, with_decision, with_switches
 from extractor.graph.whole_words import read_words
-from extractor.machines.base import Label
-from extractor.pictures import Drawable, Picture
+from extractor.labels import Label
+from extractor.limit.attention import CountedAttention, counted_attention
+from extractor.limit.discrete_state import with_discrete_state
+from extractor.limit.explore import ever_finer
+from extractor.limit.filters import filters
+from extractor.limit.saturate import frozen, with_decision, with_switches
 from extractor.words import Word, counted, show_tokens, symbols_of
 
 Words = Iterable[Iterable[str]]
@@ -112,28 +112,28 @@ class Graph(Drawable):
 
     def to_networkx(self) -> Any:
         """A DiGraph with a node for each operation on vectors. Edges with `delay=1` close the recurrence."""
-        return drawing.to_networkx(self.circuit)
+        return to_networkx(self.circuit)
 
     def to_dot(self) -> str:
-        return drawing.to_dot(self.circuit)
+        return circuit_dot(self.circuit)
 
     def formulas(self, limit: bool = True) -> dict[str, Any]:
         """A sympy expression for each unit, by its name: in the limit, or else at N = 1."""
         return {unit: make() for unit, make in self.formula_makers(limit).items()}
 
     def formula_makers(self, limit: bool = True) -> dict[str, Callable[[], Any]]:
-        from extractor.graph.formulas import formulas
+        from extractor.circuit.formulas import formulas
 
         names = [*self.alphabet, *(n for n in ("bos", "eos") if getattr(self.framing, n) is not None)]
         return formulas(with_switches(self.circuit) if limit else self.circuit, names)
 
     def draw(self, by: str = "layer", output: str | None = None) -> Picture:
         """By "layer", or by "unit" and sliced to what the unit named in `output` depends on."""
-        from extractor.graph.unit_picture import by_unit
+        from extractor.display.units import by_unit
 
         require_choice("way to draw", by, ("layer", "unit"))
         if by == "layer" and output is None:
-            return drawing.by_layer(self.circuit, "The discrete computation graph, by layer.")
+            return by_layer(self.circuit, "The discrete computation graph, by layer.")
         return by_unit(self.formula_makers(), output or f"output[{self.circuit.nodes[self.circuit.output].width - 1}]")
 
     def __repr__(self) -> str:

@@ -3,12 +3,11 @@ reading backwards, or for a stack."""
 
 from __future__ import annotations
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from extractor.circuits.circuit import Circuit, Slot
-from extractor.circuits.evaluate import Evaluator
+from extractor.circuit.circuit import slots_beneath, stack_spans, units_of
+from extractor.circuit.evaluate import Evaluator
 from extractor.graph.neural_stack import stack_step
 
 
@@ -36,30 +35,6 @@ def states_along(evaluator: Evaluator, words: Tensor) -> list[Tensor]:
             states[:, read], memory = stack_step(memory, orders[:, :-2], orders[:, -2], orders[:, -1])
         history.append(states)
     return history
-
-
-def stack_spans(circuit: Circuit) -> tuple[slice, slice]:
-    """Where the state holds the top of the stack, and the last value, pop and push."""
-    spans = {slot.name: circuit.spans[slot.node] for slot in circuit.slots}
-    return spans["read"], spans["command"]
-
-
-def slots_beneath(circuit: Circuit, nodes: list[int], stop: str = "") -> list[Slot]:
-    """The slots on which these nodes depend, over any number of steps, without passing a `stop` node."""
-    nexts, seen, waiting = {slot.node: slot.next for slot in circuit.slots}, set(), list(nodes)
-    while waiting:
-        index = waiting.pop()
-        if index not in seen and circuit.nodes[index].op != stop:
-            seen.add(index)
-            waiting += [nexts[index]] if index in nexts else circuit.nodes[index].args
-    return [slot for slot in circuit.slots if slot.node in seen]
-
-
-def units_of(circuit: Circuit, slots: list[Slot]) -> np.ndarray:
-    mask = np.zeros(len(circuit.units), dtype=bool)
-    for slot in slots:
-        mask[circuit.spans[slot.node]] = True
-    return mask
 
 
 def _attended(evaluator: Evaluator, final: Tensor, history: Tensor, scale: float) -> Tensor:

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from extractor.display.machines import Sketch, machine_picture, sketched_dot
+from extractor.display.pictures import Drawable, Picture
 from extractor.errors import InputError
 from extractor.files import PathLike, write_atomically
-from extractor.machines.sketch import Sketch, machine_picture, sketched_dot
-from extractor.pictures import Drawable, Picture
-from extractor.words import END, counted, show_tokens, symbols_of, unknown_token
+from extractor.labels import Label
+from extractor.words import counted, show_tokens, symbols_of, unknown_token
 
 Config = Any
-Label = Hashable
 
 
 class Machine(ABC, Drawable):
@@ -147,16 +147,3 @@ def checked_alphabet(alphabet: Iterable[str]) -> tuple[str, ...]:
     if not all(isinstance(token, str) and token for token in tokens) or len(set(tokens)) < len(tokens):
         raise InputError(f"An alphabet is a list of distinct, non-empty strings, unlike {list(tokens)!r:.80}.")
     return tokens
-
-
-def is_refusal(label: Label) -> bool:
-    """The output of a dead state."""
-    return label is False or label is None or label == frozenset()
-
-
-def show_output(label: Label) -> str:
-    if isinstance(label, bool):
-        return "accept" if label else "reject"
-    if isinstance(label, frozenset):
-        return "{" + ", ".join(sorted(label, key=lambda token: (token == END, token))) + "}"
-    return "no output" if label is None else str(label)

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from extractor.budget import keep_time
+from extractor.budget import keep_time, paced_if_long
+from extractor.display.machines import Sketch
 from extractor.errors import InputError, TooLarge
-from extractor.machines.base import Label, Machine, checked_alphabet
-from extractor.machines.counter_sketch import counter_sketch
-from extractor.machines.guards import (
+from extractor.labels import Label, is_refusal, label_from_json, label_to_json, show_output
+from extractor.machines.base import Machine, checked_alphabet
+from extractor.machines.counter_guards import (
     KEEP,
     NAME,
     Guard,
@@ -27,9 +28,6 @@ from extractor.machines.guards import (
     show_guard,
     show_updates,
 )
-from extractor.machines.pacing import paced_if_long
-from extractor.machines.serial import label_from_json, label_to_json
-from extractor.machines.sketch import Sketch
 from extractor.words import symbols_of, unknown_token
 
 Config = tuple[int, tuple[int, ...]]  # a state's number, and the counters
@@ -374,3 +372,27 @@ def _until_certain(cases: list[Any], guards: list[Guard]) -> tuple[Any, ...]:
     if () in guards:
         return tuple(cases[: guards.index(()) + 1])
     return tuple(cases[:-1] if covers_all(guards) else cases)
+
+
+def counter_sketch(machine: CounterMachine, state: int) -> Sketch:
+    names, cases = machine.counters, machine.readout[state]
+    texts: dict[int, list[str]] = {}
+    for token, edges in zip(machine.alphabet, machine.edges[state]):
+        for i, edge in enumerate(edges):
+            when, does = _condition([e.guard for e in edges[: i + 1]], names), show_updates(edge.updates, names)
+            texts.setdefault(edge.target, []).append(token + f", {when}" * bool(when) + f" / {does}" * bool(does))
+    whens = [(_condition([guard for guard, _ in cases[: i + 1]], names), label) for i, (_, label) in enumerate(cases)]
+    if machine.is_acceptor:
+        lines, accepts = [f"if {when}" for when, label in whens if when and label], any(label for _, label in cases)
+    else:
+        lines, accepts = [f"{when}: " * bool(when) + show_output(label) for when, label in whens], None
+    dead = state in machine.sinks and is_refusal(cases[0][1])
+    return Sketch([machine.states[state], *lines], accepts, texts, dead)
+
+
+def _condition(guards: list[Guard], names: tuple[str, ...]) -> str:
+    """When the last of these cases is the first that holds."""
+    *earlier, own = guards
+    if own or not earlier:
+        return show_guard(own, names)
+    return show_guard(tuple(g[0].negated() for g in earlier), names) if all(len(g) == 1 for g in earlier) else "else"

@@ -9,14 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from extractor.budget import DEFAULT_MAX_STATES, ITEMS_PER_TICK, Budget, keep_time
+from extractor.budget import DEFAULT_MAX_STATES, ITEMS_PER_TICK, Budget, keep_time, paced_closely, paced_if_long
+from extractor.display.machines import LINE_WIDTH, Sketch
 from extractor.errors import InputError, TooLarge
-from extractor.machines.base import Label, Machine, checked_alphabet, is_refusal, show_output
-from extractor.machines.finite_dot import finite_dot
-from extractor.machines.pacing import paced_closely, paced_if_long
-from extractor.machines.partition import Guess, equivalent_states
-from extractor.machines.serial import label_from_json, label_to_json
-from extractor.machines.sketch import LINE_WIDTH, Sketch
+from extractor.labels import Label, is_refusal, label_from_json, label_to_json, show_output
+from extractor.machines.base import Machine, checked_alphabet
+from extractor.machines.finite_minimize import Guess, equivalent_states
 from extractor.words import show_tokens
 
 WIDE_FRONTIER = 32
@@ -178,6 +176,8 @@ class FiniteMachine(Machine):
 
     def to_dot(self, merge: bool = False) -> str:
         """By default in the form that AALpy loads. `merge` draws parallel edges as one."""
+        from extractor.formats.dot import finite_dot
+
         outputs = [self.labels[code] for code in self.codes.tolist()]
         return finite_dot(self.kind, self.alphabet, self.transitions.tolist(), outputs, merge)
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from extractor.errors import InputError
-from extractor.machines.base import Label, Machine
+from extractor.labels import Label
+from extractor.machines.base import Machine
 from extractor.machines.counter import CounterMachine
+from extractor.machines.counter_guards import show_guard, show_updates
 from extractor.machines.finite import FiniteMachine, crawl
-from extractor.machines.guards import show_guard, show_updates
 from extractor.machines.pushdown import Move, PushdownMachine
 from extractor.words import END
 

@@ -7,10 +7,10 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from extractor.budget import paced
+from extractor.display.machines import Sketch
 from extractor.errors import InputError
-from extractor.machines.base import Label, Machine, checked_alphabet, is_refusal, show_output
-from extractor.machines.serial import label_from_json, label_to_json
-from extractor.machines.sketch import Sketch
+from extractor.labels import Label, is_refusal, label_from_json, label_to_json, show_output
+from extractor.machines.base import Machine, checked_alphabet
 
 EMPTY = 0  # the top of an empty stack, and the push of nothing
 Situation = tuple[int, int]  # a state, and the top of the stack

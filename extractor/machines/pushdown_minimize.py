@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import networkx as nx
 
-from extractor.machines.base import Label
+from extractor.labels import Label
 from extractor.machines.pushdown import EMPTY, Move, PushdownMachine, Situation
 
 Moves = dict[Situation, list[Move]]

@@ -10,17 +10,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from extractor.circuits.circuit import Circuit
-from extractor.circuits.runner import Framing
+from extractor.circuit.circuit import Circuit
+from extractor.circuit.runner import Framing
+from extractor.circuit.torch_backend import choose_device
 from extractor.errors import TimedOut, UnsupportedModel, first_line
 from extractor.global_state import without_warnings
-from extractor.graph.backend import choose_device
 from extractor.graph.graph import Graph
-from extractor.graph.saturate import marked
+from extractor.limit.saturate import marked
 from extractor.networks.architectures import Architecture
-from extractor.networks.convention import Convention
-from extractor.networks.options import ModelOptions
-from extractor.networks.outputs import (
+from extractor.networks.calling.convention import Convention
+from extractor.networks.calling.outputs import (
     as_scores,
     head_of,
     output_form,
@@ -28,8 +27,9 @@ from extractor.networks.outputs import (
     scoring,
     with_short_words,
 )
+from extractor.networks.calling.vocabulary import Vocabulary
+from extractor.networks.options import ModelOptions
 from extractor.networks.stock import StockNetwork
-from extractor.networks.vocabulary import Vocabulary
 from extractor.tracing.recording import Recording, Subject
 from extractor.tracing.trace import first_recording, traced_circuit
 

@@ -14,17 +14,18 @@ import torch
 from torch import Tensor, nn
 
 from extractor.errors import InputError, UnsupportedModel, first_line
+from extractor.files import PathLike
 from extractor.networks.architectures import Architecture, RecurrentAcceptor, StackAcceptor
-from extractor.networks.calling import find_convention
-from extractor.networks.checkpoint import Checkpoint, checkpoint_of, load_checkpoint, require_finite
-from extractor.networks.convention import Convention, Encoding
+from extractor.networks.calling.convention import Convention, Encoding
+from extractor.networks.calling.probing import find_convention
+from extractor.networks.calling.signature import candidates, input_widths
+from extractor.networks.calling.vocabulary import Vocabulary, vocabulary_of
+from extractor.networks.loading.checkpoint import Checkpoint, checkpoint_of, load_checkpoint, require_finite
+from extractor.networks.loading.module_class import build_module, load_weights, own_architecture, user_code
+from extractor.networks.loading.rebuild import stock_network
 from extractor.networks.network import Network
 from extractor.networks.options import ModelOptions
-from extractor.networks.rebuilding import stock_network
-from extractor.networks.signature import candidates, input_widths
 from extractor.networks.stock import StockNetwork, describe, input_of, is_causal
-from extractor.networks.user_module import build_module, load_weights, own_architecture, user_code
-from extractor.networks.vocabulary import Vocabulary, vocabulary_of
 from extractor.words import show_word
 
 RECORDED = ("alphabet", "bos", "eos", "head", "classes", "accept_class")
@@ -154,3 +155,21 @@ def _convention_of(module: nn.Module, vocabulary: Vocabulary, options: ModelOpti
         encodings = [vocabulary.as_rows(width, dtype) for width in widths]
         encodings.insert(0 if embeddings else 1, vocabulary.as_ids())
     return find_convention(module, candidates(module, encodings), options.element)
+
+
+def describe_checkpoint(path: PathLike, options: ModelOptions) -> dict[str, Any]:
+    """Its tensors, and then as much as can be worked out: the network, its graph and its limit."""
+    checkpoint = checkpoint_from(path, options)
+    facts: dict[str, Any] = {
+        "tensors": {key: list(tensor.shape) for key, tensor in checkpoint.weights.items()},
+        "parameters": sum(tensor.numel() for tensor in checkpoint.weights.values()),
+    }
+    try:
+        network = open_network(checkpoint, options)
+        facts |= {"network": network.name, "assumed": "; ".join(network.assumed)}
+        facts["graph"] = repr(network.graph).strip("<>").removeprefix("Graph ")
+        circuit = network.graph.limit_circuit
+        facts["limit"] = "state " + ", ".join(f"{s.name}[{circuit.nodes[s.node].width}]" for s in circuit.slots)
+    except UnsupportedModel as error:
+        facts[next(key for key in ("network", "graph", "limit") if key not in facts)] = str(error)
+    return facts

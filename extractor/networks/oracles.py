@@ -12,12 +12,12 @@ from collections.abc import Iterable
 import numpy as np
 
 from extractor.budget import keep_time
-from extractor.circuits.backends import NUMPY
-from extractor.circuits.circuit import BEYOND_STATE
-from extractor.circuits.exact import EverFiner
-from extractor.circuits.heads import FAR
-from extractor.circuits.runner import Runner
-from extractor.machines.base import Label
+from extractor.circuit.backends import NUMPY
+from extractor.circuit.circuit import BEYOND_STATE
+from extractor.circuit.exact import EverFiner
+from extractor.circuit.heads import FAR
+from extractor.circuit.runner import Runner
+from extractor.labels import Label
 from extractor.networks.network import Network
 from extractor.words import symbols_of
 

@@ -1,1 +1,1 @@
-"""The ways from a network to a machine, and the choice among them."""
+"""A file for each method of `extract`. None of them sees the target."""

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from extractor.learning.score import Candidate
 from extractor.machines.base import Machine
-from extractor.machines.verdict import Verdict
 from extractor.networks.network import Network
-from extractor.routes.agreement import Agreement
-from extractor.routes.score import Candidate
+from extractor.querying.agreement import Agreement
+from extractor.verifying.verdict import Verdict
 
 
 @dataclass(frozen=True)

@@ -6,20 +6,20 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from extractor.errors import TimedOut, TooLarge, UnsupportedModel
+from extractor.hardening.harden import harden
+from extractor.learning.cells import with_cells
+from extractor.learning.reduction import reduce_limit
+from extractor.learning.selection import Observation, observe
 from extractor.machines.counter import CounterMachine
-from extractor.machines.exact_counter import ExactCounterMachine
-from extractor.machines.verdict import Verdict
-from extractor.routes.agreement import measure_agreement
+from extractor.machines.unreduced import ExactCounterMachine
+from extractor.querying.agreement import measure_agreement
+from extractor.querying.evidence import Evidence
+from extractor.querying.faults import long_words
+from extractor.querying.fidelity import Fidelity, measure_fidelity, verdict_words
+from extractor.querying.limit_machine import Small, counter_machine, exact_limit, machine_vs_limit
+from extractor.querying.task import Task
 from extractor.routes.answer import Answer
-from extractor.routes.cells import with_cells
-from extractor.routes.evidence import Evidence
-from extractor.routes.faults import long_words
-from extractor.routes.fidelity import Fidelity, measure_fidelity, verdict_words
-from extractor.routes.hardened import harden
-from extractor.routes.limit import counter_machine, exact_limit, machine_vs_limit
-from extractor.routes.observed import Observation, observe
-from extractor.routes.reduction import Small, reduce_limit
-from extractor.routes.task import Task
+from extractor.verifying.verdict import Verdict
 from extractor.words import counted, show_word
 
 SIDE_TRIP_STATES = 50_000  # of a limit that "auto" explores only to prove what it has observed

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from extractor.circuits.functions import FUNCTIONS
+from extractor.circuit.functions import FUNCTIONS
 from extractor.tracing.tape import Tape
 
 Ids = np.ndarray

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from extractor.circuits.circuit import Builder, Node
+from extractor.circuit.circuit import Builder, Node
 from extractor.tracing.tape import NONE, Tape, by_value
 
 Place = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # scalars -> their nodes, and places in those

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from extractor.circuits.functions import FUNCTIONS
+from extractor.circuit.functions import FUNCTIONS
 from extractor.tracing.arithmetic import Arithmetic, Ids, NoRule
 
 Dims = int | Sequence[int] | None

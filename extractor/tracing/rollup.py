@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from extractor.circuits.circuit import WIRING, Builder, Circuit, Node, Slot
+from extractor.circuit.circuit import WIRING, Builder, Circuit, Node, Slot
 from extractor.tracing.alignment import Alignment
 from extractor.tracing.emitter import Emitter
 from extractor.tracing.tape import NONE, Tape, by_value

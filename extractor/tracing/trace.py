@@ -7,16 +7,16 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from extractor.circuits.circuit import Builder, Circuit
-from extractor.circuits.evaluate import Evaluator
+from extractor.circuit.circuit import Builder, Circuit
+from extractor.circuit.evaluate import Evaluator
+from extractor.circuit.torch_backend import TorchBackend
 from extractor.errors import UnsupportedModel
-from extractor.graph.backend import TorchBackend
 from extractor.graph.whole_words import read_words
 from extractor.tracing.alignment import alignments
 from extractor.tracing.attention import attention_circuit
-from extractor.tracing.both_ways import two_way_circuit
 from extractor.tracing.recording import ADVICE, Recording, Subject, untraceable
 from extractor.tracing.rollup import NoSteadyStep, Roller, finished
+from extractor.tracing.two_way import two_way_circuit
 
 CPU = torch.device("cpu")
 TRACED_LENGTH = 4

@@ -1,0 +1,238 @@
+"""The immutable step circuit: an initial state, a step and a readout, as one list of vector nodes.
+
+| op | value |
+|---|---|
+| `symbol` | the current symbol, one-hot |
+| `state` | one slot of the state before the step |
+| `constant`, `weight` | `data`. A weight is one of the model's tensors, flattened, and `name` is its key |
+| `pick`, `concat` | the elements at `data` of one argument; all arguments end to end |
+| `add`, `sub`, `mul`, `div`, `max` | element by element |
+| `matmul` | with `data` = (m, k, n): the m rows of one argument times the n rows of the other |
+| `function` | the elementwise function `name`, with the parameters `data` |
+| `softmax`, `log_softmax`, `layer_norm` | over the whole vector |
+| `switch`, `hardmax` | the limits of a squash and of softmax. `data`: the values below, at and above 0 |
+| `ratio` | a sum over a count, and the sum itself where the count is 0 |
+
+These need more than the state, and `graph/whole_words.py` gives them their meaning. On one step they only pass
+their argument on.
+
+| op | value |
+|---|---|
+| `memory` | its argument, at each position in turn |
+| `shares`, `attend` | a softmax over the positions; the sum over them of values, times any shares |
+| `reverse` | its argument, after the word has been read backwards |
+| `stack` | the top of a neural stack that is given a value, a pop and a push |
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from extractor.budget import keep_time
+
+SWITCHES = ("switch", "hardmax")
+BEYOND_STATE = ("memory", "shares", "attend", "reverse", "stack")
+WIRING = ("pick", "concat")
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    op: str
+    width: int
+    args: tuple[int, ...] = ()
+    data: np.ndarray = field(default_factory=lambda: np.empty(0), repr=False)
+    name: str = ""
+    saturated: bool = False  # a weight feeds this squash, so N multiplies its argument
+    source: str = ""  # the line of the model that made it
+
+    def __post_init__(self) -> None:
+        self.data.setflags(write=False)
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A named part of the state: the nodes that read it, give its first value, and give its next."""
+
+    name: str
+    node: int
+    initial: int
+    next: int
+
+
+@dataclass(frozen=True, eq=False)
+class Circuit:
+    """Nodes come after their arguments. `output` depends on the state alone."""
+
+    nodes: tuple[Node, ...] = field(repr=False)
+    slots: tuple[Slot, ...]
+    output: int
+    n_symbols: int
+
+    @cached_property
+    def spans(self) -> dict[int, slice]:
+        """Where each state node lies in the flat state vector."""
+        ends = np.cumsum([self.nodes[slot.node].width for slot in self.slots]).tolist()
+        return {slot.node: slice(a, b) for slot, a, b in zip(self.slots, [0, *ends], ends)}
+
+    @cached_property
+    def units(self) -> tuple[str, ...]:
+        """A name for each element of the flat state vector."""
+        return tuple(f"{s.name}[{i}]" for s in self.slots for i in range(self.nodes[s.node].width))
+
+    @cached_property
+    def nexts(self) -> tuple[int, ...]:
+        return tuple(slot.next for slot in self.slots)
+
+    @cached_property
+    def reads(self) -> tuple[frozenset[str], ...]:
+        """For each node, which of "symbol" and "state" it depends on."""
+        reads: list[frozenset[str]] = []
+        for node in self.nodes:
+            own = frozenset({node.op} & {"symbol", "state"})
+            reads.append(own.union(*(reads[arg] for arg in node.args)))
+        return tuple(reads)
+
+    @cached_property
+    def names(self) -> dict[int, str]:
+        """What reports call each slot and each nonlinear node. A node that is a next state is primed."""
+        names = {slot.next: slot.name + "'" for slot in self.slots}
+        names |= {slot.node: slot.name for slot in self.slots}
+        counts: dict[str, int] = {}
+        for index in self.cone([*self.nexts, self.output]):
+            node = self.nodes[index]
+            if index not in names and node.op in ("function", "softmax", "layer_norm", *SWITCHES, *BEYOND_STATE):
+                kind = node.name or node.op
+                counts[kind] = counts.get(kind, 0) + 1
+                names[index] = f"{kind}{counts[kind]}"
+        return names
+
+    def having(self, *ops: str) -> list[int]:
+        return [index for index, node in enumerate(self.nodes) if node.op in ops]
+
+    def cone(self, targets: Iterable[int]) -> list[int]:
+        """The nodes that the targets depend on within one step, in the order of evaluation."""
+        needed = set(targets)
+        for index in range(max(needed, default=-1), -1, -1):
+            if index in needed:
+                needed.update(self.nodes[index].args)
+        return sorted(needed)
+
+
+class Builder:
+    """Collects nodes. `finish` drops those that nothing needs."""
+
+    def __init__(self, nodes: Iterable[Node] = ()) -> None:
+        self.nodes = list(nodes)
+
+    def add(self, node: Node) -> int:
+        keep_time()
+        self.nodes.append(node)
+        return len(self.nodes) - 1
+
+    def copy(self, node: Node, args: Iterable[int], **changes: Any) -> int:
+        return self.add(replace(node, args=tuple(args), **changes))
+
+    def width(self, index: int) -> int:
+        return self.nodes[index].width
+
+    def constant(self, values: Any) -> int:
+        data = np.array(values, dtype=np.float64).ravel()
+        return self.add(Node("constant", len(data), data=data))
+
+    def binary(self, op: str, a: int, b: int) -> int:
+        return self.add(Node(op, self.width(a), (a, b)))
+
+    def pick(self, source: int, indices: Any) -> int:
+        indices = np.array(indices, dtype=np.int64)
+        if len(indices) == self.width(source) and (indices == np.arange(len(indices))).all():
+            return source
+        return self.add(Node("pick", len(indices), (source,), indices))
+
+    def concat(self, parts: Sequence[int]) -> int:
+        if len(parts) == 1:
+            return parts[0]
+        return self.add(Node("concat", sum(map(self.width, parts)), tuple(parts)))
+
+    def gather(self, sources: np.ndarray, indices: np.ndarray) -> int:
+        """A node whose element i is element `indices[i]` of node `sources[i]`."""
+        if (sources == sources[0]).all():
+            return self.pick(int(sources[0]), indices)
+        distinct, first = np.unique(sources, return_index=True)
+        places = [np.flatnonzero(sources == source) for source in distinct[np.argsort(first)]]
+        joined = self.concat([self.pick(int(sources[p[0]]), indices[p]) for p in places])
+        return self.pick(joined, np.argsort(np.concatenate(places)))
+
+    def choose(self, flag: int, when_set: int, otherwise: int) -> int:
+        """`flag` is a node of one element, which is 0 or 1."""
+        width = self.width(when_set)
+        on = self.pick(flag, np.zeros(width))
+        off = self.binary("sub", self.constant(np.ones(width)), on)
+        return self.binary("add", self.binary("mul", on, when_set), self.binary("mul", off, otherwise))
+
+    def inline(self, circuit: Circuit, targets: Sequence[int], known: dict[int, int]) -> list[int]:
+        """Copy what the targets need of another circuit, down to the nodes that are `known`, which grows."""
+        needed = set(targets)
+        for index in reversed(range(len(circuit.nodes))):
+            if index in needed and index not in known:
+                needed.update(circuit.nodes[index].args)
+        for index in sorted(needed - known.keys()):
+            known[index] = self.copy(circuit.nodes[index], (known[arg] for arg in circuit.nodes[index].args))
+        return [known[target] for target in targets]
+
+    def times(self, vector: int, matrix: np.ndarray) -> int:
+        shape = np.array([1, *matrix.shape])
+        return self.add(Node("matmul", matrix.shape[1], (vector, self.constant(matrix.T)), shape))
+
+    def sign(self, x: int) -> int:
+        return self.add(Node("switch", self.width(x), (x,), np.array([-1.0, 0.0, 1.0]), "sign"))
+
+    def clock(self, slots: list[Slot], time: int) -> int:
+        """A flag that is set after just `time` symbols. The slots that it takes are added to `slots`."""
+        while len(slots) <= time:
+            if slots:
+                slots.append(Slot(f"after{len(slots)}", self.add(Node("state", 1)), self.constant([0]), slots[-1].node))
+            else:
+                slots.append(self.start_flag())
+        return slots[time].node
+
+    def start_flag(self) -> Slot:
+        """A slot that is 1 before the first symbol and 0 ever after."""
+        node = self.add(Node("state", 1))
+        return Slot("start", node, self.constant([1]), self.constant([0]))
+
+    def finish(self, slots: Sequence[Slot], output: int, n_symbols: int) -> Circuit:
+        whole = Circuit(tuple(self.nodes), tuple(slots), output, n_symbols)
+        kept = whole.cone([output, *(i for s in slots for i in (s.node, s.initial, s.next))])
+        new = {old: i for i, old in enumerate(kept)}
+        nodes = tuple(replace(self.nodes[i], args=tuple(new[a] for a in self.nodes[i].args)) for i in kept)
+        moved = tuple(Slot(s.name, new[s.node], new[s.initial], new[s.next]) for s in slots)
+        return Circuit(nodes, moved, new[output], n_symbols)
+
+
+def stack_spans(circuit: Circuit) -> tuple[slice, slice]:
+    """Where the state holds the top of the stack, and the last value, pop and push."""
+    spans = {slot.name: circuit.spans[slot.node] for slot in circuit.slots}
+    return spans["read"], spans["command"]
+
+
+def slots_beneath(circuit: Circuit, nodes: list[int], stop: str = "") -> list[Slot]:
+    """The slots on which these nodes depend, over any number of steps, without passing a `stop` node."""
+    nexts, seen, waiting = {slot.node: slot.next for slot in circuit.slots}, set(), list(nodes)
+    while waiting:
+        index = waiting.pop()
+        if index not in seen and circuit.nodes[index].op != stop:
+            seen.add(index)
+            waiting += [nexts[index]] if index in nexts else circuit.nodes[index].args
+    return [slot for slot in circuit.slots if slot.node in seen]
+
+
+def units_of(circuit: Circuit, slots: list[Slot]) -> np.ndarray:
+    mask = np.zeros(len(circuit.units), dtype=bool)
+    for slot in slots:
+        mask[circuit.spans[slot.node]] = True
+    return mask

@@ -1,0 +1,194 @@
+"""Runs a circuit in floating point, on batches."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from extractor.budget import keep_time
+from extractor.circuit.backends import Array, NumpyBackend
+from extractor.circuit.circuit import BEYOND_STATE, Circuit, Node
+from extractor.circuit.functions import FUNCTIONS
+
+Rule = Callable[..., Array]
+Squash = Callable[[int, Rule, Array], Array]  # (node, its rule, its argument) -> its value
+LARGE_MATRIX = 2**16
+ARITHMETIC = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv}
+
+
+def _pick(node: Node, xp: NumpyBackend) -> Rule:
+    first = int(node.data[0])
+    if (node.data == np.arange(first, first + node.width)).all():
+        return lambda x: x[..., first : first + node.width]
+    indices = xp.indices(node.data)
+    return lambda x: xp.columns(x, indices)
+
+
+def _matmul(node: Node, xp: NumpyBackend) -> Rule:
+    m, k, n = map(int, node.data)
+
+    def rule(a: Array, b: Array) -> Array:
+        right = b.reshape(*b.shape[:-1], n, k).swapaxes(-1, -2)
+        if m == 1 and b.ndim == 1:
+            return a @ right
+        product = a.reshape(*a.shape[:-1], m, k) @ right
+        return product.reshape(*product.shape[:-2], m * n)
+
+    return rule
+
+
+def _function(node: Node, xp: NumpyBackend) -> Rule:
+    rule, parameters = FUNCTIONS[node.name].rule, node.data.tolist()
+    return lambda x: rule(xp, x, *parameters)
+
+
+def _switch(node: Node, xp: NumpyBackend) -> Rule:
+    low, tie, high = node.data.tolist()
+    if (low, tie, high) == (-1, 0, 1):
+        return xp.sign
+    if (low, tie, high) == (0, 0.5, 1):
+        return lambda x: (xp.sign(x) + 1) * 0.5
+    return lambda x: low * xp.as_floats(x < 0) + tie * xp.as_floats(x == 0) + high * xp.as_floats(x > 0)
+
+
+def log_softmax(xp: NumpyBackend, x: Array) -> Array:
+    shifted = x - xp.largest(x)
+    return shifted - xp.log(xp.total(xp.exp(shifted)))
+
+
+def _hardmax(xp: NumpyBackend, x: Array) -> Array:
+    top = xp.as_floats(x == xp.largest(x))
+    return top / xp.total(top)
+
+
+def _layer_norm(xp: NumpyBackend, x: Array, epsilon: float) -> Array:
+    centred = x - xp.total(x) / x.shape[-1]
+    return centred / xp.sqrt(xp.total(centred * centred) / x.shape[-1] + epsilon)
+
+
+RULES: dict[str, Callable[[Node, NumpyBackend], Rule]] = {
+    **{op: lambda node, xp: ARITHMETIC[node.op] for op in ARITHMETIC},
+    **{op: lambda node, xp: lambda x, *_: x for op in BEYOND_STATE},
+    "ratio": lambda node, xp: lambda total, count: total / (count + xp.as_floats(count == 0)),
+    "max": lambda node, xp: xp.maximum,
+    "concat": lambda node, xp: lambda *parts: xp.concat(parts),
+    "pick": _pick,
+    "matmul": _matmul,
+    "function": _function,
+    "switch": _switch,
+    "hardmax": lambda node, xp: lambda x: _hardmax(xp, x),
+    "softmax": lambda node, xp: lambda x: xp.exp(log_softmax(xp, x)),
+    "log_softmax": lambda node, xp: lambda x: log_softmax(xp, x),
+    "layer_norm": lambda node, xp: lambda x: _layer_norm(xp, x, float(node.data[0])),
+}
+
+
+def scaled_by(scale: float) -> Squash:
+    """The network at N = `scale`."""
+    return lambda index, rule, x: rule(x if scale == 1 else x * scale)
+
+
+class Evaluator:
+    """What does not depend on the state is worked out once, as a constant or a table by symbol.
+
+    `squash` evaluates the saturated nodes. `weights` stand in for the stored weights of the same name.
+    """
+
+    def __init__(
+        self,
+        circuit: Circuit,
+        xp: NumpyBackend,
+        squash: Squash | None = None,
+        weights: Mapping[str, Array] | None = None,
+    ) -> None:
+        self.circuit, self.xp, self.squash = circuit, xp, squash or scaled_by(1)
+        self.rules = {i: RULES[n.op](n, xp) for i, n in enumerate(circuit.nodes) if n.op in RULES}
+        self._plans: dict[tuple[int, ...], tuple[list[int], list[int], list[int]]] = {}
+        self.bind(weights or {})
+        for index in circuit.having("matmul") if not weights else ():
+            self._share_equal_rows(index)
+
+    def bind(self, weights: Mapping[str, Array]) -> None:
+        self.fixed: dict[int, Array] = {}
+        for index, node in enumerate(self.circuit.nodes):
+            keep_time()
+            if node.op == "weight" and node.name in weights:
+                self.fixed[index] = weights[node.name].reshape(-1)
+            elif node.op in ("weight", "constant"):
+                self.fixed[index] = self.xp.floats(node.data)
+            elif node.op == "symbol":
+                self.fixed[index] = self.xp.floats(np.eye(node.width))
+            elif "state" not in self.circuit.reads[index]:
+                self.fixed[index] = self.apply(index, self.fixed)
+
+    def apply(self, index: int, values: Mapping[int, Array]) -> Array:
+        node, rule = self.circuit.nodes[index], self.rules[index]
+        if node.saturated:
+            return self.squash(index, rule, values[node.args[0]])
+        return rule(*[values[arg] for arg in node.args])
+
+    def initial(self) -> Array:
+        return self.xp.concat([self.fixed[slot.initial] for slot in self.circuit.slots])
+
+    def values(
+        self, targets: tuple[int, ...], states: Array, symbols: Array = None, given: Mapping[int, Array] = {}
+    ) -> dict[int, Array]:
+        """The targets and the nodes beneath them, with `given` values in place of some.
+
+        With no `symbols`, tables keep their axis of symbols, against which the states broadcast.
+        """
+        constants, tables, computed = self._plans.get(targets) or self._plan(targets)
+        values = {index: self.fixed[index] for index in constants}
+        for index in tables:
+            values[index] = self.fixed[index] if symbols is None else self.xp.rows(self.fixed[index], symbols)
+        for index, span in self.circuit.spans.items():
+            values[index] = states[..., span]
+        for index in computed:
+            keep_time()
+            values[index] = given[index] if index in given else self.apply(index, values)
+        return values
+
+    def next_states(self, values: Mapping[int, Array], shape: Sequence[int]) -> Array:
+        return self.spread(self.xp.concat([values[index] for index in self.circuit.nexts]), shape)
+
+    def spread(self, value: Array, shape: Sequence[Any]) -> Array:
+        """The value, repeated along any leading axes that it does not depend on."""
+        full = (*shape, value.shape[-1])
+        return value if tuple(value.shape) == full else self.xp.broadcast_to(value, full)
+
+    def step(self, states: Array, symbols: Array) -> Array:
+        """(n, width) states and n symbols give (n, width) states."""
+        return self.next_states(self.values(self.circuit.nexts, states, symbols), states.shape[:-1])
+
+    def step_all(self, states: Array) -> Array:
+        """(n, width) states give (n, symbols, width) states."""
+        values = self.values(self.circuit.nexts, states[:, None])
+        return self.next_states(values, (len(states), self.circuit.n_symbols))
+
+    def read(self, states: Array) -> Array:
+        output = self.circuit.output
+        return self.spread(self.values((output,), states)[output], states.shape[:-1])
+
+    def _share_equal_rows(self, index: int) -> None:
+        """In a constructed network many units have the same weights, and one product serves them all."""
+        node, xp = self.circuit.nodes[index], self.xp
+        m, k, n = map(int, node.data)
+        if m > 1 or k * n < LARGE_MATRIX or self.circuit.reads[node.args[1]]:
+            return
+        matrix, firsts = self.fixed[node.args[1]].reshape(n, k), {}  # type: ignore[var-annotated]
+        leaders = [firsts.setdefault(row.tobytes(), i) for i, row in enumerate(xp.to_numpy(matrix))]
+        if 2 * len(firsts) <= n:
+            distinct, places = map(xp.indices, np.unique(leaders, return_inverse=True))
+            columns = matrix[distinct].T
+            self.rules[index] = lambda a, _: xp.columns(a @ columns, places)
+
+    def _plan(self, targets: tuple[int, ...]) -> tuple[list[int], list[int], list[int]]:
+        nodes, reads = self.circuit.nodes, self.circuit.reads
+        computed = [i for i in self.circuit.cone(targets) if i not in self.fixed and nodes[i].op != "state"]
+        fixed = {*targets, *(arg for i in computed for arg in nodes[i].args)} & self.fixed.keys()
+        plan = [i for i in fixed if not reads[i]], [i for i in fixed if reads[i]], computed
+        self._plans[targets] = plan
+        return plan

@@ -1,0 +1,185 @@
+"""Runs a circuit of switches with exact signs: in float64, and again in rationals where that is in doubt."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from extractor.circuit.backends import NUMPY, Array, NumpyBackend
+from extractor.circuit.circuit import SWITCHES, Circuit
+from extractor.circuit.evaluate import Evaluator
+from extractor.circuit.rounding import error_bounds, grid_of
+from extractor.errors import ExtractorError
+
+MAX_HALVINGS = 12
+
+
+class EverFiner(ExtractorError):
+    """A unit keeps taking finer fractions. `row` is the place in the batch, symbols running fastest."""
+
+    def __init__(self, row: int, unit: str, value: float) -> None:
+        super().__init__(f"In the limit, unit {unit} takes ever finer fractions, such as {value!r}.")
+        self.row, self.unit, self.value = row, unit, value
+
+
+class ExactEvaluator(Evaluator):
+    """States are exact float64 values. No result depends on the batch or on the device."""
+
+    def __init__(self, circuit: Circuit, xp: NumpyBackend = NUMPY) -> None:
+        super().__init__(circuit, xp)
+        self._on_host = self if xp is NUMPY else Evaluator(circuit, NUMPY)
+        self._grid = _state_grid(circuit, self._on_host.initial())
+        self._per_grid = xp.floats(np.exp2(-self._grid.clip(-900)))
+        self._errors: dict[float, tuple[list[np.ndarray], dict[int, Array]]] = {}
+        self._cones = {targets: circuit.cone(targets) for targets in (circuit.nexts, (circuit.output,))}
+        self._switches_only = all(circuit.nodes[i].op == "switch" for i in circuit.nexts)
+
+    def step(self, states: Array, symbols: Array) -> Array:
+        return self._on_grid(self._exactly(self.circuit.nexts, states, symbols))
+
+    def step_all(self, states: Array) -> Array:
+        return self._on_grid(self._exactly(self.circuit.nexts, states[:, None], every_symbol=True))
+
+    def read(self, states: Array) -> Array:
+        return self._exactly((self.circuit.output,), states)
+
+    def _exactly(
+        self, targets: tuple[int, ...], states: Array, symbols: Array = None, every_symbol: bool = False
+    ) -> Array:
+        xp, n_symbols = self.xp, self.circuit.n_symbols
+        shape = (len(states), n_symbols) if every_symbol else (len(states),)
+        values = self.values(targets, states, symbols)
+        result = self.spread(xp.concat([values[index] for index in targets]), shape)
+        errors, margins = self._bounds(float(abs(states).max()) if len(states) else 1)
+        doubt = self._doubt(targets, values, symbols, errors, margins)
+        if doubt is None or not doubt.any():
+            return result
+        rows = np.flatnonzero(xp.to_numpy(self.spread(doubt, shape)))
+        starts = xp.to_numpy(states[xp.indices(rows // n_symbols if every_symbol else rows)])
+        fed = rows % n_symbols if symbols is None else xp.to_numpy(symbols)[rows]
+        cases, first, case_of = np.unique(
+            np.column_stack([starts.reshape(len(rows), -1), fed]),
+            axis=0,
+            return_index=True,
+            return_inverse=True,
+        )
+        with np.errstate(divide="ignore", invalid="ignore"):  # what floats cannot work out is in doubt, and settled
+            settled = np.stack(
+                [self._settle(targets, c[:-1], int(c[-1]), errors, int(row)) for c, row in zip(cases, rows[first])]
+            )
+        flat = (result + 0).reshape(-1, result.shape[-1])
+        flat[xp.indices(rows)] = xp.floats(settled[case_of.ravel()])
+        return flat.reshape(result.shape)
+
+    def _bounds(self, largest: float) -> tuple[list[np.ndarray], dict[int, Array]]:
+        """Every node's error, and for each switch the margin inside which its argument is in doubt."""
+        size = 16.0 ** math.ceil(math.log(max(largest, 2), 16))
+        if size not in self._errors:
+            errors = error_bounds(self.circuit, size, self._grid)
+            margins = {
+                index: self.xp.floats(errors[node.args[0]] if node.op == "switch" else [_gap(errors, node.args)])
+                for index, node in enumerate(self.circuit.nodes)
+                if node.op in SWITCHES and errors[node.args[0]].any()
+            }
+            self._errors[size] = errors, margins
+        return self._errors[size]
+
+    def _doubt(
+        self,
+        targets: tuple[int, ...],
+        values: Mapping[int, Array],
+        symbols: Array,
+        errors: list[np.ndarray],
+        margins: Mapping[int, Array],
+    ) -> Array:
+        """Shaped (..., 1): whether floats may have got the row wrong. None where they cannot."""
+        xp, nodes = self.xp, self.circuit.nodes
+        if any(errors[index].any() for index in targets if nodes[index].op not in SWITCHES):
+            return xp.floats([1]) > 0
+        doubt = None
+        for index in self._cones[targets]:
+            if index not in margins:
+                continue
+            arg = nodes[index].args[0]
+            x = values[arg] if arg in values else self.fixed[arg]
+            if nodes[index].op == "switch":
+                close = xp.largest(margins[index] - abs(x)) > 0
+            else:
+                close = xp.total(xp.largest(x) - x < margins[index]) != 1
+            if arg not in values and symbols is not None and self.circuit.reads[arg]:
+                close = close[symbols]
+            doubt = close if doubt is None else doubt | close
+        return doubt
+
+    def _settle(
+        self, targets: tuple[int, ...], state: np.ndarray, symbol: int, errors: list[np.ndarray], row: int
+    ) -> np.ndarray:
+        """One row again, with each element that is in doubt worked out exactly."""
+        from extractor.circuit.symbolic import Elements, rational
+
+        circuit, host = self.circuit, self._on_host
+        values = {index: state[span] for index, span in circuit.spans.items()}
+
+        def given(index: int, i: int) -> object:
+            return rational(float(values[index][i])) if index in values and not errors[index][i] else None
+
+        exact = Elements(circuit, given)
+        for index in self._cones[targets]:
+            node = circuit.nodes[index]
+            if node.op == "symbol":
+                values[index] = host.fixed[index][symbol]
+            elif node.args:
+                value = np.array(host.apply(index, values))
+                if node.op in SWITCHES:
+                    x = values[node.args[0]]
+                    close = ~(abs(x) >= errors[node.args[0]])
+                    if node.op == "hardmax":
+                        close[:] = (x.max() - x < _gap(errors, node.args)).sum() != 1
+                    value[close] = [float(exact(index, i)) for i in np.flatnonzero(close).tolist()]
+                values[index] = value
+            elif node.op != "state":
+                values[index] = host.fixed[index]
+        result = np.concatenate([values[index] for index in targets])
+        if targets == circuit.nexts:
+            places = [(index, i) for index in targets for i in range(circuit.nodes[index].width)]
+            for unit, (index, i) in enumerate(places):
+                if errors[index][i]:
+                    result[unit] = float(exact(index, i))
+                    if rational(result[unit]) != exact(index, i):
+                        raise EverFiner(row, circuit.units[unit], float(result[unit]))
+        return result
+
+    def _on_grid(self, states: Array) -> Array:
+        if not self._switches_only:
+            steps = states * self._per_grid
+            off = steps != steps.round()
+            if off.any():
+                row, unit = divmod(int(self.xp.to_numpy(off).argmax()), states.shape[-1])
+                raise EverFiner(row, self.circuit.units[unit], float(states.reshape(-1, off.shape[-1])[row, unit]))
+        return states
+
+
+def _gap(errors: list[np.ndarray], args: tuple[int, ...]) -> float:
+    """Two elements of a vector that are this close may be in either order."""
+    return 2 * float(errors[args[0]].max()) or 2.0**-1074
+
+
+def _state_grid(circuit: Circuit, initial: np.ndarray) -> np.ndarray:
+    """The finest power of two that each unit may reach: a few ties past the numbers that make it."""
+    grid = np.minimum(grid_of(initial), 0)
+    for slot in circuit.slots:
+        waiting, seen = [slot.next], set()
+        while waiting:
+            index = waiting.pop()
+            node = circuit.nodes[index]
+            if node.op in ("constant", "weight", "switch"):
+                span = circuit.spans[slot.node]
+                grid[span] = np.minimum(grid[span], grid_of(node.data).min())
+            elif node.op != "hardmax" and index not in seen:
+                seen.add(index)
+                waiting += node.args
+        if circuit.nodes[slot.next].op != "switch":
+            grid[circuit.spans[slot.node]] -= MAX_HALVINGS
+    return grid

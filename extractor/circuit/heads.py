@@ -1,0 +1,69 @@
+"""How a model's output scores become a machine's output. Each output has an integer code."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from extractor.circuit.backends import Array, NumpyBackend
+
+HEADS = ("accept", "classes", "next", "next-set")
+DEFAULT_THRESHOLD = 0.1
+FAR = 1e30
+
+
+@dataclass(frozen=True)
+class Head:
+    """`labels` has an entry for each output class: True or False, a class label, or a next token.
+
+    A single score is two classes, of which the second wins above 0. A next-symbol class that stands
+    for no token has the label None.
+    """
+
+    kind: str
+    labels: tuple[Hashable, ...]
+    threshold: float = DEFAULT_THRESHOLD  # "next": the least probability, as a share of the highest
+
+    @property
+    def predicts(self) -> bool:
+        return self.kind in ("next", "next-set")
+
+    def by_sign(self, width: int) -> bool:
+        """Whether each score is read by its own sign, and not against the others."""
+        return self.kind == "next-set" or (width == 1 and not self.predicts)
+
+    def codes(self, xp: NumpyBackend, scores: Array, decided: bool = False) -> Array:
+        """`decided` scores have been through a switch or a hardmax already."""
+        if self.predicts:
+            if self.kind == "next" and not decided:
+                scores = scores - xp.largest(scores) - math.log(self.threshold)
+            bits = xp.indices([0 if label is None else 1 << i for i, label in enumerate(self.labels)])
+            return ((scores > 0) * bits).sum(-1)
+        classes = (scores[..., 0] > 0) * 1 if scores.shape[-1] == 1 else scores.argmax(-1)
+        first = [self.labels.index(label) for label in self.labels]  # classes may share a label
+        return classes if first == list(range(len(first))) else xp.indices(first)[classes]
+
+    def margins(self, xp: NumpyBackend, scores: Array, codes: Array) -> Array:
+        """How far the scores are from not giving these codes. Negative where they give others."""
+        bits = xp.indices(range(scores.shape[-1]))
+        if self.kind == "next":
+            scores = scores - xp.largest(scores) - math.log(self.threshold)
+        if self.predicts:
+            counted = xp.floats([0 if label is not None else FAR for label in self.labels])
+            return -xp.largest(-scores * (2 * (codes[..., None] >> bits & 1) - 1) - counted)[..., 0]
+        first = xp.indices([self.labels.index(label) for label in self.labels])
+        if scores.shape[-1] == 1:
+            scores = xp.join([0 * scores, scores])
+        others = FAR * xp.as_floats(first != codes[..., None])
+        return (xp.largest(scores - others) - xp.largest(scores - (FAR - others)))[..., 0]
+
+    def label(self, code: int) -> Hashable:
+        if self.predicts:
+            return frozenset(label for i, label in enumerate(self.labels) if code >> i & 1)
+        return self.labels[code]
+
+    def code(self, label: Hashable) -> int:
+        if isinstance(label, frozenset):
+            return sum(1 << i for i, token in enumerate(self.labels) if token in label)
+        return self.labels.index(label)

@@ -1,0 +1,186 @@
+"""Single elements of a circuit as sympy expressions: for formulas, and for settling signs exactly."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import sympy
+
+from extractor.budget import keep_time
+from extractor.circuit.circuit import BEYOND_STATE, Circuit, Node
+from extractor.circuit.digits import TanhTail, sign_from_bits
+from extractor.circuit.evaluate import ARITHMETIC
+from extractor.circuit.functions import FUNCTIONS
+from extractor.errors import UnsupportedModel
+
+Expr = Any
+FIRST_BITS = 256
+MORE_BITS = (1024, 4096, 16_384)
+TAIL_FROM = 4  # beyond this argument, tanh and erf are written as 1 minus a tail
+MOST_DENOMINATORS = 10  # a sum over a common denominator has up to two to this power terms
+MOST_SIMPLIFIED = 60  # the operations, and the size of each number, in what sympy is asked to simplify
+
+
+def rational(value: float) -> Expr:
+    """A float is a rational number, exactly."""
+    return sympy.Rational(value) if abs(value) != float("inf") else sympy.sympify(value)
+
+
+class SympyBackend:
+    tanh, exp, log, sqrt, erf = map(staticmethod, (sympy.tanh, sympy.exp, sympy.log, sympy.sqrt, sympy.erf))
+
+    def sigmoid(self, x: Expr) -> Expr:
+        return (1 + sympy.tanh(x / 2)) / 2  # one function for both, so that equal terms cancel
+
+    def relu(self, x: Expr) -> Expr:
+        if not x.is_number:
+            return sympy.Max(x, 0)
+        return x if exact_sign(x) > 0 else sympy.S.Zero
+
+    def clip(self, x: Expr, low: Expr, high: Expr) -> Expr:
+        return (low + high + abs(x - low) - abs(x - high)) / 2  # sympy takes no limit of Min or Max
+
+
+def apply_function(name: str, x: Expr, parameters: Sequence[float]) -> Expr:
+    if sympy.sympify(x).is_number and (exact := _without_floats(name, tuple(parameters))) is not None:
+        return exact(x)
+    return FUNCTIONS[name].rule(SympyBackend(), x, *map(rational, parameters))
+
+
+@cache
+def _without_floats(name: str, parameters: tuple[float, ...]) -> Callable[[Expr], Expr] | None:
+    """A rule such as GELU's with its floats made rationals, or sympy would round its values. None if it has none."""
+    x = sympy.Symbol("x", real=True)
+    unit = apply_function(name, x, parameters)
+    floats = {number: sympy.Rational(number) for number in unit.atoms(sympy.Float)}
+    return sympy.Lambda(x, unit.xreplace(floats)) if floats else None
+
+
+@cache
+def limit_levels(name: str, parameters: tuple[float, ...]) -> tuple[float, float, float]:
+    """What f(N·z) tends to as N grows, for z below, at and above 0."""
+    x = sympy.Symbol("x", real=True)
+    unit = apply_function(name, x, parameters)
+    ends = {end: unit.subs(x, end) for end in (-sympy.oo, sympy.oo)}  # far quicker than a limit, where it is defined
+    low, high = (sympy.limit(unit, x, end) if value is sympy.nan else value for end, value in ends.items())
+    return float(low), float(unit.subs(x, 0)), float(high)
+
+
+def exact_sign(number: Expr) -> int:
+    """0 only for a number that is proved to be zero. A sign that cannot be settled is an error."""
+    expanded = number if number.is_Rational else sympy.expand(number)
+    if expanded.is_Rational or expanded in (sympy.oo, -sympy.oo):
+        return int(sympy.sign(expanded))
+    if expanded.has(sympy.nan, sympy.zoo):
+        raise UnsupportedModel("The limit is undefined, as where it takes the log of 0 or divides by 0")
+    if (sign := sign_from_bits(expanded, FIRST_BITS)) is not None:
+        return sign
+    by_tails = _by_tails(expanded)
+    if (sign := sign_from_bits(by_tails, FIRST_BITS)) is not None:
+        return sign
+    if _is_zero(number):
+        return 0
+    for bits in MORE_BITS:
+        keep_time()
+        if (sign := sign_from_bits(by_tails, bits)) is not None:
+            return sign
+    raise UnsupportedModel(
+        f"The limit depends on the sign of a number that {MORE_BITS[-1]:,} bits cannot tell from zero",
+        advice='Use the method "observed".',
+    )
+
+
+def _by_tails(number: Expr) -> Expr:
+    """With the 1s of tanh and erf cancelled exactly. What is left needs few digits, however small it is."""
+    tails = {
+        unit: 1 - tail(unit.args[0])
+        for function, tail in ((sympy.tanh, TanhTail), (sympy.erf, sympy.erfc))
+        for unit in number.atoms(function)
+        if unit.args[0].is_Rational and unit.args[0] > TAIL_FROM  # sympy takes a minus sign out of both
+    }
+    return sympy.expand(number.xreplace(tails))
+
+
+def _is_zero(number: Expr) -> bool:
+    """Whether algebra shows a tie in which no like terms cancel, such as that of softmax's shares with 1."""
+    denominators = {power.base for power in number.atoms(sympy.Pow) if power.exp.is_negative}
+    if len(denominators) + len(number.atoms(sympy.tanh)) > MOST_DENOMINATORS:
+        return False
+    numerator, _ = number.rewrite(sympy.tanh, sympy.exp).as_numer_denom()
+    numerator = sympy.expand(numerator)
+    if numerator == 0:
+        return True
+    # To simplify exp(p/q), sympy makes a polynomial of degree p, so only small numbers are given to it.
+    small = all(max(abs(r.p), r.q) <= MOST_SIMPLIFIED for r in numerator.atoms(sympy.Rational))
+    return small and sympy.count_ops(numerator) <= MOST_SIMPLIFIED and sympy.simplify(numerator) == 0
+
+
+class Elements:
+    """Expands elements of nodes down to those for which `given` has an expression."""
+
+    def __init__(
+        self,
+        circuit: Circuit,
+        given: Callable[[int, int], Expr | None],
+        number: Callable[[float], Expr] = rational,
+    ) -> None:
+        self.circuit, self.given, self.number = circuit, given, number
+        self._known: dict[tuple[int, int], Expr] = {}
+
+    def __call__(self, index: int, i: int) -> Expr:
+        if (index, i) not in self._known:
+            given = self.given(index, i)
+            self._known[index, i] = self.expand(index, i) if given is None else given
+        return self._known[index, i]
+
+    def expand(self, index: int, i: int) -> Expr:
+        node = self.circuit.nodes[index]
+        if node.op in ("constant", "weight"):
+            return self.number(float(node.data[i]))
+        if node.op == "pick":
+            return self(node.args[0], int(node.data[i]))
+        if node.op == "concat":
+            for arg in node.args:
+                if i < self.circuit.nodes[arg].width:
+                    return self(arg, i)
+                i -= self.circuit.nodes[arg].width
+        if node.op == "matmul":
+            _, k, n = map(int, node.data)
+            left = [(j, self(node.args[0], i // n * k + j)) for j in range(k)]
+            return sympy.Add(*(x * self(node.args[1], i % n * k + j) for j, x in left if x != 0))
+        if node.op in ("softmax", "log_softmax", "layer_norm", "hardmax"):
+            return self._over_vector(node, [self(node.args[0], j) for j in range(node.width)], i)
+        args = [self(arg, i) for arg in node.args[: 1 if node.op in BEYOND_STATE else None]]
+        if node.op in BEYOND_STATE:
+            return args[0]
+        if node.op == "ratio":
+            return args[0] / sympy.Max(args[1], 1)
+        if node.op == "function":
+            return apply_function(node.name, args[0], node.data.tolist())
+        if node.op == "switch":
+            return self._switch(args[0], *map(self.number, node.data.tolist()))
+        if node.op == "max":
+            a, b = args
+            return sympy.Max(a, b) if not (a - b).is_number else a if exact_sign(a - b) >= 0 else b
+        return ARITHMETIC[node.op](*args)
+
+    def _switch(self, x: Expr, low: Expr, tie: Expr, high: Expr) -> Expr:
+        if x.is_number:
+            return (low, tie, high)[exact_sign(x) + 1]
+        if (low, tie, high) == (-1, 0, 1):
+            return sympy.sign(x, evaluate=False)
+        return low + (high - low) * sympy.Heaviside(x, (tie - low) / (high - low), evaluate=False)
+
+    def _over_vector(self, node: Node, xs: list[Expr], i: int) -> Expr:
+        if node.op == "layer_norm":
+            mean = sum(xs) / len(xs)
+            variance = sum((x - mean) ** 2 for x in xs) / len(xs)
+            return (xs[i] - mean) / sympy.sqrt(variance + self.number(float(node.data[0])))
+        if node.op == "hardmax":
+            zero, one = sympy.S.Zero, sympy.S.One
+            tops = [sympy.Mul(*(self._switch(x - y, zero, one, one) for y in xs)) for x in xs]
+            return tops[i] / sum(tops)
+        total = sum(map(sympy.exp, xs))
+        return sympy.exp(xs[i]) / total if node.op == "softmax" else xs[i] - sympy.log(total)

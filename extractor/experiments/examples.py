@@ -1,0 +1,75 @@
+"""The small networks that the paper and the parity tutorial work out by hand."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from extractor.experiments.constructions import with_weights
+from extractor.networks.architectures import (
+    Architecture,
+    AttentionAcceptor,
+    BitPair,
+    BitRnn,
+    GatedSum,
+    StackAcceptor,
+)
+
+BITS = ["0", "1"]
+AND = {"head.weight": [[2, 2]], "head.bias": -3}
+
+
+def _some_one() -> Architecture:
+    weights = {"layer.weight": [[2, 2]], "layer.bias": -1, "head.weight": 2, "head.bias": -1}
+    return with_weights(BitRnn(), weights, alphabet=BITS)
+
+
+def _gated_sum(theta: tuple[int, int], mended: bool) -> Architecture:
+    """Mended, a bias keeps a bit of 0 from being a tie. It accepts when h > 3/4."""
+    weights = {"gates.weight": np.array(theta)[:, None], "head.weight": 1, "head.bias": -0.75}
+    return with_weights(GatedSum(), weights | {"gates.bias": [theta[0] / 2, -0.5] if mended else 0}, alphabet=BITS)
+
+
+def _xor(squash: str) -> Architecture:
+    weights = {"layer.weight": [[2, 2], [-2, -2]], "layer.bias": [-1, 3]}  # OR and NAND
+    return with_weights(BitPair(2, squash), weights | AND, alphabet=BITS)
+
+
+def _parity(squash: str) -> Architecture:
+    """h₀ is OR and h₁ NAND of the bit and of "odd so far", which is h₀ AND h₁. The tutorial accepts when even."""
+    weights = {"layer.weight": [[4, 2, 2], [-2, -2, -2]], "layer.bias": [-3, 5], "head.weight": -2, "head.bias": 3}
+    return with_weights(BitRnn(2, squash), weights, alphabet=BITS)
+
+
+def _counting_attention() -> Architecture:
+    """All scores tie, so the summary is the share of 1s. It accepts above 1/2.
+
+    At N = 1 a 1 counts for slightly less than 1, so that rounding does not decide a word that is half 1s.
+    """
+    weights = {"encoder.weight": [[-1, 0.6]], "head.weight": 2, "head.bias": -1}
+    return with_weights(AttentionAcceptor(2, 1, squash="sigmoid"), weights, alphabet=BITS)
+
+
+def _copying_stack() -> Architecture:
+    """It never pops, and pushes each token. It accepts when the top is 1."""
+    weights: dict[str, Any] = {"commands.weight": [[0, 0, 0], [0, 0, 0], [-1, 1, 0]], "commands.bias": [-1, 1, 0]}
+    weights |= {"controller.bias": 1, "head.weight": [[0, 1]]}
+    return with_weights(StackAcceptor(2, 1, 1, recurrent=False), weights, alphabet=BITS)
+
+
+EXAMPLES: dict[str, Callable[[], Architecture]] = {
+    "figure1": _some_one,
+    "sum-cell": partial(_gated_sum, (1, 1), True),
+    "identity-cell": partial(_gated_sum, (-1, 1), True),
+    "sum-cell-as-printed": partial(_gated_sum, (1, 1), False),
+    "identity-cell-as-printed": partial(_gated_sum, (-1, 1), False),
+    "counting-attention": _counting_attention,
+    "copying-stack": _copying_stack,
+    "xor": partial(_xor, "sigmoid"),
+    "xor-piecewise": partial(_xor, "piecewise"),
+    "or-nand": partial(_parity, "sigmoid"),
+    "or-nand-piecewise": partial(_parity, "piecewise"),
+}

@@ -1,0 +1,162 @@
+"""One N at which a network is its limit at every length, from the smallest margins over the reachable states.
+
+Suppose that every unit is within ε of its limit. Then each pre-activation is within L·ε of the limit's, for an L
+that the weights give, plus float32 rounding. If that leaves half of every margin, an N that is large enough puts
+every unit within ε again, and the output keeps its sign.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from extractor.budget import Budget
+from extractor.circuit.backends import NUMPY
+from extractor.circuit.circuit import BEYOND_STATE, SWITCHES, WIRING, Circuit, slots_beneath
+from extractor.circuit.evaluate import RULES, Evaluator
+from extractor.errors import UnsupportedModel
+from extractor.graph.graph import Graph
+from extractor.limit.explore import Unbounded, reachable
+
+ROUNDING = 2.0**-23
+LEAST_EPSILON = 2.0**-18  # well above the rounding of a float32 tanh
+WIDEST_EPSILON = 0.25
+Bounds = tuple[np.ndarray, np.ndarray, np.ndarray]  # L, a bound on the size, and one on the rounding
+
+
+@dataclass(frozen=True)
+class Margins:
+    smallest: float
+    scale: float  # any N from here up will do
+
+
+def margins(graph: Graph, budget: Budget) -> Margins:
+    if graph.circuit.having(*BEYOND_STATE) or graph.framing.head.predicts:
+        raise _unproved("it is not an SRN or a CNN with an accepting or class head")
+    circuit = graph.limit_circuit
+    bounds = _bounds(circuit)
+    try:
+        states = graph.limit.xp.to_numpy(reachable(graph.limit, budget)[1]())
+    except Unbounded:
+        raise _unproved("its limit has unbounded cells") from None
+    smallest = _smallest(graph, states, budget)
+    epsilon, scale = WIDEST_EPSILON, 0.0
+    for index, margin in smallest.items():
+        slope, _, rounding = bounds[circuit.nodes[index].args[0]]
+        if circuit.nodes[index].op == "hardmax":
+            slope, rounding = 2 * slope.max(), 2 * rounding.max()
+        epsilon = min(epsilon, float(((margin / 2 - rounding) / np.maximum(slope, 1e-30)).min()))
+        if index != circuit.output:
+            scale = max(scale, 2 / float(margin.min())) if margin.min() else math.inf
+        if epsilon < LEAST_EPSILON:
+            name = (
+                "the output"
+                if index == circuit.output
+                else f"{circuit.names[index].removesuffix(chr(39))}[{margin.argmin()}]"
+            )
+            raise _unproved(f"{name} has a tie, or a margin of {margin.min():.2g} that float32 rounding could cross")
+    # Every squash is within 2·exp(−|z|) of its limit, and a ramp has reached it by then.
+    reach = max([math.log(4 / epsilon), *(2 * np.abs(n.data).max() for n in graph.circuit.nodes if n.name == "ramp")])
+    return Margins(min(float(margin.min()) for margin in smallest.values()), scale * reach)
+
+
+def scaled_weights(circuit: Circuit) -> set[str]:
+    """The weights that N multiplies: those of the last linear layer before each saturated unit."""
+    names, seen = set(), set()
+    waiting = [node.args[0] for node in circuit.nodes if node.saturated]
+    while waiting:
+        index = waiting.pop()
+        node = circuit.nodes[index]
+        if index not in seen:
+            seen.add(index)
+            names.update([node.name] * (node.op == "weight"))
+            waiting += node.args if node.op in (*WIRING, "add", "sub") else node.args[1:] * (node.op == "matmul")
+    return names
+
+
+def _unproved(why: str) -> UnsupportedModel:
+    return UnsupportedModel("No single N is proved for every length", [why])
+
+
+def _smallest(graph: Graph, states: np.ndarray, budget: Budget) -> dict[int, np.ndarray]:
+    """For each unit of each switch. An output is read only where the model can be called."""
+    circuit, framing = graph.limit_circuit, graph.framing
+    floats, found = Evaluator(circuit, NUMPY), {}  # type: ignore[var-annotated]
+
+    def measure(targets: tuple[int, ...], rows: np.ndarray, symbol: int | None) -> np.ndarray:
+        switches = [i for i in circuit.cone(targets) if circuit.nodes[i].op in SWITCHES]
+        wanted = (*targets, *(circuit.nodes[i].args[0] for i in switches))
+        values = floats.values(wanted, rows, np.full(len(rows), symbol or 0))
+        for index in switches:
+            x = floats.spread(values[circuit.nodes[index].args[0]], (len(rows),))
+            gaps = np.diff(np.sort(x)[:, -2:]) if circuit.nodes[index].op == "hardmax" else np.abs(x)
+            found[index] = np.minimum(found.get(index, np.inf), gaps.min(0))
+        return rows if symbol is None else floats.next_states(values, (len(rows),))
+
+    if framing.bos is not None:
+        measure(circuit.nexts, floats.initial()[None], framing.bos)
+    for rows in np.array_split(states, states.size // 2**20 + 1):
+        budget.tick(f"measuring margins over {len(states):,} states")
+        reached = [measure(circuit.nexts, rows, symbol) for symbol in range(len(framing.alphabet))]
+        for after in reached + [rows] * (framing.bos is not None or framing.eos is not None):
+            measure(
+                (circuit.output,), after if framing.eos is None else measure(circuit.nexts, after, framing.eos), None
+            )
+    return found
+
+
+def _bounds(circuit: Circuit) -> list[Bounds]:
+    """A flag that chooses between two values passes on the worse of their errors, and not the sum."""
+    fixed = Evaluator(circuit, NUMPY).fixed
+    soft = {slot.node: _is_soft(circuit, slot.node) for slot in circuit.slots}
+    sizes = [np.abs(node.data).max() for node in circuit.nodes if node.op == "switch"]
+    chosen = {arg for index, node in enumerate(circuit.nodes) if _chooses(circuit, index) for arg in node.args}
+    bounds: list[Bounds] = []
+    for index, node in enumerate(circuit.nodes):
+        args, zeros = [bounds[arg] for arg in node.args], np.zeros(node.width)
+        if node.op in ("weight", "constant", "symbol"):
+            bound = zeros, zeros + 1 if node.op == "symbol" else np.abs(node.data), zeros
+        elif node.op in (*SWITCHES, "state"):
+            first = [np.abs(fixed[slot.initial]).max() for slot in circuit.slots if slot.node == index]
+            bound = zeros + soft.get(index, 1), zeros + max(1, *sizes, *first), zeros
+        elif node.op in WIRING:
+            bound = tuple(RULES[node.op](node, NUMPY)(*parts) for parts in zip(*args))
+        elif node.op == "max" or _chooses(circuit, index):
+            bound = tuple(np.maximum(a, b) for a, b in zip(*args))
+        elif node.op in ("add", "sub"):
+            slope, size, rounding = (a + b for a, b in zip(*args))
+            bound = slope, size, rounding + ROUNDING * size
+        elif index in chosen:
+            bound = args[1]
+        elif node.op in ("mul", "matmul") and not (args[0][0].any() and args[1][0].any()):
+            times, (a, b) = RULES[node.op](node, NUMPY), args
+            size, steps = times(a[1], b[1]), node.data[1] + 1 if node.op == "matmul" else 1
+            bound = (
+                times(a[0], b[1]) + times(a[1], b[0]),
+                size,
+                times(a[2], b[1]) + times(a[1], b[2]) + steps * ROUNDING * size,
+            )
+        else:
+            raise _unproved(
+                f"it is not an SRN or a CNN, as it has {'a gate' if node.op == 'mul' else node.name or node.op}"
+            )
+        bounds.append(bound)
+    if any((bounds[slot.next][0] > soft[slot.node]).any() or bounds[slot.next][2].any() for slot in circuit.slots):
+        raise _unproved("its state is carried on with no switch to restore it")
+    return bounds
+
+
+def _is_soft(circuit: Circuit, node: int) -> bool:
+    cone = circuit.cone([node, *(slot.next for slot in slots_beneath(circuit, [node]))])
+    return any(circuit.nodes[index].op in SWITCHES for index in cone)
+
+
+def _chooses(circuit: Circuit, index: int) -> bool:
+    """Whether this is `Builder.choose`: on·a + (1 − on)·b, for a flag that no switch feeds."""
+    node = circuit.nodes[index]
+    if node.op != "add" or any(circuit.nodes[arg].op != "mul" for arg in node.args):
+        return False
+    on, off = (circuit.nodes[arg].args[0] for arg in node.args)
+    return circuit.nodes[off].op == "sub" and circuit.nodes[off].args[1] == on and not _is_soft(circuit, on)

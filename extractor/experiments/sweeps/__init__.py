@@ -1,0 +1,1 @@
+"""Extraction from many checkpoints at once."""

@@ -1,0 +1,1 @@
+"""Text files to plain data and back, with each format's reader beside its writer."""

@@ -1,0 +1,1 @@
+"""Tunes a copy of the weights until their limit is a given machine."""

@@ -1,0 +1,1 @@
+"""The verdicts on an answer. Of the stages of `extract`, only this one sees the target."""

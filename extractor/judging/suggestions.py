@@ -1,0 +1,142 @@
+"""Where a network misses its target: would another reading of the same weights match? It is only suggested."""
+
+from __future__ import annotations
+
+import itertools
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from extractor.errors import ExtractorError, TimedOut
+from extractor.labels import Label, same_output
+from extractor.networks.calling.signature import input_widths
+from extractor.networks.network import Network
+from extractor.networks.opening import open_network
+from extractor.networks.stock import StockNetwork, input_of, open_choices
+from extractor.querying.task import Task
+from extractor.targets.labelled import LabelledWords
+from extractor.targets.resolve import Target
+from extractor.verifying.word_tests import outputs_along, word_set
+from extractor.words import symbols_of
+
+LONGEST = 10  # a network that is read rightly has not drifted by then
+WORDS_OF_A_KIND = 12  # for each length and output
+MOST_OPENED, MOST_ORDERS = 40, 120
+Test = tuple[np.ndarray, list[Label]]
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    options: dict[str, Any]  # keywords of `extract`
+    words: int
+
+    @property
+    def flags(self) -> str:
+        def text(value: Any) -> str:
+            return ",".join(f"{token}={i}" for token, i in value.items()) if isinstance(value, dict) else str(value)
+
+        return " ".join(f"--{key.replace('_', '-')} {shlex.quote(text(value))}" for key, value in self.options.items())
+
+    def __str__(self) -> str:
+        return f"{self.flags}: read that way, the network agrees with the target on {self.words:,} test words."
+
+
+def other_reading(task: Task, source: Any, target: Target) -> Suggestion | None:
+    """The reading with the fewest changes that makes no mistake, unless the given one makes none either."""
+    network = task.network
+    tests = [] if network.framing.head.predicts else _tests(task, target)
+    if len({label for _, labels in tests for label in labels}) < 2:
+        return None
+    best = None
+    for changes, other in _opened(task, source):
+        for more in _matching(other, tests):
+            if best is None or len(changes | more) < len(best):
+                best = changes | more
+        if best is not None and len(best) <= len(changes) + 1:
+            break
+    return Suggestion(best, sum(len(words) for words, _ in tests)) if best else None
+
+
+def _tests(task: Task, target: Target) -> list[Test]:
+    """Words of each length, with as many of each output as there are."""
+    alphabet, language = task.network.alphabet, target.language
+    least = max(task.min_length, target.min_length, 1)
+    known: dict[tuple[int, ...], Label] = {}
+    if isinstance(language, LabelledWords):
+        known = {tuple(symbols_of(word, alphabet)): label for word, label in language.labels.items()}
+    else:
+        for batch in word_set(alphabet, [LONGEST + least - 1], 100, task.rng("readings"), [language]).batches:
+            codes, labels = outputs_along(language, alphabet, batch, least)
+            for row, said in zip(batch.tolist(), codes.tolist()):
+                known |= {tuple(row[:n]): labels[said[n]] for n in range(least, len(row) + 1)}
+    groups: dict[int, dict[Label, list[tuple[int, ...]]]] = {}
+    for word, label in known.items():
+        groups.setdefault(len(word), {}).setdefault(label, []).append(word)
+    tests = []
+    for length in sorted(n for n in groups if n >= least)[:LONGEST]:
+        chosen = [(w, label) for label, ws in groups[length].items() for w in ws[:: len(ws) // WORDS_OF_A_KIND + 1]]
+        tests.append((np.array([word for word, _ in chosen]), [label for _, label in chosen]))
+    return tests
+
+
+def _opened(task: Task, source: Any) -> Iterator[tuple[dict[str, Any], Network]]:
+    network, options = task.network, task.network.options
+    yield {}, network
+    stock = network.module if isinstance(network.module, StockNetwork) else None
+    choices = {} if stock is None or isinstance(source, StockNetwork) else open_choices(stock)
+    usual = vars(stock._layout) if stock else {}
+    ways = [[{key: value} for value in values if value != usual.get(key)] for key, values in choices.items()]
+    width = input_of(stock)[1] if stock else next(iter(input_widths(network.module)), 0)
+    combinations = itertools.product(*([{}, *way] for way in [*ways, _framings(network, width)]))
+    every = sorted(({k: v for part in parts for k, v in part.items()} for parts in combinations), key=len)
+    for changes in every[1:MOST_OPENED]:
+        task.budget.tick("trying other readings of the weights")
+        try:
+            yield changes, open_network(source, replace(options, **changes))
+        except TimedOut:
+            raise
+        except ExtractorError:
+            continue
+
+
+def _framings(network: Network, width: int) -> list[dict[str, Any]]:
+    """Where the model has spare ids: the tokens may come after them, and one may start or end each word."""
+    ids, vocabulary = network.vocabulary.ids, network.vocabulary
+    if vocabulary.vectors is not None or not 0 < width - len(ids) <= 4:
+        return []
+    found = []
+    for shift in range(width - max(ids.values())):
+        moved = {token: i + shift for token, i in ids.items()}
+        spare = [None, *(i for i in range(width) if i not in moved.values())]
+        for bos, eos in itertools.product(spare, spare):
+            changes = {"alphabet": moved if shift else None, "bos": bos, "eos": eos}
+            found.append(
+                {key: value for key, value in changes.items() if value not in (None, getattr(network.options, key))}
+            )
+    return [changes for changes in found if changes]
+
+
+def _matching(network: Network, tests: list[Test]) -> Iterator[dict[str, Any]]:
+    """Other orders of the tokens, and other accepting classes, need no other network."""
+    head, ids, n = network.framing.head, list(network.vocabulary.ids.values()), len(network.alphabet)
+    swaps = ([j if k == i else i if k == j else k for k in range(n)] for i, j in itertools.combinations(range(n), 2))
+    orders = itertools.permutations(range(n)) if n <= 5 else itertools.chain([range(n)], swaps)
+    for order in itertools.islice(orders, 1 if network.vocabulary.vectors is not None else MOST_ORDERS):
+        readings: dict[int | None, tuple[Label, ...]] = {None: head.labels}
+        if network.options.classes is None and all(isinstance(label, bool) for label in tests[0][1]):
+            readings |= {c: tuple(i == c for i in range(len(head.labels))) for c in range(len(head.labels))}
+        for words, expected in tests:
+            scores = network.scores_or_nan(np.array(order)[words])
+            classes = (scores[:, 0] > 0).long().tolist() if scores.shape[1] == 1 else scores.argmax(1).tolist()
+            readings = {
+                c: ls for c, ls in readings.items() if all(same_output(ls[i], e) for i, e in zip(classes, expected))
+            }
+            if not readings:
+                break
+        for accepting in list(readings)[:1]:
+            moved = {token: ids[place] for token, place in zip(network.alphabet, order)}
+            changes = {"alphabet": moved if list(order) != sorted(order) else None, "accept_class": accepting}
+            yield {key: value for key, value in changes.items() if value is not None}

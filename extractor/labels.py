@@ -1,0 +1,48 @@
+"""The output of a machine or a network: True or False, a class, or a set of next symbols."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+from extractor.words import END
+
+Label = Hashable
+TRUTH = {"accept": "1", "true": "1", "reject": "0", "false": "0"}
+
+
+def is_refusal(label: Label) -> bool:
+    """The output of a dead state."""
+    return label is False or label is None or label == frozenset()
+
+
+def show_output(label: Label) -> str:
+    if isinstance(label, bool):
+        return "accept" if label else "reject"
+    if isinstance(label, frozenset):
+        return "{" + ", ".join(sorted(label, key=lambda token: (token == END, token))) + "}"
+    return "no output" if label is None else str(label)
+
+
+def label_to_json(label: Hashable) -> Any:
+    return sorted(label) if isinstance(label, frozenset) else label
+
+
+def label_from_json(value: Any) -> Hashable:
+    if isinstance(value, list) and all(isinstance(token, str) for token in value):
+        return frozenset(value)
+    if value is None or isinstance(value, str | int | float):
+        return value
+    raise ValueError(f"{value!r:.40} is not an output")
+
+
+def same_output(a: Label, b: Label) -> bool:
+    """Files hold outputs as text, so the class 1 is the class "1", and accepting is "1" or "true"."""
+    if type(a) is type(b):
+        return a == b
+    return a is not None and b is not None and _as_text(a) == _as_text(b)
+
+
+def _as_text(label: Label) -> str:
+    text = show_output(label)
+    return TRUTH.get(text.lower(), text)

@@ -1,1 +1,0 @@
-"""Targets: built-in languages, regexes and other tools' files."""

@@ -1,0 +1,1 @@
+"""Learns machines from queries, and chooses the simplest that explains the network."""

@@ -1,0 +1,65 @@
+"""Links counters with the units of a network that keep them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from extractor.learning.counter_guesses import Counter, upright
+from extractor.machines.counter import CounterMachine
+from extractor.machines.counter_guards import Update
+from extractor.machines.sampling import counting_words, random_words
+from extractor.querying.task import Task
+
+LEAST_FIT = 0.95  # the share of a cell's variance that the counters must explain
+
+
+def counters_in_cells(task: Task) -> list[Counter]:
+    """What each token most often does to each cell that goes both ways."""
+    runner = task.oracle.runner
+    if runner is None:
+        return []
+    words = random_words(task.n_tokens, 128, 24, task.rng("cells"))
+    states = runner.along(words, lambda states: states)
+    found = []
+    for unit in np.flatnonzero(np.abs(states).max((0, 1)) > 3):
+        before, after = states[:, :-1, unit].round(), states[:, 1:, unit].round()
+        updates = [_usual_update(before[words == s], after[words == s]) for s in range(task.n_tokens)]
+        if min(u.amount for u in updates) < 0 < max(u.amount for u in updates):
+            found.append(upright(tuple(updates)))
+    return list(dict.fromkeys(found))
+
+
+def _usual_update(before: np.ndarray, after: np.ndarray) -> Update:
+    options: list[tuple[int, bool, int]] = []
+    for keeps in (True, False):
+        amounts, counts = np.unique(after - keeps * before, return_counts=True)
+        options += [(counts.max(), keeps, int(amounts[counts.argmax()]))] if len(counts) else [(0, keeps, 0)]
+    return Update(*max(options)[1:])
+
+
+def slopes(states: np.ndarray, counters: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Regress each unit on the counters within groups. Gives the (counters, units) slopes, and each unit's fit."""
+    group = np.unique(groups, return_inverse=True)[1]
+    members = np.eye(group.max() + 1)[group]
+    x, y = (v - (members.T @ v / members.sum(0)[:, None])[group] for v in (counters, states))
+    fitted = np.linalg.lstsq(x, y, rcond=None)[0]
+    return fitted, 1 - ((y - x @ fitted) ** 2).sum(0) / ((y**2).sum(0) + 1e-9)
+
+
+def with_cells(task: Task, machine: CounterMachine, length: int) -> CounterMachine:
+    """The machine, with the units whose values follow each counter while it is not in a sink."""
+    runner = task.oracle.runner
+    if runner is None:
+        return machine
+    words = counting_words(machine, 128, length, task.rng("cells"))
+    configs = machine.configs_along(words)[:, 1:]
+    live = ~np.isin(configs[..., 0], list(machine.sinks))
+    if not live.any():
+        return machine
+    states = runner.along(words, lambda states: states)[:, 1:]
+    fitted, fit = slopes(states[live], configs[live][:, 1:], (configs[..., 0] * task.n_tokens + words)[live])
+    follows = (np.abs(fitted) > 0.25) & (fit > LEAST_FIT)
+    cells = {
+        name: [runner.circuit.units[u] for u in np.flatnonzero(row)] for name, row in zip(machine.counters, follows)
+    }
+    return CounterMachine.from_dict(machine.to_dict() | {"cells": cells})

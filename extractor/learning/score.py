@@ -1,0 +1,117 @@
+"""One score for candidates of every kind: the bits to describe the machine, plus the bits to list its errors."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from extractor.machines.base import Machine
+from extractor.machines.counter import CounterMachine
+from extractor.machines.counter_guards import RELATIONS, Guard
+from extractor.machines.finite import FiniteMachine
+from extractor.querying.evidence import Confusion, Evidence, count_wrong
+
+# Test words share prefixes and are edits of each other, so one slip of the network is seen about this many times.
+SIGHTINGS = 4
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A machine that a learner went through. `score` is its description length, in bits."""
+
+    machine: Machine
+    wrong: int  # distinct test words on which its output is not the network's
+    tested: int
+    score: float
+
+    def to_dict(self) -> dict[str, object]:
+        size = {"n_states": self.machine.n_states, "n_counters": self.machine.n_counters}
+        return {**size, "wrong": self.wrong, "tested": self.tested, "score": self.score}
+
+    def __repr__(self) -> str:
+        return f"<{self.machine.summary()}: wrong on {self.wrong:,} of {self.tested:,} words, {self.score:,.0f} bits>"
+
+
+class Scorer:
+    """Scores machines on one body of evidence. As that grows, only the new batches are counted."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence = evidence
+        self._counted: dict[Machine, tuple[int, Confusion, Candidate]] = {}
+
+    def __call__(self, machine: Machine) -> Candidate:
+        return self._count(machine)[1]
+
+    def confusion(self, machine: Machine) -> Confusion:
+        return self._count(machine)[0]
+
+    def counted(self) -> list[tuple[Confusion, Candidate]]:
+        """What was last worked out for each machine. It takes no time, so it serves when there is none left."""
+        return [(confusion, candidate) for _, confusion, candidate in self._counted.values()]
+
+    def _count(self, machine: Machine) -> tuple[Confusion, Candidate]:
+        done, confusion, candidate = self._counted.get(machine, (0, Counter(), None))
+        if candidate is None or done < len(self.evidence.batches):
+            confusion = confusion + self.evidence.confusion(machine, done)
+            bits = machine_bits(machine) + error_bits(confusion) / SIGHTINGS
+            candidate = Candidate(machine, count_wrong(confusion), confusion.total(), round(bits, 2))
+            self._counted[machine] = len(self.evidence.batches), confusion, candidate
+        return confusion, candidate
+
+
+def error_bits(confusion: Confusion) -> float:
+    """Among the words to which the machine gives one output: how many are wrong, which, and what is right there."""
+    words, errors = Counter[int](), Counter[int]()
+    for (ours, theirs), count in confusion.items():
+        words[ours] += count
+        if ours != theirs:
+            errors[ours] += count
+    other_outputs = max(len({theirs for _, theirs in confusion}) - 1, 1)
+    bits = 0.0
+    for output, wrong in errors.items():
+        which = _log_choose(words[output], min(wrong, words[output] // 2))  # to be always wrong is no saving
+        bits += _number_bits(wrong) + which + wrong * math.log2(other_outputs)
+    return bits
+
+
+def machine_bits(machine: Machine) -> float:
+    if isinstance(machine, FiniteMachine):
+        n_states = machine.n_states
+        outputs = n_states * math.log2(len(machine.labels))
+        return _number_bits(n_states) + outputs + _target_bits(machine.transitions, n_states)
+    assert isinstance(machine, CounterMachine)
+    n_states, n_counters = machine.n_states, machine.n_counters
+    last_targets = np.array([[edges[-1].target for edges in row] for row in machine.edges])
+    bits = _number_bits(n_states) + _number_bits(n_counters) + _target_bits(last_targets, n_states)
+    for cases in machine.readout:
+        bits += sum(math.log2(len(machine.labels)) + _guard_bits(guard, n_counters) for guard, _ in cases)
+    for symbol in range(len(machine.alphabet)):
+        groups = [row[symbol] for row in machine.edges]
+        bits += sum(math.log2(n_states) + _guard_bits(e.guard, n_counters) for edges in groups for e in edges[:-1])
+        moves = [edge.updates for edges in groups for edge in edges if edge.target not in machine.sinks]
+        bits += sum(1 + _number_bits(update.amount) for updates in set(moves) for update in updates)
+        bits += len(moves) * math.log2(max(len(set(moves)), 1))
+    return bits
+
+
+def _target_bits(targets: np.ndarray, n_states: int) -> float:
+    """For each state: the states that it leads to, and which token leads to which. Most tokens may share one."""
+    n_tokens = targets.shape[1]
+    counts = np.unique(np.arange(n_states)[:, None] * n_states + targets, return_counts=True)[1]
+    return float(len(counts) * (1 + math.log2(n_states)) + (counts * np.log2(n_tokens / counts)).sum())
+
+
+def _guard_bits(guard: Guard, n_counters: int) -> float:
+    return sum(1 + math.log2(n_counters * len(RELATIONS)) + _number_bits(test.bound) for test in guard)
+
+
+def _number_bits(number: int) -> float:
+    """About the length of Elias's gamma code."""
+    return 2 * math.log2(abs(number) + 1) + 1
+
+
+def _log_choose(n: int, k: int) -> float:
+    return (math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)) / math.log(2)

@@ -1,0 +1,145 @@
+"""Makes the state of a limit exact, or says why it cannot be.
+
+An LSTM's h = o·tanh(c) is irrational. So the state keeps o and c, and h is worked out where it is read.
+"""
+
+from __future__ import annotations
+
+import networkx as nx
+import numpy as np
+
+from extractor.circuit.backends import NUMPY
+from extractor.circuit.circuit import SWITCHES, Builder, Circuit, Node, Slot
+from extractor.circuit.evaluate import Evaluator
+from extractor.errors import UnsupportedModel
+from extractor.limit.saturate import is_squash, moved
+
+ADVICE = 'The method "observed" finds the machine of the network itself, and needs no limit.'
+SMOOTH = ("function", "softmax", "log_softmax", "layer_norm", "div", "weight")
+
+
+def with_discrete_state(circuit: Circuit) -> Circuit:
+    """Saturated squashes count as discrete, whether or not they are switches yet."""
+    _require_limit(circuit)
+    while True:
+        soft = _soft_nodes(circuit)
+        waiting = [slot for slot in circuit.slots if slot.next in soft]
+        if not waiting:
+            return circuit
+        others = {slot.node for slot in waiting}
+        slot = next(s for s in waiting if others.isdisjoint(_soft_region(circuit, s.next, soft)[0]))
+        circuit = _replace_by_causes(circuit, slot, soft)
+
+
+def _discrete(node: Node) -> bool:
+    return node.op in SWITCHES or node.saturated
+
+
+def _soft_nodes(circuit: Circuit) -> set[int]:
+    soft: set[int] = set()
+    while True:
+        count = len(soft)
+        for index, node in enumerate(circuit.nodes):
+            if not _discrete(node) and (node.op in SMOOTH or not soft.isdisjoint(node.args)):
+                soft.add(index)
+        soft.update(slot.node for slot in circuit.slots if slot.next in soft)
+        if len(soft) == count:
+            return soft
+
+
+def _on_cycles(circuit: Circuit, through_switches: bool) -> set[int]:
+    graph = nx.DiGraph((slot.next, slot.node) for slot in circuit.slots)
+    for index, node in enumerate(circuit.nodes):
+        if through_switches or not _discrete(node):
+            graph.add_edges_from((arg, index) for arg in node.args)
+    return {i for part in nx.strongly_connected_components(graph) if len(part) > 1 for i in part}
+
+
+def _require_limit(circuit: Circuit) -> None:
+    problems = []
+    for index in sorted(_on_cycles(circuit, through_switches=True)):
+        node = circuit.nodes[index]
+        by_constant = node.op == "div" and not circuit.reads[node.args[1]]
+        if node.op in SMOOTH and not is_squash(node) and not by_constant:
+            problems.append(
+                f"the recurrence runs through {node.name or node.op}, which does not saturate, at {node.source}"
+            )
+    if not problems:
+        unbroken = _on_cycles(circuit, through_switches=False) & _soft_nodes(circuit)
+        for slot in circuit.slots:
+            if slot.node in unbroken:
+                source = circuit.nodes[slot.next].source
+                problems.append(f"the state {slot.name} feeds back with no switch to make it discrete, at {source}")
+    if problems:
+        raise UnsupportedModel("The network has no discrete limit", problems, ADVICE)
+
+
+def _soft_region(circuit: Circuit, top: int, soft: set[int]) -> tuple[list[int], list[int]]:
+    """The soft and constant nodes beneath `top`, and the discrete nodes that feed them."""
+    region, causes, waiting = set(), set(), [top]
+    while waiting:
+        index = waiting.pop()
+        if index not in soft and circuit.reads[index]:
+            causes.add(index)
+        elif index not in region:
+            region.add(index)
+            waiting += circuit.nodes[index].args
+    return sorted(region), sorted(causes)
+
+
+def _replace_by_causes(circuit: Circuit, slot: Slot, soft: set[int]) -> Circuit:
+    region, causes = _soft_region(circuit, slot.next, soft)
+    kept = tuple(s for s in circuit.slots if s is not slot)
+    builder = Builder()
+    states = {s.node: builder.add(circuit.nodes[s.node]) for s in kept}
+    held = {s.next: states[s.node] for s in kept}
+    added = [index for index in causes if index not in held]
+    held |= {index: builder.add(Node("state", circuit.nodes[index].width)) for index in added}
+    for index in region:
+        held[index] = builder.copy(circuit.nodes[index], (held[arg] for arg in circuit.nodes[index].args))
+
+    flags = []
+    value = held[slot.next]
+    if not _starts_right(circuit, slot, region, causes):
+        flags = [] if any(s.name == "start" for s in kept) else [builder.start_flag()]
+        flag = flags[0].node if flags else next(states[s.node] for s in kept if s.name == "start")
+        first: dict[int, int] = {}
+        for index in circuit.cone([slot.initial]):
+            first[index] = builder.copy(circuit.nodes[index], (first[arg] for arg in circuit.nodes[index].args))
+        value = builder.choose(flag, first[slot.initial], value)
+
+    new: list[int] = []
+    for index, node in enumerate(circuit.nodes):
+        new.append(
+            value
+            if index == slot.node
+            else states[index]
+            if index in states
+            else builder.copy(node, (new[a] for a in node.args))
+        )
+    extra = [
+        Slot(
+            _name(circuit, slot, index, len(added)),
+            held[index],
+            builder.constant(np.zeros(circuit.nodes[index].width)),
+            new[index],
+        )
+        for index in added
+    ]
+    return builder.finish([*moved(kept, new), *extra, *flags], new[circuit.output], circuit.n_symbols)
+
+
+def _starts_right(circuit: Circuit, slot: Slot, region: list[int], causes: list[int]) -> bool:
+    """Whether the slot's initial value follows from its causes, as h = 0 does from o = 0."""
+    evaluator = Evaluator(circuit, NUMPY)
+    values = {index: np.zeros(circuit.nodes[index].width) for index in causes}
+    values |= {s.next: evaluator.fixed[s.initial] for s in circuit.slots if s.next in values}
+    for index in region:
+        values[index] = evaluator.apply(index, values) if circuit.nodes[index].args else evaluator.fixed[index]
+    return bool((values[slot.next] == evaluator.fixed[slot.initial]).all())
+
+
+def _name(circuit: Circuit, slot: Slot, cause: int, count: int) -> str:
+    if count == 1 and circuit.nodes[cause].name == "sigmoid":
+        return "o" + slot.name.removeprefix("h")
+    return f"{slot.name}_{circuit.names.get(cause, cause)}"

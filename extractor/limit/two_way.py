@@ -1,0 +1,76 @@
+"""The limit of a network that reads in both directions, as one machine that reads forwards."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+import torch
+
+from extractor.budget import Budget
+from extractor.circuit.circuit import slots_beneath, units_of
+from extractor.circuit.runner import Runner
+from extractor.errors import TooLarge, UnsupportedModel
+from extractor.limit.discrete_state import ADVICE
+from extractor.limit.explore import Unbounded, part_of, reachable
+from extractor.machines.finite import FiniteMachine, crawl
+
+MOST_PAIRS = 20_000_000
+MOST_BYTES = 2**30
+
+
+def two_way_machine(limit: Runner, budget: Budget) -> FiniteMachine:
+    """After a prefix it keeps the forward state, and for each state that the rest of the word may leave the
+    backward layer in, how that layer would end."""
+    circuit, framing = limit.circuit, limit.framing
+    sides = (
+        (slots_beneath(circuit, [circuit.output], stop="reverse"), framing),
+        (slots_beneath(circuit, circuit.having("reverse")), replace(framing, bos=framing.eos, eos=framing.bos)),
+    )
+    tables, ends = [], []
+    for slots, frame in sides:
+        part = part_of(circuit, slots or [circuit.slots[0]], frame, limit.xp)
+        try:
+            machine, vectors = reachable(part, budget)
+        except Unbounded:
+            raise UnsupportedModel("The limit reads both ways, and has cells that count", advice=ADVICE) from None
+        tables.append(machine.transitions)
+        ends.append(limit.start(machine.n_states) + 0)
+        if slots:
+            ends[-1][:, units_of(circuit, slots)] = part.feed(vectors(), frame.eos)
+    if len(ends[0]) * len(ends[1]) > MOST_PAIRS:
+        raise TooLarge(
+            f"The two directions have {len(ends[0]):,} and {len(ends[1]):,} states: too many pairs. {ADVICE}"
+        )
+
+    backward, rows = torch.from_numpy(units_of(circuit, sides[1][0])).to(ends[0].device), []
+    for chunk in ends[0].split(max(1, 2**16 // len(ends[1]))):
+        budget.tick(f"reading out {len(ends[0]) * len(ends[1]):,} pairs of states")
+        joint = torch.where(backward, ends[1], chunk[:, None]).flatten(0, 1)
+        rows.append(limit.xp.to_numpy(framing.head.codes(limit.xp, limit.evaluator.read(joint), decided=True)))
+    codes = np.concatenate(rows).reshape(len(ends[0]), len(ends[1]))
+    forwards, backwards = (_by_outputs(framing.alphabet, t, c) for t, c in zip(tables, (codes, codes.T)))
+
+    def step(state: tuple[int, bytes], token: str) -> tuple[int, bytes]:
+        column = backwards.transitions[:, framing.alphabet.index(token)]
+        return forwards.step(state[0], token), np.frombuffer(state[1], endings.dtype)[column].tobytes()
+
+    def output(state: tuple[int, bytes]) -> object:
+        return framing.head.label(
+            int(codes[cast(int, forwards.output(state[0])), np.frombuffer(state[1], endings.dtype)[0]])
+        )
+
+    endings = np.array(backwards.outputs(range(backwards.n_states)), dtype=np.min_scalar_type(len(ends[1])))
+    room = budget.with_states(MOST_BYTES // endings.nbytes)
+    return crawl(
+        framing.alphabet, (0, endings.tobytes()), step, output, room, "reversing the backward layer"
+    ).minimized(budget)
+
+
+def _by_outputs(alphabet: tuple[str, ...], table: np.ndarray, codes: np.ndarray) -> FiniteMachine:
+    """Minimized, where a state's output is the first state with the same row of codes."""
+    first: dict[bytes, int] = {}
+    return FiniteMachine(
+        alphabet, table, [first.setdefault(row.tobytes(), q) for q, row in enumerate(codes)]
+    ).minimized()

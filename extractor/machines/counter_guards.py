@@ -1,0 +1,139 @@
+"""The guards and updates of a counter machine, as plain data and as the text that people write."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from extractor.budget import paced_if_long
+from extractor.errors import InputError
+
+RELATIONS: dict[str, Callable[[Any, Any], Any]] = {
+    "<=": operator.le,
+    ">=": operator.ge,
+    "!=": operator.ne,
+    "<": operator.lt,
+    ">": operator.gt,
+    "=": operator.eq,
+}
+OPPOSITE = {"<=": ">", ">=": "<", "!=": "=", "<": ">=", ">": "<=", "=": "!="}
+MOST_CASES = 10_000  # that are tried to see whether some guard always holds
+NAME = r"[^\W\d]\w*"
+
+
+@dataclass(frozen=True)
+class Test:
+    """sum(weights · counters) `relation` `bound`. It holds of numbers, arrays and z3 terms alike."""
+
+    __test__ = False  # not one for pytest
+
+    weights: tuple[int, ...]
+    relation: str
+    bound: int
+
+    def holds(self, counters: Sequence[Any]) -> Any:
+        return RELATIONS[self.relation](sum(w * c for w, c in zip(self.weights, counters) if w), self.bound)
+
+    def negated(self) -> Test:
+        return Test(self.weights, OPPOSITE[self.relation], self.bound)
+
+    def show(self, names: Sequence[str]) -> str:
+        """With the negative terms on the right: `c>d+1`."""
+        left, right = (
+            "+".join(f"{abs(w) if abs(w) != 1 else ''}{name}" for w, name in zip(self.weights, names) if w * side > 0)
+            for side in (1, -1)
+        )
+        right = right + (f"{self.bound:+}" if self.bound else "") if right else str(self.bound)
+        return f"{left or 0}{self.relation}{right}"
+
+
+Guard = tuple[Test, ...]  # all of which must hold
+
+
+@dataclass(frozen=True)
+class Update:
+    """A counter becomes `amount`, plus its old value if it `keeps` that."""
+
+    keeps: bool = True
+    amount: int = 0
+
+    def show(self, name: str) -> str:
+        if self.keeps:
+            return f"{name}{self.amount:+}" if self.amount else ""
+        return f"{name}:={self.amount}"
+
+
+KEEP = Update()
+
+
+def is_zero_test(test: Test, signs: Sequence[set[int]]) -> bool:
+    """Whether the test only tells if one counter is zero, given the signs that each counter can have."""
+    (i, *others) = (i for i, weight in enumerate(test.weights) if weight)
+    values = [sign * size for sign in signs[i] - {0} for size in (1, abs(test.bound) or 1, abs(test.bound) + 1)]
+    return not others and len({test.holds([value] * len(signs)) for value in values}) <= 1
+
+
+def covers_all(guards: Sequence[Guard]) -> bool:
+    """Whether some guard holds for any counters. Different sums of them are taken as unrelated."""
+    near: dict[tuple[int, ...], set[int]] = {}
+    for test in (test for guard in guards for test in guard):
+        near.setdefault(test.weights, set()).update((test.bound - 1, test.bound, test.bound + 1))
+    if math.prod(map(len, near.values())) > MOST_CASES:
+        return False
+    cases = (dict(zip(near, sums)) for sums in paced_if_long(itertools.product(*near.values())))
+    return all(any(all(RELATIONS[t.relation](case[t.weights], t.bound) for t in g) for g in guards) for case in cases)
+
+
+def show_guard(guard: Guard, names: Sequence[str]) -> str:
+    return ", ".join(test.show(names) for test in guard)
+
+
+def show_updates(updates: Sequence[Update], names: Sequence[str]) -> str:
+    return ", ".join(filter(None, (update.show(name) for update, name in zip(updates, names))))
+
+
+def parse_guard(text: str, names: Sequence[str]) -> Guard:
+    """`c>0`, `c=0, d<=3` or `2c > d+1`. An empty text always holds."""
+    tests = []
+    for part in paced_if_long(_parts(text)):
+        sides = re.split(r"(<=|>=|!=|==?|<|>)", part.replace("≤", "<=").replace("≥", ">=").replace("≠", "!="))
+        if len(sides) != 3:
+            raise InputError(f"The guard {part!r} is not one comparison. Write it as c>0, or c=0, d<=3, or 2c>d+1.")
+        *weights, constant = (a - b for a, b in zip(_linear(sides[0], names), _linear(sides[2], names)))
+        if not any(weights):
+            raise InputError(f"The guard {part!r} tests no counter.")
+        tests.append(Test(tuple(weights), sides[1].replace("==", "="), -constant))
+    return tuple(tests)
+
+
+def parse_updates(text: str, names: Sequence[str]) -> tuple[Update, ...]:
+    """`c+1`, `c-2, d:=0` or `d:=5`. A counter that is not named is kept."""
+    updates: dict[str, Update] = {}
+    for part in _parts(text):
+        match = re.fullmatch(rf"({NAME})(?:([+-])=?|:?=(-?))(\d{{1,13}})", part.replace(" ", ""))
+        if not match or match[1] not in names or match[1] in updates:
+            raise InputError(
+                f"The update {part!r} is not c+1, c-1 or c:=0, once for a counter among {', '.join(names)}."
+            )
+        updates[match[1]] = Update(bool(match[2]), int((match[2] or match[3]) + match[4]))
+    return tuple(updates.get(name, KEEP) for name in names)
+
+
+def _parts(text: str) -> list[str]:
+    return [part.strip() for part in re.split(r",|&+|\band\b", text.replace("−", "-")) if part.strip()]
+
+
+def _linear(text: str, names: Sequence[str]) -> list[int]:
+    """A weight for each counter, and then the constant."""
+    weights, compact = dict.fromkeys([*names, ""], 0), text.replace(" ", "")
+    for term in re.split(r"(?<!^)(?=[+-])", compact):
+        match = re.fullmatch(rf"([+-]?)(\d{{0,13}})\*?({NAME})?", term)
+        if not match or not (match[2] or match[3]) or (match[3] or "") not in weights:
+            raise InputError(f"{text.strip()!r} is not a sum of whole numbers and of the counters {', '.join(names)}.")
+        weights[match[3] or ""] += int(match[1] + (match[2] or "1"))
+    return list(weights.values())

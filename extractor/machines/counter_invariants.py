@@ -1,0 +1,200 @@
+"""Proves two counter machines equal: guess a linear invariant from runs, and let z3 check or weaken it.
+
+The invariant is a set of facts about the counters for each pair of states. It holds at the start, every
+token keeps it, and it implies equal outputs. z3 checks the last two for all integers.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from extractor.budget import Budget, keep_time, paced, paced_closely
+from extractor.labels import Label
+from extractor.machines.counter import CounterMachine
+from extractor.machines.counter_facts import Facts, Point
+from extractor.machines.counter_guards import Guard, Test
+from extractor.machines.finite import FiniteMachine
+from extractor.machines.z3_thread import new_solver, with_z3
+
+Pair = tuple[int, int]
+MOST_FINITE_STATES = 400
+SAMPLED_CONFIGS = 600
+MOST_FIRST_CONFIGS = 6000  # at one length, on the way to min_length
+MOST_FIRST_STEPS = 100_000  # over all those lengths
+MOST_REPAIRS = 400
+MOST_REGIONS = 600
+SOLVER_STEPS = 5_000_000  # z3's own measure of work, which unlike a timeout is the same on every machine
+
+
+def prove_equal(
+    a: FiniteMachine | CounterMachine,
+    b: FiniteMachine | CounterMachine,
+    same: Callable[[Label, Label], bool],
+    min_length: int,
+    budget: Budget,
+) -> str | None:
+    """The invariant as text, or None if none was found. The machines have one alphabet."""
+    if max(a.n_states, b.n_states) > MOST_FINITE_STATES:
+        return None
+
+    def attempt(context: Any) -> str | None:
+        left, right = as_counter_machine(a), as_counter_machine(b)
+        for by_region in (False, True):  # the plain form first, as it is easier to read
+            proof = _Proof(left, right, by_region, context)
+            proof.sample(min_length)
+            if proof.outputs_agree(same) and proof.make_inductive() and proof.outputs_agree(same):
+                return proof.text()
+        return None
+
+    return with_z3(attempt, budget, "looking for an invariant")
+
+
+def as_counter_machine(machine: FiniteMachine | CounterMachine) -> CounterMachine:
+    if isinstance(machine, CounterMachine):
+        return machine
+    rows = enumerate(machine.transitions.tolist())
+    edges = [(f"s{q}", token, "", "", f"s{to}") for q, row in rows for token, to in zip(machine.alphabet, row)]
+    return CounterMachine(
+        machine.alphabet, [], edges, outputs={f"s{q}": machine.output(q) for q in range(machine.n_states)}
+    )
+
+
+class _Proof:
+    """With `by_region`, a pair of states has facts of its own for each way in which the guards can fall."""
+
+    def __init__(self, a: CounterMachine, b: CounterMachine, by_region: bool, context: Any) -> None:
+        import z3
+
+        self.z3, self.a, self.b, self.context, self.k = z3, a, b, context, a.n_counters
+        self.names = [*a.counters, *(name + "′" if name in a.counters else name for name in b.counters)]
+        self.x = [z3.Int(f"x{i}", context) for i in range(len(self.names))]
+        units = [tuple(int(i == j) for j in range(len(self.x))) for i in paced(range(len(self.x)))]
+        tests = [Test(t.weights + (0,) * b.n_counters, t.relation, t.bound) for t in a.tests]
+        tests += [Test((0,) * self.k + t.weights, t.relation, t.bound) for t in b.tests]
+        self.sums = list(dict.fromkeys([*units, *(test.weights for test in tests)]))
+        self.splits: list[Test] = []
+        if by_region:
+            self.splits += [Test(t.weights, r, t.bound) for t in tests for r in "<>"]
+            self.splits += [Test(unit, r, 0) for unit in units for r in "<>"]
+            for u, v in paced(itertools.combinations(units, 2)):
+                self.sums += [tuple(p + sign * q for p, q in zip(u, v)) for sign in (1, -1)]
+        self.marks = sorted(
+            {s * (t + d) for t in {0, *(test.bound for test in tests)} for d in range(-2, 3) for s in (1, -1)}
+        )
+        self.facts: dict[Pair, dict[tuple[bool, ...], Facts]] = {}
+        self.solver = new_solver(context, SOLVER_STEPS)
+
+    def sample(self, min_length: int) -> None:
+        """Begin with every configuration at `min_length`, and with some of those that follow.
+
+        Where that is too far, it begins at a shorter length, which only proves more.
+        """
+        level, steps = {(self.a.start, self.b.start)}, 0
+        for _ in range(min_length):
+            steps += len(level) * len(self.a.alphabet)
+            if steps > MOST_FIRST_STEPS:
+                break
+            following = {pair for configs in level for pair in self._successors(configs)}
+            if len(following) > MOST_FIRST_CONFIGS:
+                break
+            level = following
+        queue = sorted(level)
+        seen = set(queue)
+        for configs in queue:
+            self._admit((configs[0][0], configs[1][0]), configs[0][1] + configs[1][1])
+            if len(queue) < SAMPLED_CONFIGS:
+                new = [pair for pair in dict.fromkeys(self._successors(configs)) if pair not in seen]
+                queue += new
+                seen.update(new)
+
+    def make_inductive(self) -> bool:
+        """Admit each point that a token leads to from inside, until there is none. Facts only get weaker."""
+        waiting, repairs = dict.fromkeys(self.facts), 0
+        while waiting:
+            pair = next(iter(waiting))
+            keep_time(f"looking for an invariant: {len(self.facts)} pairs of states")
+            escapes = [self.z3.And(when, self.z3.Not(self._holds(to, x))) for when, to, x in self._moves(pair)]
+            decided, point = self._solve(pair, escapes)
+            repairs += point is not None
+            if not decided or repairs > MOST_REPAIRS or sum(map(len, self.facts.values())) > MOST_REGIONS:
+                return False
+            if point is None:
+                del waiting[pair]
+                continue
+            for (p, c), (q, d) in self._successors(((pair[0], point[: self.k]), (pair[1], point[self.k :]))):
+                if self._admit((p, q), c + d):
+                    waiting[p, q] = None
+        return True
+
+    def outputs_agree(self, same: Callable[[Label, Label], bool]) -> bool:
+        for p, q in self.facts:
+            left, right = self.a.readout[p], self.b.readout[q]
+            cases = itertools.product(
+                zip(self._firsts([g for g, _ in left], self.x[: self.k]), left),
+                zip(self._firsts([g for g, _ in right], self.x[self.k :]), right),
+            )
+            clashes = [self.z3.And(u, v) for (u, (_, x)), (v, (_, y)) in paced_closely(cases) if not same(x, y)]
+            if clashes and self._solve((p, q), clashes) != (True, None):
+                return False
+        return True
+
+    def text(self) -> str:
+        lines = []
+        for (p, q), regions in sorted(self.facts.items()):
+            settled = p in self.a.sinks and q in self.b.sinks
+            cases = (
+                ["any"] if settled else [facts.show(self.names, self.x, self._implies) for facts in regions.values()]
+            )
+            lines.append(f"{self.a.states[p]} with {self.b.states[q]}: {'; or '.join(cases)}")
+        return "\n".join(lines)
+
+    def _implies(self, facts: list[Any], fact: Any) -> bool:
+        return bool(self.solver.check(*facts, self.z3.Not(fact)) == self.z3.unsat)
+
+    def _successors(self, configs: Any) -> list[Any]:
+        symbols = paced(range(len(self.a.alphabet)))
+        return [(self.a.advance(configs[0], s), self.b.advance(configs[1], s)) for s in symbols]
+
+    def _admit(self, pair: Pair, point: Point) -> bool:
+        """Whether the facts had to be weakened to take in the point."""
+        keep_time()
+        regions, region = self.facts.setdefault(pair, {}), tuple(test.holds(point) for test in self.splits)
+        if region not in regions:
+            regions[region] = Facts(point, self.sums, self.marks)
+            return True
+        return regions[region].admit(point)
+
+    def _holds(self, pair: Pair, x: Sequence[Any]) -> Any:
+        """The invariant. Of two sinks it says nothing, once they are met, so their outputs must agree everywhere."""
+        keep_time()
+        if pair in self.facts and pair[0] in self.a.sinks and pair[1] in self.b.sinks:
+            return self.z3.BoolVal(True, self.context)
+        regions = self.facts.get(pair, {}).values()
+        return self.z3.Or([self.z3.And(facts.about(x), self.context) for facts in regions], self.context)
+
+    def _firsts(self, guards: list[Guard], x: Sequence[Any]) -> list[Any]:
+        """For each guard, that it is the first to hold."""
+        holds = [self.z3.And([test.holds(x) for test in guard], self.context) for guard in paced_closely(guards)]
+        return [self.z3.And(own, *map(self.z3.Not, holds[:i])) for i, own in enumerate(paced_closely(holds))]
+
+    def _moves(self, pair: Pair) -> Iterator[tuple[Any, Pair, list[Any]]]:
+        """When each pair of edges is taken, the states that it leads to, and the counters after it."""
+        for left, right in dict.fromkeys(zip(self.a.edges[pair[0]], self.b.edges[pair[1]])):
+            for (u, e), (v, f) in itertools.product(
+                zip(self._firsts([e.guard for e in left], self.x[: self.k]), left),
+                zip(self._firsts([f.guard for f in right], self.x[self.k :]), right),
+            ):
+                after = [x * int(update.keeps) + update.amount for x, update in zip(self.x, e.updates + f.updates)]
+                yield self.z3.And(u, v), (e.target, f.target), after
+
+    def _solve(self, pair: Pair, cases: list[Any]) -> tuple[bool, Point | None]:
+        """Whether z3 decided if one of the cases can hold within the invariant, and a point where one does."""
+        self.solver.push()
+        self.solver.add(self._holds(pair, self.x), self.z3.Or(cases, self.context))
+        outcome, point = self.solver.check(), None
+        if outcome == self.z3.sat:
+            point = tuple(self.solver.model().eval(x, model_completion=True).as_long() for x in self.x)
+        self.solver.pop()
+        return outcome != self.z3.unknown, point

@@ -1,0 +1,1 @@
+"""How a module is fed a word, and what its outputs mean."""

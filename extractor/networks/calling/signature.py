@@ -1,0 +1,129 @@
+"""The ways in which a module might want to be called, likeliest first, from its signature and its layers."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
+
+from extractor.networks.calling.convention import (
+    LAYOUTS,
+    STEP_LAYOUTS,
+    Convention,
+    Encoding,
+    InitialState,
+    with_masks_turned,
+)
+
+INITIAL_STATE_METHOD = re.compile(
+    r"(?i)_?(get_|make_)?(init|initial|initialize|begin|zero|start)_?(hidden|state|h|h0|hx)s?(_?states?)?"
+)
+STATE_NAME = re.compile(
+    r"(?i)(prev_?|last_|init(ial)?_)?(hidden|hid|state|cell|carry|memory|h|c|s|hx|cx|hc)s?(_?(states?|0|t|prev|tm1))?"
+)
+
+
+def candidates(module: nn.Module, encodings: list[Encoding]) -> Iterator[Convention]:
+    required, optional = _further_arguments(module)
+    layouts = list(LAYOUTS)
+    if any(isinstance(part, nn.RNNBase) and not part.batch_first for part in module.modules()):
+        layouts.insert(0, layouts.pop(1))
+    with_state = required if _count_states(required) else (*required, *(e for e in optional if e[1] == "state"))
+    for single, stepping in itertools.product((False, True), repeat=2):
+        extras = with_state if stepping else required
+        if stepping and not _count_states(extras):
+            continue
+        initials = (
+            _initial_states(module, _count_states(extras), extras != required) if _count_states(extras) else [None]
+        )
+        for encoding, initial, layout in itertools.product(encodings, initials, STEP_LAYOUTS if stepping else layouts):
+            if single or "one word" not in layout:
+                for roles in dict.fromkeys([extras, with_masks_turned(extras)]):
+                    yield Convention(encoding, layout, roles, initial, single)
+
+
+def input_widths(module: nn.Module) -> list[int]:
+    """The input widths of the module's layers, in the order of their definition."""
+    names = ("num_embeddings", "input_size", "in_channels", "in_features")
+    widths = [getattr(part, name, None) for part in module.modules() for name in names]
+    if isinstance(module, torch.jit.ScriptModule):  # a traced one keeps only its weights
+        widths += [p.shape["emb" not in name] for name, p in module.named_parameters() if p.ndim > 1]
+    return list(dict.fromkeys(width for width in widths if isinstance(width, int)))
+
+
+def _count_states(extras: tuple[tuple[str, str], ...]) -> int:
+    return sum(role == "state" for _, role in extras)
+
+
+def _further_arguments(module: nn.Module) -> tuple[tuple[tuple[str, str], ...], tuple[tuple[str, str], ...]]:
+    """The names and roles of the required arguments after the first, and of the optional states."""
+    if isinstance(module, torch.jit.ScriptModule):
+        arguments = [(a.name, a.has_default_value()) for a in module.forward.schema.arguments[2:]]  # type: ignore[attr-defined]
+    else:
+        parameters = list(inspect.signature(module.forward).parameters.values())[1:]
+        arguments = [
+            (p.name, p.default is not p.empty) for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        ]
+
+    def role(name: str) -> str:
+        if "mask" in name.lower():
+            return "padding" if "pad" in name.lower() else "mask"
+        return "lengths" if re.search(r"(?i)len|sizes", name) else "state"
+
+    required = tuple((name, role(name)) for name, has_default in arguments if not has_default)
+    return required, tuple(
+        (name, "state") for name, has_default in arguments if has_default and STATE_NAME.fullmatch(name)
+    )
+
+
+def _initial_states(module: nn.Module, count: int, optional: bool) -> list[InitialState | None]:
+    states: list[InitialState | None] = []
+    for name in dir(type(module)):
+        if INITIAL_STATE_METHOD.fullmatch(name) and callable(getattr(module, name, None)):
+            states += [InitialState(f"{name}()", partial(_from_method, name, widen)) for widen in (False, True)]
+    if states and not optional:
+        return states
+    states.insert(0, InitialState("no initial state", lambda module, batch: None))
+    dtype = next((p.dtype for p in module.parameters()), torch.float32)
+    stacks = [
+        (part.num_layers * (1 + part.bidirectional),) for part in module.modules() if isinstance(part, nn.RNNBase)
+    ]
+    sizes = [
+        getattr(part, name, None) for part in module.modules() for name in ("hidden_size", "hidden_dim", "out_features")
+    ]
+    sizes += [size for p in module.parameters() for size in p.shape]
+    for size, stack, parts in itertools.product(
+        list(dict.fromkeys(s for s in sizes if isinstance(s, int)))[:6],
+        [*stacks[:1], ()],
+        {max(count, 1), max(count, 2)},
+    ):
+        states.append(InitialState("a zero state", partial(_zeros, stack, size, parts, dtype)))
+    return states
+
+
+def _zeros(stack: tuple[int, ...], size: int, parts: int, dtype: torch.dtype, module: nn.Module, batch: int) -> Any:
+    zeros = tuple(torch.zeros(*stack, batch, size, dtype=dtype) for _ in range(parts))
+    return zeros if parts > 1 else zeros[0]
+
+
+def _from_method(name: str, widen: bool, module: nn.Module, batch: int) -> Any:
+    method: Callable[..., Any] = getattr(module, name)
+    arguments: dict[str, Any] = {}
+    for key, parameter in inspect.signature(method).parameters.items():
+        if "device" in key:
+            arguments[key] = torch.device("cpu")
+        elif parameter.default is parameter.empty or re.search(r"(?i)batch|bsz", key):
+            arguments[key] = batch
+
+    def widened(state: Tensor) -> Tensor:
+        return state.expand(*state.shape[:-2], batch, state.shape[-1]).contiguous()
+
+    state = method(**arguments)
+    return tree_map_only(Tensor, widened, state) if widen else state

@@ -1,0 +1,103 @@
+"""Finds the model in what a checkpoint holds."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from extractor.errors import InputError, TooLarge
+from extractor.files import PathLike
+from extractor.networks.loading.files import SAVE_WEIGHTS, Unread, read_checkpoint, whole_module
+
+StateDict = dict[str, Tensor]
+MAX_WEIGHTS = 50_000_000
+USUAL_KEY = re.compile(r"(model|net|network)?_?(state)?_?(dict)?")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    weights: StateDict
+    key: str = ""  # where the weights were, in a nested checkpoint
+    description: Any = None  # what one of our own architectures says of itself
+    module: nn.Module | None = None  # a whole module, from a trusted file
+    others: tuple[str, ...] = ()  # the keys of further models
+    user_code: Any = None  # the Python module that `module` names, once it has been run
+
+
+def load_checkpoint(path: PathLike, key: str | None = None, trust: bool = False, user_code: Any = None) -> Checkpoint:
+    content, classes = read_checkpoint(path, trust, user_code)
+    return checkpoint_of(content, str(path), key, classes)
+
+
+def checkpoint_of(content: Any, name: str, key: str | None = None, classes: list[str] | None = None) -> Checkpoint:
+    """`key` names a place in nested dicts, or a prefix of the weights' own keys."""
+    found = {model.key: model for model in _models(content, name, "", set(), 0)}
+    unread = [place for place, model in found.items() if not model.weights and model.module is None]
+    if unread and (len(unread) == len(found) or key in unread):
+        raise whole_module(name, classes or ["nn.Module"])
+    found = {place: model for place, model in found.items() if place not in unread}
+    if not found:
+        raise InputError(f"{name} holds no state dict: {SAVE_WEIGHTS}.")
+    models = [place for place, model in found.items() if any("weight" in k for k in model.weights)] or list(found)
+    if key is None:
+        usual = [place for place in models if USUAL_KEY.fullmatch(place)]
+        if len(models) > 1 and len(usual) != 1:
+            raise InputError(f"{name} holds several models: {', '.join(models[:12])}. Choose one with --key.")
+        key = (usual or models)[0]
+    chosen = found.get(key) or _under_prefix(found, key)
+    if chosen is None:
+        raise InputError(
+            f"{name} has no model under {key!r}. It has: {', '.join(m or 'one, with no key' for m in models[:12])}."
+        )
+    if sum(tensor.numel() for tensor in chosen.weights.values()) > MAX_WEIGHTS:
+        raise TooLarge(f"{name} has more than {MAX_WEIGHTS:,} weights, the limit for a model.")
+    require_finite(chosen.weights, name)
+    return Checkpoint(**{**vars(chosen), "others": tuple(place for place in models if not key.startswith(place))})
+
+
+def require_finite(weights: Mapping[str, Any], name: str) -> None:
+    for key, tensor in weights.items():
+        if not isinstance(tensor, Tensor):
+            continue
+        odd = tensor.is_meta or tensor.is_complex() or tensor.is_quantized or tensor.layout != torch.strided
+        if odd or (tensor.is_floating_point() and tensor.element_size() < 2):
+            raise InputError(f"{name}: {key} is not a dense tensor of real numbers. Save it as one.")
+        if "mask" not in key and tensor.ndim and tensor.is_floating_point() and not tensor.isfinite().all():
+            what = "NaN" if tensor.isnan().any() else "infinite"
+            raise InputError(f"{name}: {key} has {what} weights, so training diverged. Use an earlier checkpoint.")
+
+
+def _under_prefix(found: dict[str, Checkpoint], key: str) -> Checkpoint | None:
+    for place, model in found.items():
+        prefix = key.removeprefix(f"{place}.").rstrip(".") + "."
+        if weights := {k.removeprefix(prefix): t for k, t in model.weights.items() if k.startswith(prefix)}:
+            return Checkpoint(model.name, weights, key)
+    return None
+
+
+def _models(content: Any, name: str, key: str, seen: set[int], depth: int) -> Iterator[Checkpoint]:
+    """Modules, and mappings from names to tensors outside any optimizer's state. An unread module has no weights."""
+    if isinstance(content, nn.Module):
+        tensors = {k: t for k, t in content.state_dict().items() if isinstance(t, Tensor)}
+        yield Checkpoint(name, tensors, key, module=content)
+    if isinstance(content, Unread) and isinstance(content.state, dict) and "_modules" in content.state:
+        yield Checkpoint(name, {}, key)
+    if depth > 8 or not isinstance(content, Mapping | list | tuple) or (id(content) in seen and depth > 1):
+        return
+    seen.add(id(content))
+    if isinstance(content, Mapping) and "param_groups" in content:
+        return
+    items = list(content.items() if isinstance(content, Mapping) else enumerate(content))
+    tensors = {k: value for k, value in items if isinstance(k, str) and isinstance(value, Tensor)}
+    if any(tensor.ndim >= 2 for tensor in tensors.values()):
+        said = [v for k, v in items if str(k).endswith("_extra_state") and isinstance(v, Mapping)]
+        ours = [v for v in said if v.get("format") == "extractor-model"]
+        yield Checkpoint(name, tensors, key, ours[0] if len(ours) == 1 else None)
+    for k, value in items:
+        yield from _models(value, name, f"{key}.{k}" if key else str(k), seen, depth + 1)

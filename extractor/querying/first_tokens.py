@@ -1,0 +1,36 @@
+"""Which tokens may begin a word, for a next-symbol model with no start symbol to predict that from."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from extractor.querying.task import Task
+from extractor.words import show_tokens
+
+WALKS, WALK_LENGTH = 200, 12
+
+
+def settle_first_tokens(task: Task) -> tuple[str, ...]:
+    """Set them on the network, and say what was assumed."""
+    network = task.network
+    if not network.framing.head.predicts or network.framing.bos is not None:
+        return ()
+    if any(task.data):
+        first, why = sorted({word[0] for word in task.data if word}), "as in the data"
+    else:
+        first, why = _never_predicted(task), "which the model never predicts"
+    if not first:
+        return ("any token may come first, since there is no bos and no data",)
+    network.first_tokens = frozenset(network.alphabet[s] for s in first)
+    return (f"words begin with {show_tokens(network.alphabet[s] for s in first)}, {why}",)
+
+
+def _never_predicted(task: Task) -> list[int]:
+    rng, bits = task.rng("first tokens"), task.network.framing.token_bits
+    words, predicted = np.zeros((WALKS, 0), dtype=np.int64), np.zeros(task.n_tokens, dtype=bool)
+    allowed = np.ones((WALKS, task.n_tokens), dtype=bool)
+    for _ in range(task.network.longest_within(WALK_LENGTH)):
+        words = np.column_stack([words, (rng.random(allowed.shape) + allowed).argmax(1)])
+        allowed = task.oracle.last_codes(words)[:, None] & bits > 0
+        predicted |= allowed.any(0)
+    return np.flatnonzero(~predicted).tolist()

@@ -1,0 +1,114 @@
+"""The machine that the network's limit is."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from extractor.circuit.exact import EverFiner
+from extractor.graph.graph import Graph
+from extractor.limit.explore import Unbounded, explore, minimized_on
+from extractor.limit.linear_guards import linear_machine
+from extractor.limit.pushdown import pushdown_machine
+from extractor.limit.two_way import two_way_machine
+from extractor.machines.base import Machine
+from extractor.machines.counter import CounterMachine
+from extractor.machines.finite import FiniteMachine
+from extractor.machines.next_symbols import following_allowed
+from extractor.machines.sampling import leading_words, random_words
+from extractor.machines.unreduced import ExactCounterMachine
+from extractor.querying.beam_search import hunted
+from extractor.querying.evidence import Evidence
+from extractor.querying.task import Task
+from extractor.verifying.abstract_interpretation import prove_limit
+from extractor.verifying.equivalence import compare_machines
+from extractor.verifying.verdict import Verdict, different, from_length
+from extractor.words import counted
+
+GROWTH = 8  # a unit that moves this far on the test words is a counter
+Small = FiniteMachine | CounterMachine
+CHECKS = ((20, 3000), (60, 1500), (250, 300))  # lengths, and how many words of each
+NAMES = ("the machine", "the limit")
+
+
+def exact_limit(task: Task, graph: Graph) -> Machine:
+    """A minimal finite machine where the states can be listed, and otherwise the unreduced counter machine."""
+    if graph.circuit.having("reverse"):
+        return two_way_machine(graph.limit, task.budget)
+    if graph.circuit.having("stack"):
+        return pushdown_machine(graph.limit, task.budget)
+    if graph.circuit.having("attend") and (linear := linear_machine(graph.limit_circuit, graph.framing, task.budget)):
+        return linear
+    counting = counter_machine(task, graph, GROWTH)
+    if counting:
+        return counting
+    try:
+        return finite_limit(task, graph)
+    except Unbounded:
+        return counter_machine(task, graph, -1) or finite_limit(task, graph)
+
+
+def machine_vs_limit(task: Task, machine: Small, thorough: bool = True) -> Verdict | None:
+    """Unless `thorough`, a limit with counters is only given to the prover, and None means no proof."""
+    limit = exact_limit(task, task.network.graph)
+    if isinstance(limit, ExactCounterMachine):
+        return (versus_limit if thorough else proved_limit)(task, limit, machine)
+    return compare_machines(machine, limit, NAMES, task.min_length, task.budget, task.seed)
+
+
+def finite_limit(task: Task, graph: Graph) -> FiniteMachine:
+    machine = explore(graph.limit, task.budget)
+    if graph.framing.head.predicts:
+        first = (task.network.first_tokens or graph.alphabet) if graph.framing.bos is None else None
+        return following_allowed(machine, first)
+    return minimized_on(machine, graph.device, task.budget)
+
+
+def counter_machine(task: Task, graph: Graph, growth: float) -> ExactCounterMachine | None:
+    """None if no unit grows by more than `growth` on test words. Each slot in which one grows holds cells."""
+    circuit = graph.limit_circuit
+    if all(circuit.nodes[index].op == "switch" for index in circuit.nexts):
+        return None
+    task.budget.tick("running the limit on test words")
+    words = random_words(task.n_tokens, 96, 80, task.rng("growth"))
+    try:
+        states = graph.limit.along(words, lambda states: states).reshape(-1, len(circuit.units))
+    except EverFiner as error:
+        raise graph.tie_error(error, words.tolist()) from None
+    grown = np.abs(states).max(0) - np.abs(states[0]) > growth
+    switched = {slot.node for slot in circuit.slots if circuit.nodes[slot.next].op in ("switch", "constant", "max")}
+    spans = [span for node, span in circuit.spans.items() if node not in switched and grown[span].any()]
+    cells = [i for span in spans for i in range(span.start, span.stop)]
+    if not cells:
+        return None
+    controls = {row.tobytes() for row in np.delete(states, cells, 1) + 0.0}
+    return ExactCounterMachine(circuit, graph.framing, cells, len(controls))
+
+
+def versus_limit(task: Task, exact: ExactCounterMachine, machine: Small) -> Verdict:
+    """A proof if one is found, and otherwise a search and long tests."""
+    return proved_limit(task, exact, machine) or _checked(task, exact, machine)
+
+
+def proved_limit(task: Task, exact: ExactCounterMachine, machine: Small) -> Verdict | None:
+    boxes = prove_limit(exact.runner, machine, task.min_length, task.budget)
+    if boxes is None:
+        return None
+    scope = from_length(task.min_length)
+    return Verdict("equal", None, f"Proved for all {scope}, by enclosing the limit's units in {counted(boxes, 'box')}.")
+
+
+def _checked(task: Task, exact: ExactCounterMachine, machine: Small) -> Verdict:
+    view = task if task.of_limit else replace(task, of_limit=True)
+    evidence, rng = Evidence(view), task.rng("reduction")
+    for length, count in CHECKS:
+        evidence.add(random_words(task.n_tokens, count, length, rng))
+        evidence.add(leading_words(machine, count, length, rng))
+        if found := evidence.counterexamples(machine) or hunted(view, machine, min(length, 60)):
+            word = tuple(machine.alphabet[s] for s in found[0])
+            return different(word, NAMES, (machine.run(word), view.oracle.run(word)), False)
+    verdict = compare_machines(machine, exact, NAMES, task.min_length, task.budget, task.seed)
+    tested = sum(len(batch.words) for batch in evidence.batches)
+    more = f" A further {tested:,} words up to length {CHECKS[-1][0]} showed no difference either."
+    return replace(verdict, evidence=verdict.evidence + more) if verdict.status == "agrees" else verdict

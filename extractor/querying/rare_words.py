@@ -1,0 +1,173 @@
+"""Finds words for each of the network's outputs, however rare they are, and surrounds them with near misses.
+
+Uniform words almost never lie in a language such as aⁿbⁿ. On them, a machine that rejects everything looks right.
+"""
+
+from __future__ import annotations
+
+import random
+
+import numpy as np
+
+from extractor.budget import paced
+from extractor.machines.sampling import all_words, exhaustive_length, random_words
+from extractor.networks.oracles import Oracle
+from extractor.querying.evidence import Evidence
+from extractor.querying.task import Symbols, Task
+
+LISTED_WORDS = 512  # all the words of the greatest length that has no more
+BEAM, MOST_SUCCESSORS = 200, 2000  # prefixes kept at each length, and extensions of them that are tried
+CALLED_BEAM, MOST_CALLED = 64, 400  # the same where there is no hidden state, and each costs several calls
+SUFFIX_LENGTHS = (1, 2, 4)  # of the suffixes whose scores stand in for a hidden state
+DIMENSIONS = 24  # of a random projection, which keeps distances well enough to choose by
+SEEDS = 600  # words that are taken from a search, or have near misses made of them, over all outputs
+NEAR_MISSES = 800  # in each round
+ROUNDS = 2  # so that near misses which have a rare output get near misses of their own
+EDITS = ("change", "insert", "delete", "swap", "rotate", "splice", "append", "pump two pieces", "extrapolate")
+LONGEST_PIECE = 4
+Found = tuple[np.ndarray, np.ndarray]  # words of one length, and the output code of each
+
+
+def add_network_words(evidence: Evidence, length: int, n_random: int, rng: np.random.Generator) -> None:
+    """Words up to `length` that no machine had a part in: short ones, random ones and rare ones."""
+    task = evidence.task
+    evidence.add(all_words(task.n_tokens, exhaustive_length(task.n_tokens, LISTED_WORDS, length)))
+    evidence.add(random_words(task.n_tokens, n_random, length, rng))
+    evidence.add_words([word for words in _by_output(_diverse_words(task, length, rng), rng) for word in words])
+
+
+def add_near_misses(evidence: Evidence, length: int, rng: np.random.Generator) -> None:
+    """Edits of the words in the evidence, with as many for a rare output as for a common one."""
+    task, editor = evidence.task, random.Random(int(rng.integers(2**62)))
+    for _ in range(ROUNDS):
+        if seeds := _by_output(_words_in(evidence), rng):
+            misses = (_near_miss(editor.choice(seeds), task.n_tokens, editor) for _ in range(NEAR_MISSES))
+            evidence.add_words([word[:length] for word in misses])
+
+
+def _diverse_words(task: Task, length: int, rng: np.random.Generator) -> list[Found]:
+    """Length by length, keep the prefixes whose hidden states lie furthest apart, and extend each by every token.
+
+    A network tells apart the prefixes that can still go somewhere, and lumps the hopeless ones together.
+    """
+    oracle, n_tokens, runner = task.oracle, task.n_tokens, task.oracle.runner
+    beam, most = (BEAM, MOST_SUCCESSORS) if runner else (CALLED_BEAM, MOST_CALLED)
+    words, found = np.zeros((1, 0), dtype=np.int64), []
+    states, codes = runner.start() if runner else None, oracle.last_codes(words)
+    for _ in range(length):
+        task.budget.tick(f"looking for the network's rare words, at length {words.shape[1] + 1}")
+        steps = np.arange(len(words) * n_tokens)
+        if oracle.framing.head.predicts:
+            steps = np.flatnonzero(codes[:, None] & oracle.framing.token_bits)
+        if not len(steps):
+            break
+        parents, symbols = np.divmod(rng.permutation(steps)[:most], n_tokens)
+        words = np.column_stack([words[parents], symbols])
+        if runner:
+            states = runner.step(runner.xp.rows(states, runner.xp.indices(parents)), runner.xp.indices(symbols))
+            scores, features = runner.xp.to_numpy(runner.scores(states)), runner.xp.to_numpy(states)
+        else:
+            scores = oracle.last_scores(words)
+            features = np.hstack([scores, *_scores_further_on(oracle, words, rng)])
+        codes = oracle.codes_of(scores)
+        if words.shape[1] >= task.min_length:
+            found.append((words, codes))
+        kept = _furthest_apart(features, beam, rng)
+        words, codes = words[kept], codes[kept]
+        if runner:
+            states = runner.xp.rows(states, runner.xp.indices(kept))
+    return found
+
+
+def _scores_further_on(oracle: Oracle, words: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+    suffixes = (rng.integers(len(oracle.alphabet), size=(1, n)) for n in SUFFIX_LENGTHS)
+    return [oracle.last_scores(np.hstack([words, suffix.repeat(len(words), 0)])) for suffix in suffixes]
+
+
+def _furthest_apart(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Rows of which each in turn is the furthest from all those before it."""
+    if len(points) <= count:
+        return np.arange(len(points))
+    points = np.nan_to_num(points).clip(-1e6, 1e6)
+    if points.shape[1] > DIMENSIONS:
+        points = points @ rng.normal(size=(points.shape[1], DIMENSIONS))
+    halves = (points**2).sum(1) / 2
+    gaps, chosen = np.full(len(points), np.inf), []
+    for _ in range(count):
+        row = int(gaps.argmax())
+        chosen.append(row)
+        np.minimum(gaps, halves + halves[row] - points @ points[row], out=gaps)
+        gaps[row] = -np.inf
+    return np.array(chosen)
+
+
+def _words_in(evidence: Evidence) -> list[Found]:
+    return [
+        (batch.words[batch.new[:, length], :length], batch.codes[batch.new[:, length], length])
+        for batch in evidence.batches
+        for length in paced(range(1, batch.words.shape[1] + 1))
+    ]
+
+
+def _by_output(found: list[Found], rng: np.random.Generator) -> list[list[Symbols]]:
+    """For each output, its share of SEEDS words. The lengths take turns, so that the few short words are kept."""
+    sizes = [len(codes) for _, codes in found]
+    if not sum(sizes):
+        return []
+    part, rows = np.repeat(np.arange(len(found)), sizes), np.concatenate([np.arange(size) for size in sizes])
+    lengths = np.repeat([words.shape[1] for words, _ in found], sizes)
+    codes, outputs = np.unique(np.concatenate([codes for _, codes in found]), return_inverse=True)
+    order = rng.permutation(len(outputs))
+    order = order[np.argsort(turns((lengths * len(codes) + outputs)[order]), kind="stable")]
+    seeds: list[list[Symbols]] = [[] for _ in codes]
+    for i in order[turns(outputs[order]) <= SEEDS // len(codes)].tolist():
+        seeds[outputs[i]].append(tuple(found[part[i]][0][rows[i]].tolist()))
+    return seeds
+
+
+def turns(groups: np.ndarray) -> np.ndarray:
+    """For each entry, how many of its group come before it."""
+    order, result = np.argsort(groups, kind="stable"), np.empty(len(groups), dtype=np.int64)
+    result[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
+    return result
+
+
+def _near_miss(seeds: list[Symbols], n_tokens: int, rng: random.Random) -> Symbols:
+    word, edit = rng.choice(seeds), rng.choice(EDITS)
+    i = rng.randrange(len(word))
+    head, tail = word[:i], word[i:]
+    match edit:
+        case "change":
+            return (*head, rng.randrange(n_tokens), *tail[1:])
+        case "insert":
+            return (*head, rng.randrange(n_tokens), *tail)
+        case "delete":
+            return head + tail[1:]
+        case "swap":
+            return head + tail[:2][::-1] + tail[2:]
+        case "rotate":
+            return tail + head
+        case "splice":
+            return head + rng.choice(seeds) + tail
+        case "append":
+            return word + rng.choice(seeds)
+        case "pump two pieces":
+            i, j = sorted([i, rng.randrange(len(word))])
+            first, second = word[i:j][: rng.randint(1, LONGEST_PIECE)], word[j:][: rng.randint(1, LONGEST_PIECE)]
+            return word[:i] + first + word[i:j] + second + word[j:]
+        case _:
+            return _extrapolated(*sorted([word, rng.choice(seeds)], key=len))
+
+
+def _extrapolated(shorter: Symbols, longer: Symbols) -> Symbols:
+    """Pump every piece that the longer word has put into the shorter: abc and aabbcc give aaabbbccc."""
+    result: list[int] = []
+    piece: list[int] = []
+    matched = 0
+    for symbol in longer:
+        if shorter[matched : matched + 1] == (symbol,):
+            result += [*piece, *piece, symbol]
+            matched, piece = matched + 1, []
+        else:
+            piece.append(symbol)
+    return (*result, *piece, *piece)

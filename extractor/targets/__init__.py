@@ -1,0 +1,1 @@
+"""The languages that a network is compared with: built-in ones, regexes, predicates and files."""

@@ -1,0 +1,131 @@
+"""Whatever a user gives as a target, as a machine or a predicate, with a word on what it was taken for."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from extractor.budget import keep_time, paced
+from extractor.errors import InputError
+from extractor.files import PathLike
+from extractor.machines.base import Machine
+from extractor.machines.determinize import Nfa
+from extractor.targets.builtin import LANGUAGES, find_language
+from extractor.targets.files import read_language
+from extractor.targets.labelled import LabelledWords
+from extractor.targets.predicate import Predicate
+from extractor.targets.regex import has_wildcard, regex_machine, regex_tokens, wildcard_without_alphabet
+
+
+@dataclass(frozen=True)
+class Target:
+    language: Machine | Predicate | LabelledWords
+    name: str
+    origin: str  # "built-in", "file", "regex", "machine", "automata-lib" or "predicate"
+    remark: str = ""
+
+    @property
+    def min_length(self) -> int:
+        """A Mealy machine has no output on the empty word."""
+        return int(isinstance(self.language, Machine) and self.language.output(self.language.start) is None)
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.origin}{self.remark})"
+
+
+def is_regex(target: object) -> bool:
+    return isinstance(target, str) and find_language(target) is None and not os.path.isfile(os.path.expanduser(target))
+
+
+def needs_alphabet(target: object) -> bool:
+    return is_regex(target) or (callable(target) and not hasattr(target, "input_symbols"))
+
+
+def tokens_named(target: object, known: Sequence[str]) -> list[str]:
+    """The known tokens, and any more that the target names if it is a regex."""
+    if not isinstance(target, str) or not is_regex(target):
+        return list(known)
+    _reject_misspelling(target, known)
+    return regex_tokens(target, known)
+
+
+def refuse_wildcards(targets: Iterable[object], tokens: Sequence[str]) -> None:
+    """For regexes whose only alphabet is the `tokens` that they name. With more, . and [^…] would mean more."""
+    for target in targets:
+        if isinstance(target, str) and is_regex(target) and has_wildcard(target, tokens):
+            raise wildcard_without_alphabet(target)
+
+
+def resolve_target(
+    target: Any, alphabet: Sequence[str] = (), symbols: PathLike | None = None, strict: bool = False
+) -> Target:
+    """A string is first a built-in name, then an existing file, then a regex over `alphabet`.
+
+    `symbols` is the table of an .att file. With `strict`, labelled words may have no other tokens.
+    """
+    if isinstance(target, Machine):
+        return Target(target, target.summary(), "machine")
+    if isinstance(target, str) and (language := find_language(target)):
+        tokens = language.tokens_for(alphabet)
+        renamed = "".join(
+            f", {letter} as {token}" for letter, token in zip(language.letters, tokens) if letter != token
+        )
+        return Target(language.build(tokens), target.lower(), "built-in", renamed)
+    if is_regex(target):
+        _reject_misspelling(target, alphabet)
+        return Target(regex_machine(target, alphabet), target, "regex")
+    if isinstance(target, str | os.PathLike):
+        read = read_language(target, alphabet, symbols, strict)
+        return Target(read, os.fspath(target), "file", " of labelled words" * isinstance(read, LabelledWords))
+    if hasattr(target, "input_symbols"):
+        return Target(_from_automata(target), type(target).__name__, "automata-lib")
+    if callable(target):
+        if not alphabet:
+            raise InputError("A predicate has no alphabet of its own. Pass alphabet=.")
+        return Target(Predicate(target, alphabet), getattr(target, "__name__", "function"), "predicate")
+    raise InputError(
+        f"A {type(target).__name__} is not a target. Give a built-in name, a file, a regex, a machine, "
+        "an automata-lib automaton or a predicate."
+    )
+
+
+def _reject_misspelling(text: str, alphabet: Sequence[str]) -> None:
+    """A mistyped name or path would often pass as a regex."""
+    if all(_is_spelt_with(alphabet, word) for word in re.findall(r"\w+", text)):
+        return
+    if re.search(r"(?i)\.(json|dot|gv|att|jff|txt|csv|tsv|jsonl|pt|pth)$|^(\.{0,2}|~)/\w", text):
+        raise InputError(f"{text}: no such file. Check the path.")
+    close = difflib.get_close_matches(text.lower(), LANGUAGES, n=1, cutoff=0.75)
+    if close and re.fullmatch(r"[\w -]+", text):
+        raise InputError(f"There is no target {text!r}. Did you mean {close[0]}? `extractor languages` lists them.")
+
+
+def _is_spelt_with(alphabet: Sequence[str], text: str) -> bool:
+    """Whether the text is a row of tokens. A regex for this would take exponential time with tokens a and aa."""
+    ends = {0}
+    for start in range(len(text)):
+        keep_time("reading the regex")
+        if start in ends:
+            ends.update(start + len(token) for token in alphabet if text.startswith(token, start))
+    return len(text) in ends
+
+
+def _from_automata(automaton: Any) -> Machine:
+    from automata.fa.dfa import DFA
+    from automata.fa.nfa import NFA
+
+    if not isinstance(automaton, DFA | NFA):
+        raise InputError(
+            f"automata-lib's {type(automaton).__name__} is not supported. Give a DFA, an NFA or a predicate."
+        )
+    nfa = Nfa()
+    nfa.starts, nfa.finals = [automaton.initial_state], set(automaton.final_states)
+    for source, row in paced(automaton.transitions.items(), "reading the automaton"):
+        for token, targets in row.items():
+            for target in [targets] if isinstance(automaton, DFA) else targets:
+                nfa.add(source, str(token) or None, target)
+    return nfa.determinized(sorted(map(str, automaton.input_symbols)), "the automaton")

@@ -1,0 +1,1 @@
+"""Compares machines and languages: by proof where one is found, and otherwise on words."""

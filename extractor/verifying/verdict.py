@@ -1,0 +1,59 @@
+"""The outcome of a comparison."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from extractor.display.tables import as_html
+from extractor.labels import Label, show_output
+from extractor.words import Word, show_word
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`status` is "equal" only for a proof. "agrees" means that a bounded check found no difference."""
+
+    status: Literal["equal", "agrees", "different"]
+    witness: Word | None
+    evidence: str
+    shortest: bool = False  # no shorter word tells the two apart
+    proof: str = ""  # the invariant behind an "equal" that a search of states could not give
+    accuracy: float | None = None  # on labelled words
+    mistakes: tuple[Word, ...] = ()  # the shortest of those that were got wrong
+
+    def __bool__(self) -> bool:
+        return self.status != "different"
+
+    def __str__(self) -> str:
+        return f"{self.status}: {self.evidence}"
+
+    def _repr_html_(self) -> str:
+        return as_html([("verdict", str(self)), *[("proof", self.proof)] * bool(self.proof)])
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "status": self.status,
+            "witness": None if self.witness is None else list(self.witness),
+            "shortest": self.shortest,
+            "evidence": self.evidence,
+            "proof": self.proof or None,
+            "accuracy": self.accuracy,
+            "mistakes": [list(word) for word in self.mistakes],
+        }
+
+
+def different(
+    word: Word, names: tuple[str, str], outputs: tuple[Label, Label], shortest: bool, remark: str = ""
+) -> Verdict:
+    a, b = (
+        f"{name} {show_output(out)}s" if isinstance(out, bool) else f"{name} gives {show_output(out)}"
+        for name, out in zip(names, outputs)
+    )
+    rank = "a shortest such word" if shortest else "the shortest such word found"
+    shown = show_word(word) if word else "the empty word"
+    return Verdict("different", word, f"On {shown}, {a} and {b} ({rank}){remark}.", shortest)
+
+
+def from_length(min_length: int) -> str:
+    return {0: "words", 1: "non-empty words"}.get(min_length, f"words of {min_length} or more symbols")
