@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from numbers import Integral
 from typing import Any
 
@@ -49,6 +50,17 @@ class TimedOut(TooLarge):
         error = TimedOut(f"{self} The best machine so far, which is untested, is a {machine.summary()}.")
         error.machine = machine
         return error
+
+
+@contextmanager
+def tolerating(*kinds: type[Exception]) -> Iterator[None]:
+    """As `contextlib.suppress`, but a timeout always gets through."""
+    try:
+        yield
+    except TimedOut:
+        raise
+    except kinds:
+        pass
 
 
 def first_line(error: BaseException, most: int = 200) -> str:
