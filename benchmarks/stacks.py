@@ -7,13 +7,12 @@ import numpy as np
 import torch
 
 import extractor
-from extractor.machines.sampling import leading_words
 
 WORDS, LENGTH = 300, 160
 
 for name in ("dyck2", "w#wr"):
     target = extractor.target(name)
-    words = leading_words(target, WORDS, LENGTH, np.random.default_rng(0))
+    words = target.sample(WORDS, LENGTH, np.random.default_rng(0))
     places, labels = target.along(words)
     for seed in range(3):
         model = extractor.train(target, "stack", saturate=True, seed=seed, progress=False)

@@ -36,12 +36,13 @@ if TYPE_CHECKING:
     )
     from extractor.result import Result
     from extractor.targets.files import load
-    from extractor.verifying.compare import classify, compare, target
+    from extractor.targets.resolve import target
+    from extractor.verifying.compare import compare
+    from extractor.verifying.subregular import classify
     from extractor.verifying.verdict import Verdict
 
 _EXPORTS = {
     "api": "attend extract trace",
-    "verifying.compare": "classify compare target",
     "experiments.building": "cnn_counterexample compile example",
     "experiments.scaling": "find_scale",
     "experiments.state_complexity": "complexity",
@@ -55,6 +56,9 @@ _EXPORTS = {
     "machines.counter": "CounterMachine",
     "machines.finite": "FiniteMachine",
     "machines.pushdown": "PushdownMachine",
+    "targets.resolve": "target",
+    "verifying.compare": "compare",
+    "verifying.subregular": "classify",
     "verifying.verdict": "Verdict",
     "networks.architectures": "AttentionAcceptor BidirectionalAcceptor ConvAcceptor RecurrentAcceptor StackAcceptor "
     "TransformerAcceptor",

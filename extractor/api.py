@@ -1,4 +1,4 @@
-"""The driver: load, trace, find the machine, compare, report."""
+"""`extract`, in its five stages: load, trace, find, judge and refine. Also `trace` and `attend`."""
 
 from __future__ import annotations
 
@@ -10,25 +10,23 @@ from typing import Any
 import torch
 
 from extractor.budget import Budget
-from extractor.errors import InputError, TooLarge, require_choice, require_whole
+from extractor.display.progress import running
+from extractor.errors import MAX_SEED, InputError, TooLarge, require_choice, require_whole
 from extractor.explain.attention import Attention, attention_on
 from extractor.formats.word_files import read_words
 from extractor.graph.graph import Graph
 from extractor.judging.judge import Judge, require_comparable
-from extractor.judging.notes import notes_on
-from extractor.judging.suggestions import other_reading
-from extractor.machines.base import Machine
 from extractor.networks.network import Network
 from extractor.networks.opening import checkpoint_from, open_network
 from extractor.networks.options import ModelOptions
 from extractor.querying.first_tokens import settle_first_tokens
 from extractor.querying.task import Task
 from extractor.result import Result
-from extractor.routes.choice import METHODS
+from extractor.routes.methods import METHODS
 from extractor.targets.resolve import resolve_target
 from extractor.words import Alphabet
 
-MAX_LENGTH = 10_000
+MAX_LENGTH = 10_000  # that a user may ask for. Testing longer words would take hours
 
 
 def extract(
@@ -57,6 +55,7 @@ def extract(
     forward: Callable[..., Any] | None = None,
     data: Any = None,
     symbols: Any = None,
+    format: str | None = None,
     min_length: int | None = None,
     max_length: int | None = None,
     device: Any = "auto",
@@ -70,70 +69,57 @@ def extract(
     `alphabet` lists the tokens in id order. `target` is only compared against, and never steers the
     extraction. `method` is "auto", "limit", "observed" or "hardened". docs/reference.md has the rest.
     """
-    given = locals()
-    options = ModelOptions(**{field.name: given[field.name] for field in fields(ModelOptions)})
+    options = ModelOptions(
+        alphabet=alphabet,
+        module=module,
+        bos=bos,
+        eos=eos,
+        inputs=inputs,
+        key=key,
+        trust=trust,
+        nonlinearity=nonlinearity,
+        activation=activation,
+        padding=padding,
+        pooling=pooling,
+        accept_class=accept_class,
+        classes=classes,
+        head=head,
+        threshold=threshold,
+        element=element,
+        scores=scores,
+        output_ids=output_ids,
+        forward=forward,
+        device=device,
+    )
     require_choice("method", method, METHODS)
     _require_lengths(min_length, max_length, seed)
-    with Budget(max_states, timeout, progress).running() as budget, own_torch_modes():
+    with running(Budget(max_states, timeout), progress) as budget, own_torch_modes():
+        # 1. Load the weights.
         budget.tick("loading and tracing the model")
         source = model if isinstance(model, torch.nn.Module) else checkpoint_from(model, options)
-        network = open_network(source, options)
-        if isinstance(getattr(target, "machine", None), Machine):
-            target = target.machine
-        hoped = None if target is None else resolve_target(target, network.alphabet, symbols, strict=True)
-        words = () if data is None else tuple(read_words(data, network.alphabet))
-        least = _least_length(network, min_length)
-        if hoped:
-            require_comparable(network, hoped, least)
-        # What a next-symbol model says of short prefixes decides which longer words it allows.
-        task = Task(network, budget, seed, 0 if network.framing.head.predicts else least, max_length, words)
-        assumed = (*network.assumed, *settle_first_tokens(task))
 
+        # 2. Trace the module, and read the target and the data over its alphabet.
+        network = open_network(source, options)
+        goal = None if target is None else resolve_target(target, network.alphabet, symbols, True, format)
+        words = () if data is None else read_words(data, network.alphabet)
+        task = Task.of(network, budget, seed, min_length, max_length, words)
+        if goal:
+            require_comparable(network, goal, task.compared_from)
+
+        # 3. Find the machine. From then on, no failure or timeout may lose it.
+        settle_first_tokens(task)
         route = METHODS[method]
         answer = route.find(task)
 
-        # From here on there is a machine, and no failure may lose it.
-        judge, fidelity, suggestion, notes = Judge(task, answer, hoped, least), None, None, list[str]()
+        # 4. Judge it against the network and the target.
+        judge = Judge(task, answer, goal, source)
         judge.judge()
-        answer = judge.answer
-        with budget.attempt("checking how the model was read"):
-            notes += notes_on(task, answer, judge.faults)
-        with budget.attempt("testing the limit against the network"):
-            fidelity = judge.measure_fidelity()
-        if hoped and judge.network_vs_target is not None and not judge.network_vs_target:
-            with budget.attempt("trying other readings of the weights"):
-                suggestion = other_reading(task, source, hoped)
-        if route.refine and fidelity:
+
+        # 5. Refine the answer: prove that the machine is the limit, or harden the network until it is.
+        if route.refine and judge.own_fidelity:
             with budget.attempt(route.refining):
-                answer = route.refine(task, answer, fidelity)
-    answer = judge.corrected(answer)
-    return Result(
-        machine=answer.machine,
-        method=answer.method,
-        reason=answer.reason,
-        explained=answer.explained,
-        agreement=answer.agreement,
-        hardened=answer.hardened,
-        machine_vs_limit=answer.machine_vs_limit,
-        candidates=answer.candidates,
-        machine_vs_network=judge.machine_vs_network,
-        machine_vs_target=judge.machine_vs_target,
-        network_vs_target=judge.network_vs_target,
-        fidelity=judge.fidelity,
-        faults=judge.faults,
-        notes=tuple(notes),
-        cut_short=tuple(budget.cut_short),
-        _machine_errs=judge.machine_errs,
-        target=None if hoped is None else str(hoped),
-        assumed=assumed,
-        suggestion=suggestion,
-        min_length=least,
-        max_length=answer.length,
-        seed=seed,
-        seconds=budget.elapsed,
-        _original=network,
-        _network=answer.network or network,
-    )
+                answer = route.refine(task, answer, judge.own_fidelity)
+    return Result(**vars(judge.findings(answer)))
 
 
 def trace(model: Any, alphabet: Alphabet | None = None, **options: Any) -> Graph:
@@ -180,17 +166,9 @@ def own_torch_modes() -> Iterator[None]:
             raise TooLarge("The GPU ran out of memory. Lower --max-states, or use --device cpu.") from None
 
 
-def _least_length(network: Network, min_length: int | None) -> int:
-    if min_length is None:
-        return 0 if network.framing.head.predicts else network.shortest_word
-    if (longest := network.longest_within(min_length)) < min_length:
-        raise InputError(f"min_length is {min_length}, and the model fails on words longer than {longest}. Lower it.")
-    return min_length
-
-
 def _require_lengths(min_length: int | None, max_length: int | None, seed: int) -> None:
     require_whole(
-        min_length=(min_length, 0, MAX_LENGTH), max_length=(max_length, 1, MAX_LENGTH), seed=(seed, 0, 2**63 - 1)
+        min_length=(min_length, 0, MAX_LENGTH), max_length=(max_length, 1, MAX_LENGTH), seed=(seed, 0, MAX_SEED)
     )
     if min_length is not None and max_length is not None and min_length > max_length:
         raise InputError(f"min_length ({min_length}) is more than max_length ({max_length}).")

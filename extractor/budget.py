@@ -1,10 +1,9 @@
-"""Limits on states and time, and the progress of long work."""
+"""Limits on states and time, and the ways in which long loops keep to them."""
 
 from __future__ import annotations
 
 import copy
 import heapq
-import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,31 +12,28 @@ from typing import Any, TypeVar
 
 from extractor.errors import ExtractorError, InputError, TimedOut, TooLarge, debugging, first_line
 
-DEFAULT_MAX_STATES = 2_000_000
-QUIET_SECONDS = 2.0
-BAR = 20  # characters
+DEFAULT_MAX_STATES = 2_000_000  # some seconds, and some hundreds of MB
 ITEMS_PER_TICK = 256  # of a loop whose items take microseconds each
 
 T = TypeVar("T")
 _RUNNING: ContextVar[Budget | None] = ContextVar("budget", default=None)
-SORTED_AT_ONCE = 2**16
+SORTED_AT_ONCE = 2**16  # between two looks at the clock
 
 
 class Budget:
-    """Long loops call `tick`, which shows progress on stderr and stops them when time is up."""
+    """Long loops call `tick`, which tells any `watcher` how far they are, and stops them when time is up."""
 
-    def __init__(self, max_states: int | None = None, timeout: float | None = None, progress: bool = False) -> None:
+    def __init__(self, max_states: int | None = None, timeout: float | None = None) -> None:
         if max_states is not None and max_states < 1:
             raise InputError(f"max_states must be at least 1, not {max_states}.")
         if timeout is not None and not timeout > 0:
             raise InputError(f"timeout must be a positive number of seconds, not {timeout}.")
         self.max_states = max_states or DEFAULT_MAX_STATES
-        self.timeout, self.progress = timeout, progress
+        self.timeout = timeout
+        self.watcher: Callable[[float, str, float | None], None] | None = None
         self.position = "starting"
         self._is_users = True  # `max_states` is the user's to raise
         self._began = time.monotonic()
-        self._next_report = QUIET_SECONDS
-        self._shown = 0
         self.cut_short: list[str] = []  # a sentence for each stage that was attempted and did not finish
 
     @property
@@ -50,7 +46,7 @@ class Budget:
         return None if self.timeout is None else max(self.timeout - self.elapsed, 0.0)
 
     def with_states(self, most: int) -> Budget:
-        """A budget for a side trip: on the same clock, with fewer states."""
+        """A budget for optional work: on the same clock, with fewer states."""
         smaller = copy.copy(self)
         smaller.max_states, smaller.tick = min(most, self.max_states), self.tick  # type: ignore[method-assign]
         smaller._is_users = self._is_users and most >= self.max_states
@@ -61,9 +57,8 @@ class Budget:
         self.position, elapsed = position, self.elapsed
         if self.timeout is not None and elapsed > self.timeout:
             raise TimedOut(f"Stopped at the timeout of {self.timeout:g} s while {position}. Raise --timeout.")
-        if self.progress and elapsed >= self._next_report:
-            bar = "" if done is None else ("█" * round(BAR * done)).ljust(BAR, "░") + " "
-            self._report(f"[{elapsed:.0f} s] {bar}{position}")
+        if self.watcher:
+            self.watcher(elapsed, position, done)
 
     @contextmanager
     def attempt(self, stage: str) -> Iterator[None]:
@@ -86,7 +81,7 @@ class Budget:
 
     @contextmanager
     def running(self) -> Iterator[Budget]:
-        """Let `keep_time` find this budget, clear the progress line afterwards, and say how far a Ctrl-C came."""
+        """Let `keep_time` find this budget, and say how far a Ctrl-C came."""
         token = _RUNNING.set(self)
         try:
             yield self
@@ -94,18 +89,6 @@ class Budget:
             raise KeyboardInterrupt(f"Interrupted after {self.elapsed:.0f} s while {self.position}.") from None
         finally:
             _RUNNING.reset(token)
-            if self._shown:
-                print("\r" + " " * self._shown, end="\r", file=sys.stderr, flush=True)
-                self._shown = 0
-
-    def _report(self, line: str) -> None:
-        rewritable = sys.stderr.isatty() or "ipykernel" in sys.modules
-        if rewritable:
-            print("\r" + line.ljust(self._shown), end="", file=sys.stderr, flush=True)
-            self._shown = max(self._shown, len(line))
-        else:
-            print(line, file=sys.stderr, flush=True)
-        self._next_report = self.elapsed + (0.2 if rewritable else 10.0)
 
 
 def keep_time(position: str | None = None) -> None:
@@ -113,6 +96,11 @@ def keep_time(position: str | None = None) -> None:
     budget = _RUNNING.get()
     if budget is not None:
         budget.tick(position or budget.position)
+
+
+def has_timeout() -> bool:
+    budget = _RUNNING.get()
+    return budget is not None and budget.timeout is not None
 
 
 def paced(items: Iterable[T], position: str | None = None) -> Iterator[T]:

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from numbers import Integral
 from typing import Any
 
+MAX_SEED = 2**63 - 1  # the most that torch takes
+
 
 class ExtractorError(Exception):
     """The base of every error that extractor raises."""

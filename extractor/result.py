@@ -3,71 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from torch import nn
+
+from extractor import plots
+from extractor.display.page import html_page
 from extractor.display.pictures import Picture, picture_or_hint
 from extractor.display.tables import Shown, as_html
-from extractor.errors import InputError
+from extractor.errors import InputError, TooLarge
 from extractor.explain.states import CounterStory, StateStory, explain_counter, explain_state
 from extractor.explain.units import UnitRule, explain_unit
 from extractor.explain.words import WordStory, explain_word
 from extractor.files import PathLike, write_atomically
+from extractor.graph.graph import Graph
+from extractor.judging.findings import Findings
 from extractor.machines.base import Machine
 from extractor.machines.finite import FiniteMachine
-from extractor.machines.next_symbols import allowed_language, predicts
-from extractor.machines.unreduced import ExactCounterMachine
 from extractor.verifying.verdict import Verdict
 from extractor.version import __version__
-from extractor.words import END, counted, show_tokens, show_words
-
-if TYPE_CHECKING:
-    from torch import nn
-
-    from extractor.graph.graph import Graph
-    from extractor.judging.suggestions import Suggestion
-    from extractor.learning.score import Candidate
-    from extractor.networks.network import Network
-    from extractor.querying.agreement import Agreement
-    from extractor.querying.faults import Faults
-    from extractor.querying.fidelity import Fidelity
+from extractor.words import END, counted, show_words
 
 REPORT_VERSION = 1
+DIFFERENT = 1  # the exit status
+VERDICTS = ("machine_vs_network", "machine_vs_target", "network_vs_target", "machine_vs_limit", "limit_vs_network")
 LISTED_FILTERS = 16
+STEPPED_TRANSITIONS = 400_000  # the most that the HTML report holds, for stepping through words
 LISTED_STATES = 1000  # `to_dict` leaves out the tables of a larger machine
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Result(Shown):
+class Result(Findings, Shown):
     """The machine, how it was reached, and how it compares with the network and with the target."""
-
-    machine: Machine
-    method: str  # "limit", "observed" or "hardened"
-    reason: str
-    explained: bool  # whether the machine passed the test in `agreement`, and did not merely fit it
-    hardened: bool | None  # whether hardening got there; None where it was not tried
-    machine_vs_network: Verdict | None  # None only if it was cut short
-    machine_vs_target: Verdict | None
-    network_vs_target: Verdict | None
-    machine_vs_limit: Verdict | None  # the limit of `model`; None where they were not compared
-    fidelity: Fidelity  # of the original network's limit
-    faults: Faults
-    candidates: tuple[Candidate, ...]
-    target: str | None
-    assumed: tuple[str, ...]
-    suggestion: Suggestion | None  # another reading of the weights that would match the target
-    min_length: int
-    max_length: int
-    seed: int
-    seconds: float
-    _network: Network
-    _original: Network
-    agreement: Agreement | None = None  # with the network, output by output, on fresh words
-    notes: tuple[str, ...] = ()
-    cut_short: tuple[str, ...] = ()  # each stage that a timeout or a failure ended, and why
-    _machine_errs: bool = False  # where the machine and the network part, it is not the network that is wrong
 
     @property
     def model(self) -> nn.Module:
@@ -85,8 +53,8 @@ class Result(Shown):
     @cached_property
     def language(self) -> Machine:
         """For a next-symbol model, the acceptor of the words that it allows. Otherwise the machine."""
-        if predicts(self.machine) and not isinstance(self.machine, ExactCounterMachine):
-            return allowed_language(self.machine, END in self._network.framing.head.labels)
+        if self.machine.predicts and self.machine.is_listed:
+            return self.machine.allowed_language(END in self._network.framing.head.labels)
         return self.machine
 
     @cached_property
@@ -99,21 +67,14 @@ class Result(Shown):
     @property
     def exit_status(self) -> int:
         if any(v is not None and v.status == "different" for v in (self.machine_vs_target, self.network_vs_target)):
-            return 1
+            return DIFFERENT
         # The limit is what was asked for, even where it does not explain the network.
-        return 3 if self.cut_short or not (self.explained or self.method == "limit") else 0
+        return TooLarge.exit_status if self.cut_short or not (self.explained or self.method == "limit") else 0
 
     def to_dict(self) -> dict[str, Any]:
         machine = self.machine
-        verdicts = (
-            "machine_vs_network",
-            "machine_vs_target",
-            "network_vs_target",
-            "machine_vs_limit",
-            "limit_vs_network",
-        )
         size = {"kind": machine.kind, "n_states": machine.n_states, "n_counters": machine.n_counters}
-        tables = machine.to_dict() if machine.n_states <= LISTED_STATES and not hasattr(machine, "circuit") else {}
+        tables = machine.to_dict() if machine.n_states <= LISTED_STATES and machine.is_listed else {}
         return {
             "format": "extractor-report",
             "version": REPORT_VERSION,
@@ -122,9 +83,9 @@ class Result(Shown):
             "assumed": list(self.assumed),
             **{key: getattr(self, key) for key in ("method", "reason", "explained", "hardened", "target")},
             "machine": {**size, "alphabet": list(machine.alphabet), **tables},
-            **{key: None if (v := getattr(self, key)) is None else v.to_dict() for key in verdicts},
-            "suggestion": self.suggestion and self.suggestion.options,
-            "agreement": self.agreement and self.agreement.to_dict(),
+            **{key: None if (v := getattr(self, key)) is None else v.to_dict() for key in VERDICTS},
+            "suggestion": self.suggestion.options if self.suggestion else None,
+            "agreement": self.agreement.to_dict() if self.agreement else None,
             "notes": list(self.notes),
             "cut_short": list(self.cut_short),
             "fidelity": self.fidelity.to_dict(),
@@ -137,33 +98,29 @@ class Result(Shown):
         """The report, as headings and texts."""
         machine = self.machine.summary()
         if self.agreement and not self.explained:
-            machine += (
-                ", which does not explain the network" if self.method == "limit" else ", which is only an approximation"
-            )
+            caveat = "does not explain the network" if self.method == "limit" else "is only an approximation"
+            machine += f", which {caveat}"
         if self.language is not self.machine:
             machine += f"; the language that it allows has {counted(self.language.n_states, 'state')}"
         rows = [
             ("network", self._network.name),
             ("assumed", "; ".join(self.assumed)),
             ("machine", machine),
-            ("counters", self._cells()),
+            *self.machine.details(),
             *self._architecture(),
             ("method", f"{self.method}: {self.reason}"),
             ("cut short", "\n".join(self.cut_short) or None),
             ("note", "\n".join(self.notes) or None),
             ("target", self.target),
             ("machine vs target", self.machine_vs_target),
-            ("proof", (self.machine_vs_target and self.machine_vs_target.proof) or None),
+            ("proof", self.machine_vs_target.proof or None if self.machine_vs_target else None),
             ("network vs target", self.network_vs_target),
             ("try", self.suggestion),
             ("agreement", self.agreement),
             ("machine vs network", self.machine_vs_network),
             ("machine vs hardened limit" if self.hardened else "machine vs limit", self.machine_vs_limit),
             ("limit vs network", self.fidelity),
-            (
-                "machine's errors" if self._machine_errs else "network's faults",
-                self.faults,
-            ),
+            ("machine's errors" if self._machine_errs else "network's faults", self.faults),
         ]
         return [(heading, str(text)) for heading, text in rows if text is not None]
 
@@ -173,24 +130,14 @@ class Result(Shown):
             return []
         graph, unique = self.graph, None
         if graph.circuit.having("attend"):
-            unique = (
-                "the maximum is always unique, up to equal values"
-                if graph.attention.unique
-                else "different values can share the maximum, and their mean is taken"
-            )
-        fired = [
-            f"{name}: {show_words(grams) or 'never fires inside a word'}" for name, grams in graph.filters().items()
-        ]
-        more = [f"… {len(fired)} in all, in result.graph.filters()"] * (len(fired) > LISTED_FILTERS)
-        return [("filters", "\n".join(fired[:LISTED_FILTERS] + more) or None), ("attention", unique)]
-
-    def _cells(self) -> str | None:
-        cells = getattr(self.machine, "cells", None)
-        if not isinstance(cells, dict):
-            return None
-        return "; ".join(
-            f"{name} is kept in {show_tokens(units, 6) or 'no single unit'}" for name, units in cells.items()
-        )
+            unique = "different values can share the maximum, and their mean is taken"
+            if graph.attention.unique:
+                unique = "the maximum is always unique, up to equal values"
+        filters = graph.filters().items()
+        fired = [f"{name}: {show_words(grams) or 'never fires inside a word'}" for name, grams in filters]
+        if len(fired) > LISTED_FILTERS:
+            fired[LISTED_FILTERS:] = [f"… {len(fired)} in all, in result.graph.filters()"]
+        return [("filters", "\n".join(fired) or None), ("attention", unique)]
 
     def draw(self, hide_dead: bool | None = None, word: Iterable[str] | None = None) -> Picture:
         """The machine, by default with the path of any word on which it differs from the target."""
@@ -212,20 +159,26 @@ class Result(Shown):
 
     def explain_word(self, word: Iterable[str] | None = None) -> WordStory:
         """The original network and its limit side by side: by default, on a word on which they part."""
-        if word is None and self.fidelity.cut_short:
-            raise InputError("The test of the limit against the network was cut short. Give a word.")
-        if word is None and self.fidelity.witness is None:
+        if word is None:
+            if self.fidelity.cut_short:
+                raise InputError("The test of the limit against the network was cut short. Give a word.")
+            word = self.fidelity.witness
+        if word is None:
             raise InputError("No word was found on which the limit and the network part. Give a word.")
-        return explain_word(self._original, self.machine, self.fidelity.witness or () if word is None else word)
+        return explain_word(self._original, self.machine, word)
 
     def save(self, path: PathLike) -> None:
         """A report for a name that ends in .html. Otherwise the machine, as `machine.save` writes it."""
-        from extractor.display.page import html_report
-
-        if Path(path).suffix.lower() == ".html":
-            write_atomically(path, html_report(self))
-        else:
+        if Path(path).suffix.lower() != ".html":
             self.machine.save(path)
+            return
+        machine, charts = self.machine, [partial(plot, self) for plot in plots.IN_REPORT]
+        lengths = f"the network is believed from length {self.min_length} to {self.max_length}"
+        steppable = machine.n_states * len(machine.alphabet) <= STEPPED_TRANSITIONS
+        tables = machine.page_tables() if steppable else None
+        tables = None if tables is None else {"alphabet": machine.alphabet, **tables}
+        facts = [("seed", str(self.seed)), ("lengths", lengths)]
+        write_atomically(path, html_page(machine.summary(), machine, self.rows(), charts, facts, tables))
 
     def _repr_html_(self) -> str:
         return picture_or_hint(self) + as_html(self.rows())

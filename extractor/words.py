@@ -13,6 +13,8 @@ from extractor.errors import InputError
 
 Word = tuple[str, ...]
 Alphabet = str | Sequence[str] | Mapping[str, int]
+Symbols = tuple[int, ...]  # a word, as places in the alphabet
+MOST_RUNS = 12  # a long word with more is cut short instead
 EMPTY = "ε"
 END = "<end>"  # among the outputs of a next-symbol model: the word may stop here
 
@@ -25,14 +27,14 @@ def show_word(word: Sequence[str], most: int | None = 60) -> str:
     if most is None or len(word) <= most:
         return ("" if all(len(t) == 1 for t in tokens) else " ").join(tokens)
     starts = [i for i in range(len(word)) if i == 0 or word[i] != word[i - 1]] + [len(word)]
-    if len(starts) > 12:
+    if len(starts) > MOST_RUNS:
         return f"{show_word(word[:most])}… ({len(word):,} symbols)"
     return " ".join(tokens[i] + (f"^{j - i}" if j - i > 1 else "") for i, j in pairwise(starts))
 
 
 def show_words(words: Iterable[Sequence[str]], most: int = 12) -> str:
     shown = [show_word(word) for word in words]
-    return ", ".join(shown[:most]) + (f", … ({len(shown)} in all)" if len(shown) > most else "")
+    return ", ".join(shown[:most]) + (f", … ({len(shown):,} in all)" if len(shown) > most else "")
 
 
 def show_tokens(tokens: Iterable[str], most: int = 12) -> str:
@@ -40,7 +42,8 @@ def show_tokens(tokens: Iterable[str], most: int = 12) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith(("s", "x")) else "s")
+    plural = noun + ("es" if noun.endswith(("s", "x")) else "s")
+    return f"{number:,} {noun if number == 1 else plural}"
 
 
 def percent(share: float) -> str:
@@ -72,6 +75,10 @@ def symbols_of(word: Iterable[str], alphabet: Sequence[str]) -> list[int]:
         raise unknown_token(error.args[0], alphabet) from None
     except TypeError:
         raise InputError(f"A word is a string or a sequence of tokens, not {word!r}.") from None
+
+
+def joint_alphabet(*alphabets: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(token for alphabet in alphabets for token in alphabet))
 
 
 def unknown_token(token: object, alphabet: Sequence[str]) -> InputError:

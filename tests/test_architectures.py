@@ -16,7 +16,6 @@ from test_limit import limit_of
 import extractor
 from extractor import FiniteMachine
 from extractor.experiments.constructions import with_weights
-from extractor.machines.sampling import leading_words
 from extractor.networks.architectures import Architecture
 
 OWN = {
@@ -117,7 +116,7 @@ def test_a_trained_stack_is_right_on_words_ten_times_as_long():
     """`python benchmarks/stacks.py` trains such networks, on words of up to 16 symbols."""
     model, dyck2 = extractor.StackAcceptor(4, 16, 3).eval(), extractor.target("dyck2")
     model.load_state_dict(torch.load(Path(__file__).parent / "saved/dyck2_stack.pt"))
-    words = leading_words(dyck2, 100, 160, np.random.default_rng(0))
+    words = dyck2.sample(100, 160, np.random.default_rng(0))
     places, labels = dyck2.along(words)
     assert ((model(torch.tensor(words))[..., 0] > 0).numpy() == np.array(labels)[places][:, 1:]).all()
     result = extractor.extract(model, target="dyck2")

@@ -28,7 +28,7 @@ from extractor.querying.faults import find_faults
 from extractor.querying.pumping import counts_far, winding_words
 from extractor.querying.rare_words import add_network_words
 from extractor.querying.task import Task
-from extractor.routes.choice import METHODS, Method, by_observing
+from extractor.routes.methods import METHODS, Method, by_observing
 
 
 class Playing(nn.Module):

@@ -11,8 +11,6 @@ from test_limit import counting_lstm, limit_of
 import extractor
 from extractor import CounterMachine, FiniteMachine, InputError
 from extractor.budget import Budget
-from extractor.labels import same_output
-from extractor.machines.counter_invariants import prove_equal
 from extractor.machines.sampling import all_words
 from extractor.verifying.abstract_interpretation import prove_limit
 
@@ -76,7 +74,7 @@ def test_verdicts_on_one_planted_change_agree_with_brute_force(machine, count, t
         assert (verdict.witness, verdict.shortest) == (first, True)
     elif verdict.status == "different":
         assert machine.run(verdict.witness) != other.run(verdict.witness)
-    if verdict.status == "equal" or prove_equal(machine, other, same_output, 0, Budget()):
+    if verdict.status == "equal" or CounterMachine.prove_equal(machine, other, 0, Budget()):
         assert outputs_to(machine, 15) == outputs_to(other, 15)
 
 

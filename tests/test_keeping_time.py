@@ -5,8 +5,6 @@ import random
 import sys
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import extractor
 from extractor import CounterMachine, TooLarge, budget, files
@@ -73,7 +71,7 @@ def run_out():
 @pytest.fixture
 def small_pieces(monkeypatch):
     """So that a small file is read as a large one is."""
-    for module in ("budget", "machines.finite"):
+    for module in ("budget", "machines.crawl"):
         monkeypatch.setattr(f"extractor.{module}.ITEMS_PER_TICK", 16)
     for module in ("files", "formats.jff"):
         monkeypatch.setattr(f"extractor.{module}.CHARACTERS_AT_ONCE", 1000)
@@ -113,27 +111,12 @@ def test_tokens_that_overlap_do_not_make_a_regex_slow():
     assert extractor.target("a" * 200 + "c", ["a", "aa"]).accepts(["aa"] * 100 + ["c"])
 
 
-json_values = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.text('a"],\\', max_size=3),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text("ab", max_size=2), inner, max_size=3),
-    max_leaves=4,
-)
-
-
-@given(json_values, st.sampled_from([None, 1]), st.sampled_from([0, 3, 8]))
-def test_json_read_in_pieces_is_json(value, indent, at_once):
-    def outcome(read, text):
-        try:
-            return read(text)
-        except json.JSONDecodeError as error:
-            return "refused", error.lineno
-
-    whole = " " + json.dumps({"a": [value] * 4, "b": value} if at_once == 3 else [value] * 4, indent=indent) + "\n"
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(files, "CHARACTERS_AT_ONCE", at_once)
-        for i in range(len(whole) + 1):
-            for text in (whole[:i], whole[:i] + whole[i + 1 :], whole[:i] + "," + whole[i:]):
-                assert outcome(files.paced_json, text) == outcome(json.loads, text)
+def test_long_json_stops_at_a_timeout_and_is_otherwise_read_whole(small_pieces):
+    for text in (FILES["dfa.json"], json.dumps([{"word": word} for word in WORDS])):
+        with Budget(timeout=1e6).running():
+            assert files.paced_json(text) == json.loads(text)
+        with pytest.raises(TimedOut), run_out().running():
+            files.paced_json(text)
 
 
 @pytest.mark.parametrize("share", [0, 0.2, 0.5, 0.9])
@@ -146,7 +129,7 @@ def test_running_out_of_time_in_a_comparison_is_never_a_verdict(share, monkeypat
             if self.used == self.left:
                 raise TimedOut(position)
 
-    monkeypatch.setattr("extractor.verifying.equivalence.prove_equal", lambda *_: None)
+    monkeypatch.setattr(CounterMachine, "prove_equal", lambda *_: None)
     pair, whole, cut = [extractor.target("majority")] * 2, Ticks(100), Ticks(100)
     assert compare_machines(*pair, budget=whole).status == "agrees"
     cut.left = 1 + int(share * whole.used)

@@ -8,7 +8,6 @@ from torch import nn
 
 import extractor
 from extractor import END, CounterMachine, InputError, PushdownMachine
-from extractor.machines.next_symbols import allowed_language
 from extractor.machines.pushdown import Move
 
 
@@ -171,7 +170,7 @@ def test_the_allowed_language_by_brute_force(kind, ends):
     else:
         moves = [Move(0, push=1), Move(0, pop=True)]
         machine = PushdownMachine("ab", {(0, 0): moves, (0, 1): moves}, {(0, 0): empty, (0, 1): deep})
-    language = allowed_language(machine, ends)
+    language = machine.allowed_language(ends)
     for word in m.words_up_to(8, "ab", 0):
         legal = all(token in machine.run(word[:i]) for i, token in enumerate(word))
         assert language.accepts(word) == (legal and (not ends or END in machine.run(word)))

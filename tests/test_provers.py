@@ -27,9 +27,7 @@ from extractor.circuit.intervals import IntervalEvaluator
 from extractor.circuit.runner import Framing, Runner
 from extractor.circuit.symbolic import apply_function, exact_sign
 from extractor.errors import TimedOut
-from extractor.labels import same_output
 from extractor.machines import counter_invariants as invariants
-from extractor.machines.counter_invariants import prove_equal
 from extractor.machines.z3_thread import new_solver, with_z3
 from extractor.verifying import product_search as array_search
 from extractor.verifying.abstract_interpretation import prove_limit
@@ -183,16 +181,16 @@ def z3_gives_up(monkeypatch):
 )
 def test_unknown_is_no_proof(z3_gives_up, other, word):
     assert counting("c>0").accepts(word) != other.accepts(word)
-    assert prove_equal(counting("c>0"), other, same_output, 0, Budget()) is None
+    assert CounterMachine.prove_equal(counting("c>0"), other, 0, Budget()) is None
 
 
 def test_unknown_drops_no_fact_from_a_proof(z3_gives_up):
-    assert prove_equal(counting("c>0"), counting("c>0"), same_output, 0, Budget()) == "q with q: c=c′"
+    assert CounterMachine.prove_equal(counting("c>0"), counting("c>0"), 0, Budget()).text == "q with q: c=c′"
 
 
 def test_a_solver_out_of_steps_proves_nothing(monkeypatch):
     monkeypatch.setattr(invariants, "SOLVER_STEPS", 1)
-    assert prove_equal(counting("c>0"), counting("c=0"), same_output, 0, Budget()) is None
+    assert CounterMachine.prove_equal(counting("c>0"), counting("c=0"), 0, Budget()) is None
 
 
 def test_two_sinks_with_other_outputs_are_found_however_late():
@@ -200,8 +198,8 @@ def test_two_sinks_with_other_outputs_are_found_however_late():
         edges = [("q", "a", "c<5000", "c+1", "q"), ("q", "a", "", "", "end"), ("end", "a", "", "", "end")]
         return CounterMachine("a", "c", edges, outputs={"q": "going", "end": label})
 
-    assert prove_equal(stopping("x"), stopping("x"), same_output, 0, Budget())
-    assert not prove_equal(stopping("x"), stopping("y"), same_output, 0, Budget())
+    assert CounterMachine.prove_equal(stopping("x"), stopping("x"), 0, Budget())
+    assert not CounterMachine.prove_equal(stopping("x"), stopping("y"), 0, Budget())
 
 
 def test_a_huge_min_length_is_proved_or_refused_and_never_agrees_untested(monkeypatch):
@@ -292,7 +290,7 @@ def test_counters_do_not_overflow(monkeypatch):
 def test_the_search_in_arrays_finds_the_same_witness_in_small_pieces(monkeypatch):
     pair = counting("c>0"), counting("c>0", ("q", "b", "c=-40", "c:=1", "q"))
     monkeypatch.setattr(array_search, "VALUES_AT_ONCE", 8)
-    assert array_search.search_arrays(*pair, same_output, 0, 10**4, Budget()).witness == ("b",) * 41
+    assert array_search.search_arrays(*pair, 0, 10**4, Budget()).witness == ("b",) * 41
 
 
 def test_a_new_dead_state_takes_no_other_states_name():

@@ -9,7 +9,7 @@ import typer
 import extractor
 from extractor.cli import flags as f
 from extractor.cli.console import show, show_json, show_rows
-from extractor.cli.outputs import check_outputs, write_all
+from extractor.cli.outputs import check_outputs, machine_endings, write_all
 from extractor.errors import InputError
 from extractor.words import parse_word, show_tokens, show_word
 
@@ -73,9 +73,8 @@ def convert(
 ) -> None:
     """Write a machine or a target in another format, or draw it."""
     from extractor.display.pictures import IMAGES
-    from extractor.machines.writers import ENDINGS
 
-    check_outputs(output, ENDINGS, [language, *options.values()])
+    check_outputs(output, machine_endings(), [language, *options.values()])
     machine = extractor.target(language, **options)
     for path in output:
         write_all(machine.draw(True) if hide_dead and path.suffix.lower() in IMAGES else machine, [path])

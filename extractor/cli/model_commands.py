@@ -8,7 +8,7 @@ import typer
 import extractor
 from extractor.cli import flags as f
 from extractor.cli.console import note, show, show_json, show_rows
-from extractor.cli.outputs import WEIGHTS, check_outputs, write_all, write_weights
+from extractor.cli.outputs import WEIGHTS, check_outputs, machine_endings, write_all, write_weights
 
 Method = Annotated[str, f.option("auto (default), limit, observed or hardened.", "NAME")]
 EVERY_FLAG = f.MODEL_FLAGS, f.EXTRACTION_FLAGS, f.LIMIT_FLAGS
@@ -19,9 +19,8 @@ def extract(
     checkpoint: f.Checkpoint, method: Method = "auto", output: f.Outputs = None, as_json: f.Json = False, **options: Any
 ) -> None:
     """Say which automaton a checkpoint is, and compare it with a target."""
-    from extractor.machines.writers import ENDINGS
 
-    check_outputs(output, (*ENDINGS, ".html"), [checkpoint, *options.values()])
+    check_outputs(output, (*machine_endings(), ".html"), [checkpoint, *options.values()])
     try:
         result = extractor.extract(checkpoint, method=method, **options)
     except extractor.TooLarge as error:

@@ -14,6 +14,12 @@ from extractor.files import require_writable, write_atomically
 WEIGHTS = (".pt", ".pth", ".ckpt", ".bin")
 
 
+def machine_endings() -> tuple[str, ...]:
+    from extractor.formats.machine_files import WRITERS
+
+    return (*WRITERS, *IMAGES)
+
+
 def check_outputs(
     paths: Iterable[Path] | None, endings: Collection[str], inputs: Iterable[object], drawn_by: str = "pygraphviz"
 ) -> None:

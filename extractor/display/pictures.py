@@ -18,6 +18,7 @@ from extractor.files import PathLike, write_atomically
 from extractor.formats.dot_text import quoted
 
 IMAGES = (".svg", ".png", ".pdf")
+DPI = 144
 EXTRA = 'pip install "automaton-extractor[notebook]"'
 # Okabe and Ito's colours, which colour-blind readers tell apart. Pictures lie on their own white, in any theme.
 BLUE, ORANGE, GREEN, PINK, SKY, RED, GREY = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#767676"
@@ -46,7 +47,7 @@ class Drawable:
         return self.draw().svg if installed("pygraphviz") else None
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
-        return {"text/plain": repr(self) + f"\nFor a picture: {EXTRA}" * (not installed("pygraphviz"))}
+        return {"text/plain": repr(self) if installed("pygraphviz") else f"{self!r}\nFor a picture: {EXTRA}"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -73,7 +74,7 @@ class Picture(Drawable):
 
         graph = pygraphviz.AGraph(string=self.dot)
         if format == "png":
-            graph.graph_attr["dpi"] = 144
+            graph.graph_attr["dpi"] = DPI
         with _quietly():
             return graph.draw(format=format, prog="dot")
 
@@ -108,8 +109,6 @@ def _quietly() -> Iterator[None]:
 
 def picture_or_hint(drawable: Any) -> str:
     """As HTML."""
-    return (
-        f"<div>{drawable.draw().svg}</div>"
-        if installed("pygraphviz")
-        else f"<p>For a picture: {html.escape(EXTRA)}</p>"
-    )
+    if not installed("pygraphviz"):
+        return f"<p>For a picture: {html.escape(EXTRA)}</p>"
+    return f"<div>{drawable.draw().svg}</div>"

@@ -9,6 +9,7 @@ from typing import Any
 
 Rows = Sequence[tuple[str, str]]
 STATUS_COLOURS = {"equal": "#009E73", "agrees": "#2B8CC4", "different": "#D55E00"}
+LEAST_WIDTH = 40  # of a text beside its heading
 STYLE = 'style="text-align: left; vertical-align: top; white-space: pre-wrap"'
 
 
@@ -27,15 +28,12 @@ class Shown:
 
 def as_text(rows: Rows, width: int = 110) -> str:
     indent = max(len(heading) for heading, _ in rows) + 2
-    lines = []
+    room, lines = max(width - indent, LEAST_WIDTH), []
     for heading, text in rows:
-        room = max(width - indent, 40)
-        parts = [
-            p
-            for line in text.split("\n")
-            for p in textwrap.wrap(line, room, break_long_words=False, break_on_hyphens=False)
-        ]
-        lines += [(heading * (i == 0)).ljust(indent) + part for i, part in enumerate(parts)]
+        for line in text.split("\n"):
+            for part in textwrap.wrap(line, room, break_long_words=False, break_on_hyphens=False):
+                lines.append(heading.ljust(indent) + part)
+                heading = ""
     return "\n".join(lines)
 
 
@@ -50,7 +48,8 @@ def as_grid(records: Sequence[Mapping[str, Any]]) -> str:
     """A column for each key. A heading such as `accuracy: ours` takes two lines."""
     columns = [[*key.rpartition(": ")[::2], *(_cell(record[key]) for record in records)] for key in records[0]]
     for later, earlier in list(zip(columns[1:], columns))[::-1]:
-        later[0] *= later[0] != earlier[0]
+        if later[0] == earlier[0]:
+            later[0] = ""
     lines = zip(*([cell.ljust(max(map(len, column))) for cell in column] for column in columns))
     return "\n".join(filter(None, ("  ".join(line).rstrip() for line in lines)))
 
@@ -63,7 +62,9 @@ def as_html_grid(records: Sequence[Mapping[str, Any]]) -> str:
 
 
 def _cell(value: Any) -> str:
-    return f"{value:.2f}" if isinstance(value, float) else "" if value is None else str(value)
+    if value is None:
+        return ""
+    return f"{value:.2f}" if isinstance(value, float) else str(value)
 
 
 def _marked(text: str) -> str:

@@ -12,7 +12,7 @@ from extractor.experiments.constructions import compiled
 from extractor.experiments.examples import EXAMPLES
 from extractor.limit.filters import window
 from extractor.networks.architectures import Architecture
-from extractor.verifying.compare import target
+from extractor.targets.resolve import target
 from extractor.verifying.verdict import Verdict, different
 from extractor.words import Alphabet
 

@@ -15,7 +15,6 @@ from extractor.errors import InputError, TooLarge, require_choice
 from extractor.labels import Label, show_output
 from extractor.machines.base import Machine
 from extractor.machines.counter import CounterMachine
-from extractor.machines.counter_invariants import as_counter_machine
 from extractor.machines.finite import FiniteMachine
 from extractor.networks.architectures import Architecture, ConvAcceptor, RecurrentAcceptor
 from extractor.verifying.subregular import BEGINNING, ENDING, classify_dfa
@@ -31,7 +30,7 @@ def compiled(machine: Machine, arch: str) -> Architecture:
     if not machine.alphabet:
         raise InputError("This machine has no tokens, so a network would have no inputs.")
     if arch == "lstm" and isinstance(machine, FiniteMachine | CounterMachine):
-        return _lstm(as_counter_machine(machine))
+        return _lstm(CounterMachine.of(machine))
     if not isinstance(machine, FiniteMachine):
         way = "Use --arch lstm." if isinstance(machine, CounterMachine) else "Train one with `extractor train`."
         raise InputError(f"A {machine.summary()} has no construction as {arch.upper()}. {way}")

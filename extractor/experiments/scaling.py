@@ -12,6 +12,7 @@ from torch import nn
 
 from extractor.api import network_of, own_torch_modes
 from extractor.budget import Budget
+from extractor.display.progress import running
 from extractor.display.tables import Shown
 from extractor.errors import InputError, TimedOut, TooLarge, UnsupportedModel, require_whole
 from extractor.experiments.margins import margins, scaled_weights
@@ -58,7 +59,7 @@ class Scale(Shown):
         return {key: value for key, value in vars(self).items() if key != "model"}
 
     def plot(self, ax: Any = None) -> Any:
-        from extractor.plots import scale_curve
+        from extractor.display.charts import scale_curve
 
         return scale_curve(self.agreement, f"all words up to length {self.length}", ax)
 
@@ -74,7 +75,7 @@ def find_scale(
 ) -> Scale:
     """Run every non-empty word up to `length` at ever larger N, and look for an N that holds at every length."""
     require_whole(length=(length, 1, 10_000))
-    with Budget(max_states, timeout, progress=True).running() as budget, own_torch_modes():
+    with running(Budget(max_states, timeout)) as budget, own_torch_modes():
         network = network_of(model, alphabet, options)
         n_tokens = len(network.alphabet)
         length = length or exhaustive_length(n_tokens, USUAL_WORDS, 12) or 1

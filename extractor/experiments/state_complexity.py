@@ -11,6 +11,7 @@ import numpy as np
 
 from extractor.api import network_of, own_torch_modes
 from extractor.budget import Budget
+from extractor.display.progress import running
 from extractor.display.tables import Shown
 from extractor.errors import TimedOut, TooLarge, UnsupportedModel, require_whole
 from extractor.experiments.configurations import is_bounded, levels, node_names
@@ -63,7 +64,7 @@ class Complexity(Shown):
         return asdict(self)
 
     def plot(self, ax: Any = None, label: str | None = None) -> Any:
-        from extractor.plots import growth
+        from extractor.display.charts import growth
 
         return growth(self.counts, label or f"{self.node}: {'at least ' * bool(self.searched)}order {self.order}", ax)
 
@@ -85,7 +86,7 @@ def complexity(
     With `search`, that many other settings of the weights are tried too, for a lower bound on general complexity.
     """
     require_whole(length=(length, 3, 1000), search=(search, 0, 10**6), seed=(seed, 0, 2**63 - 1))
-    with Budget(max_states or MOST_STATES, timeout, progress=True).running() as budget, own_torch_modes():
+    with running(Budget(max_states or MOST_STATES, timeout)) as budget, own_torch_modes():
         graph = model if isinstance(model, Graph) else network_of(model, alphabet, options).graph
         found = _fixed(graph, node, length, budget)
         return _searched(graph, found, search, budget, np.random.default_rng(seed)) if search else found

@@ -8,6 +8,7 @@ from typing import Any
 
 from extractor.api import own_torch_modes
 from extractor.budget import Budget
+from extractor.display.progress import running
 from extractor.display.tables import as_grid, as_html_grid
 from extractor.errors import TooLarge, require_choice
 from extractor.experiments import counting_table, reversal_table
@@ -56,7 +57,7 @@ def reproduce(
     def trials() -> dict[tuple[Any, ...], Row]:
         return {job: row for row in done.rows if (job := tuple(row[key] for key in JOB)) in jobs}
 
-    with Budget(progress=progress).running() as budget:
+    with running(Budget(), progress) as budget:
 
         def tick() -> None:
             budget.tick(f"training: {len(trials())} of {len(jobs)} trials done", len(trials()) / len(jobs))

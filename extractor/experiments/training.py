@@ -17,6 +17,7 @@ from torch.nn import functional
 from extractor.api import extract, own_torch_modes
 from extractor.budget import Budget
 from extractor.circuit.torch_backend import choose_device
+from extractor.display.progress import running
 from extractor.errors import InputError, require_choice, require_whole
 from extractor.experiments.training_words import Samples, continuations, move_kinds, samples_by_length, stack_actions
 from extractor.labels import show_output
@@ -30,7 +31,7 @@ from extractor.networks.architectures import (
     StackAcceptor,
 )
 from extractor.targets.predicate import Predicate
-from extractor.verifying.compare import language_of
+from extractor.targets.resolve import language_of
 from extractor.words import Alphabet
 
 ARCHITECTURES = ("srn", "gru", "lstm", "cnn", "attention", "stack")
@@ -78,7 +79,7 @@ def train(
     require_whole(steps=(steps, 1, 10**8), attempts=(attempts, 1, 1000))
     if not 0 <= noise < math.inf:
         raise InputError(f"noise is a standard deviation, such as 0.1, not {noise}.")
-    with Budget(progress=progress).running() as budget, own_torch_modes():
+    with running(Budget(), progress) as budget, own_torch_modes():
         budget.tick("making training words")
         course = Course(language_of(language, alphabet), head, length, arch == "stack", seed, choose_device(device))
         tried = []

@@ -9,9 +9,8 @@ import numpy as np
 from extractor.labels import Label
 from extractor.machines.base import Machine
 from extractor.machines.finite import FiniteMachine
-from extractor.machines.next_symbols import prefixes
 from extractor.machines.pushdown import PushdownMachine
-from extractor.machines.sampling import distinct, leading_words, random_words
+from extractor.machines.sampling import distinct, random_words
 from extractor.targets.predicate import Predicate
 
 POOL = 1500  # walks, whose prefixes are the candidates of every length
@@ -39,7 +38,7 @@ def samples_by_length(
 
     walks = random_words(n_tokens, POOL, longest, rng)
     if isinstance(language, Machine):
-        walks = np.concatenate([walks[: POOL // 3], leading_words(language, POOL, longest, rng)])
+        walks = np.concatenate([walks[: POOL // 3], language.sample(POOL, longest, rng)])
     said = outputs_of(walks)
     rare = np.bincount(said[:, 1:].ravel(), minlength=len(labels))
     rarest = np.where(rare > 0, rare, rare.max() + 1).argmin()
@@ -65,7 +64,7 @@ def _edited(words: np.ndarray, length: int, n_tokens: int, rng: np.random.Genera
 
 def continuations(acceptor: Machine, words: np.ndarray) -> np.ndarray:
     """(n, length + 1, tokens + 1): after each prefix, which tokens may come next, and whether it may end."""
-    live = prefixes(acceptor) if isinstance(acceptor, FiniteMachine) else None
+    live = acceptor.prefixes() if isinstance(acceptor, FiniteMachine) else None
     machine, sinks = live or acceptor, getattr(acceptor, "sinks", ())
     rows: dict[object, list[bool]] = {}
     table = np.zeros((len(words), words.shape[1] + 1, len(acceptor.alphabet) + 1), dtype=bool)

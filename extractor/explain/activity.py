@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from extractor.circuit.backends import NUMPY
@@ -11,19 +9,15 @@ from extractor.circuit.circuit import Circuit
 from extractor.circuit.evaluate import Evaluator
 from extractor.circuit.runner import Runner
 from extractor.errors import InputError
+from extractor.graph.graph import Graph
 from extractor.limit.saturate import with_switches
 from extractor.machines.base import Machine
-from extractor.machines.sampling import leading_words
 
-if TYPE_CHECKING:
-    from extractor.graph.graph import Graph
-
-SAMPLED_WORDS, SAMPLED_LENGTH = 200, 16
+SAMPLED_WORDS, SAMPLED_LENGTH = 200, 16  # enough to visit each state of a small machine many times
 
 
 def has_steps(graph: object) -> bool:
-    circuit = getattr(graph, "circuit", None)
-    return circuit is not None and not circuit.having("reverse", "stack")
+    return isinstance(graph, Graph) and not graph.circuit.having("reverse", "stack")
 
 
 def stepper(graph: Graph, limit: bool) -> Runner:
@@ -54,11 +48,11 @@ def gates_along(graph: Graph, words: np.ndarray, limit: bool) -> dict[int, np.nd
 
 
 def sampled_words(machine: Machine, length: int = SAMPLED_LENGTH) -> np.ndarray:
-    return leading_words(machine, SAMPLED_WORDS, length, np.random.default_rng(0))
+    return machine.sample(SAMPLED_WORDS, length, np.random.default_rng(0))
 
 
 def states_along(machine: Machine, words: np.ndarray) -> np.ndarray:
     """(n, length + 1) numbers of the machine's states."""
-    machine.sketch(0)  # an unreduced machine has none, and says so
+    machine.sketch(0)  # this raises for a machine whose states are not listed
     traces = (machine.trace([machine.alphabet[s] for s in word]) for word in words.tolist())
     return np.array([[machine.state_of(config) for _, config, _ in trace] for trace in traces])

@@ -20,6 +20,7 @@ from extractor.networks.network import Network
 from extractor.networks.oracles import ModuleOracle
 from extractor.words import Word, show_word, symbols_of
 
+SHORT = 20  # a word up to this long is probed with one more symbol, and a longer one with one less
 TIE = 1e-6  # scores this close, for their size, are equal but for float32 rounding
 
 
@@ -36,10 +37,8 @@ class Attention(Shown):
         def attended(shares: np.ndarray) -> str:
             return ",".join(map(str, np.flatnonzero(shares >= shares.max() / 2) + 1))
 
-        rows = [("word", show_word(self.tokens))]
-        rows.append(
-            ("output", f"{show_output(self.output)}; the network as it is gives {show_output(self.network_output)}")
-        )
+        output = f"{show_output(self.output)}; the network as it is gives {show_output(self.network_output)}"
+        rows = [("word", show_word(self.tokens)), ("output", output)]
         for name, heads in self.maps.items():
             for number, head in enumerate(heads, 1):
                 queries = enumerate(head, len(self.tokens) - len(head) + 1)
@@ -56,16 +55,8 @@ def attention_on(network: Network, word: Any, scale: float | None) -> Attention:
     symbols = symbols_of(word, network.alphabet)
     if not symbols:
         raise InputError("There is nothing to attend to in the empty word. Give a longer one.")
-    words, other = (
-        np.array([symbols]),
-        np.array(
-            [
-                symbols[1:]
-                if len(symbols) > 20 or network.longest_within(len(symbols) + 1) <= len(symbols)
-                else [*symbols, 0]
-            ]
-        ),
-    )
+    can_grow = len(symbols) <= SHORT and network.longest_within(len(symbols) + 1) > len(symbols)
+    words, other = np.array([symbols]), np.array([[*symbols, 0] if can_grow else symbols[1:]])
     plain, probe = (_Softmaxes(network, w, {}, 1).shapes for w in (words, other))
     query_axes = {}
     for call, shape in enumerate(plain):
@@ -75,8 +66,11 @@ def attention_on(network: Network, word: Any, scale: float | None) -> Attention:
     if not query_axes:
         raise InputError(f"{network.name} has no softmax over positions, so it attends to nothing.")
     run, framing = _Softmaxes(network, words, query_axes, scale), network.framing
-    tokens = ["<bos>"] * (framing.bos is not None) + [network.alphabet[s] for s in symbols]
-    tokens += ["<eos>"] * (framing.eos is not None)
+    tokens = [network.alphabet[s] for s in symbols]
+    if framing.bos is not None:
+        tokens.insert(0, "<bos>")
+    if framing.eos is not None:
+        tokens.append("<eos>")
     oracle = ModuleOracle(network)
     said = (oracle.label(int(oracle.codes_of(scores.numpy())[0])) for scores in (run.scores, network.scores(words)))
     return Attention(tuple(tokens), run.maps, *said)
@@ -118,7 +112,8 @@ class _Softmaxes(TorchDispatchMode):
         shares, axis = self._shares(scores), self.query_axes[call]
         grid = shares[..., None, :] if axis is None else shares.movedim(axis, -2)
         name = self.inside[-1] or "attention"
-        name += f" ({len(self.maps) + 1})" * (name in self.maps)
+        if name in self.maps:
+            name += f" ({len(self.maps) + 1})"
         self.maps[name] = grid.reshape(self.batch, -1, *grid.shape[-2:])[0].double().numpy()
         return shares.movedim(-1, args[1]).contiguous()
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,14 +15,16 @@ from extractor.labels import show_output
 from extractor.machines.base import Machine
 from extractor.machines.counter import CounterMachine
 from extractor.machines.counter_guards import KEEP, show_guard
+from extractor.machines.crawl import Crawl, one_by_one
+from extractor.networks.network import Network
 from extractor.words import Word, show_tokens, show_word, symbols_of
 
-if TYPE_CHECKING:
-    from extractor.networks.network import Network
-
-MOST_SEARCHED = 2_000_000
-MOST_PAIRS = 20_000  # of a machine that is not finite
-LISTED_STATES, MOST_UNITS = 12, 5
+# These bound the time of a search for a shortest word.
+MOST_SEARCHED = 2_000_000  # configurations
+MOST_PAIRS = 20_000  # of configurations of a machine that is not finite, which may have no end
+LISTED_STATES, MOST_UNITS = 12, 5  # in one story, so that it can be read
+ROUTED_WORDS, FURTHER = 8, 4  # test words that go straight to the state, and the least that they go on from there
+ROUNDING = 1e-9  # values that are this close count as equal
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,7 +41,7 @@ class StateStory(Shown):
         """A shortest suffix that gives the two states different outputs, each after its own shortest word."""
         machine = self.machine
         start = tuple(machine.trace(_word_to(machine, q))[-1][1] for q in (self.state, state_number(machine, other)))
-        most = MOST_SEARCHED if machine.kind in ("dfa", "moore") else MOST_PAIRS
+        most = MOST_SEARCHED if machine.is_finite else MOST_PAIRS
         return _shortest(machine, start, lambda pair: machine.output(pair[0]) != machine.output(pair[1]), most)
 
     def rows(self) -> list[tuple[str, str]]:
@@ -50,8 +52,8 @@ class StateStory(Shown):
         return [
             ("state", machine.sketch(self.state).lines[0]),
             ("reached by", f"{show_word(self.word)}, which gives {show_output(machine.run(self.word))}"),
-            ("units", f"{conditions}: " * bool(conditions) + self.evidence),
-            ("told from", (", ".join(apart) or "no other state") + ", …" * (machine.n_states > LISTED_STATES)),
+            ("units", f"{conditions}: {self.evidence}" if conditions else self.evidence),
+            ("told from", (", ".join(apart) or "no other state") + (", …" if machine.n_states > LISTED_STATES else "")),
         ]
 
 
@@ -76,13 +78,12 @@ def explain_state(network: Network, machine: Machine, state: int | str, in_the_l
     word = _word_to(machine, number)
     if not has_steps(network.traced):
         return StateStory(machine, number, word, (), "this network has no hidden state that can be followed")
-    words = sampled_words(machine, max(SAMPLED_LENGTH, len(word) + 4))
-    words[:8, : len(word)] = symbols_of(word, machine.alphabet)
-    runner, skip = (
-        stepper(network.graph, in_the_limit),
-        int(bool(word) or (states_along(machine, words)[:, 1:] == 0).any()),
-    )
-    inside = (states_along(machine, words)[:, skip:] == number).ravel()
+    words = sampled_words(machine, max(SAMPLED_LENGTH, len(word) + FURTHER))
+    words[:ROUTED_WORDS, : len(word)] = symbols_of(word, machine.alphabet)
+    runner, states = stepper(network.graph, in_the_limit), states_along(machine, words)
+    # The initial vector is often unlike any later one, so it is left out unless nothing else is in this state.
+    skip = 1 if word or (states[:, 1:] == 0).any() else 0
+    inside = (states[:, skip:] == number).ravel()
     vectors = runner.along(words, lambda states: states)[:, skip:].reshape(len(inside), -1)
     conditions, left = _conditions(vectors[inside], vectors[~inside])
     units = tuple((runner.circuit.units[unit], relation, bound) for unit, relation, bound in conditions)
@@ -99,11 +100,12 @@ def explain_counter(machine: Machine, name: str | None) -> CounterStory:
     name = name or machine.counters[0]
     if name not in machine.counters:
         raise InputError(f"There is no counter {name!r}. There are: {', '.join(machine.counters)}.")
-    place, moves = machine.counters.index(name), {}  # type: ignore[var-annotated]
+    place = machine.counters.index(name)
+    moves: dict[str, list[str]] = {}
     for state, row in zip(machine.states, machine.edges):
         for token, edge in ((token, edge) for token, edges in zip(machine.alphabet, row) for edge in edges):
             if edge.updates[place] != KEEP:
-                guard = f" if {show_guard(edge.guard, machine.counters)}" * bool(edge.guard)
+                guard = f" if {show_guard(edge.guard, machine.counters)}" if edge.guard else ""
                 moves.setdefault(edge.updates[place].show(name), []).append(f"{show_word((token,))} in {state}{guard}")
     tests = tuple(test.show(machine.counters) for test in machine.tests if test.weights[place])
     return CounterStory(name, machine.cells[name], {update: tuple(places) for update, places in moves.items()}, tests)
@@ -111,7 +113,7 @@ def explain_counter(machine: Machine, name: str | None) -> CounterStory:
 
 def state_number(machine: Machine, state: int | str) -> int:
     """From its number, or its name in the picture."""
-    machine.sketch(0)
+    machine.sketch(0)  # this raises for a machine whose states are not listed
     names, text = getattr(machine, "states", ()), str(state).removeprefix("s")
     if state in names:
         return list(names).index(state)
@@ -128,37 +130,26 @@ def _word_to(machine: Machine, state: int) -> Word:
 
 
 def _shortest(machine: Machine, start: tuple[Any, ...], wanted: Callable[[Any], bool], most: int) -> Word | None:
-    parents: dict[Hashable, Any] = {start: None}
-    queue = [start]
-    for configs in queue:
-        if wanted(configs):
-            word = []
-            while parents[configs]:
-                configs, token = parents[configs]
-                word.append(token)
-            return tuple(reversed(word))
-        for token, following in zip(machine.alphabet, zip(*machine.successors(configs))):
-            if following not in parents and len(parents) < most:
-                parents[following] = configs, token
-                queue.append(following)
-    return None
+    """The first word that takes these configurations, side by side, to ones that are wanted."""
+    search = Crawl([start], one_by_one(lambda configs: zip(*machine.successors(configs))), most)
+    found = next((number for level in search.levels() for number in level if wanted(search.nodes[number])), None)
+    return None if found is None else tuple(machine.alphabet[s] for s in search.path_to(found))
 
 
 def _conditions(inside: np.ndarray, outside: np.ndarray) -> tuple[list[tuple[int, str, float]], int]:
     """Greedily, the bounds that hold inside and rule out the most outside; and how many are left."""
     found: list[tuple[int, str, float]] = []
     while len(outside) and len(found) < MOST_UNITS:
-        ruled_out = np.stack([outside < inside.min(0) - 1e-9, outside > inside.max(0) + 1e-9], 1)
+        ruled_out = np.stack([outside < inside.min(0) - ROUNDING, outside > inside.max(0) + ROUNDING], 1)
         side, unit = np.unravel_index(ruled_out.sum(0).argmax(), ruled_out.shape[1:])
         gone = ruled_out[:, side, unit]
         if not gone.any():
             break
-        edges = (
-            (inside[:, unit].max(), outside[gone, unit].min())
-            if side
-            else (inside[:, unit].min(), outside[gone, unit].max())
-        )
-        rounded = (round(float(sum(edges)) / 2, digits) + 0.0 for digits in range(12))
-        found.append((int(unit), "><"[side], next(b for b in rounded if min(edges) < b < max(edges))))
+        if side:
+            relation, low, high = "<", inside[:, unit].max(), outside[gone, unit].min()
+        else:
+            relation, low, high = ">", outside[gone, unit].max(), inside[:, unit].min()
+        rounded = (round(float(low + high) / 2, digits) + 0.0 for digits in range(12))
+        found.append((int(unit), relation, next(bound for bound in rounded if low < bound < high)))
         outside = outside[~gone]
     return found, len(outside)

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from extractor.circuit.runner import Runner
 from extractor.explain.activity import stepper
+from extractor.graph.graph import Graph
+from extractor.machines.crawl import Crawl
 
-if TYPE_CHECKING:
-    from extractor.graph.graph import Graph
-
-MOST_STATES = 4000
-MOST_ATOMS, MOST_VALUES = 7, 3
+# These bound time, and keep a formula short enough to read.
+MOST_REACHED, MOST_STEPS = 4000, 200  # states that a rule is simplified over, and their distance from the start
+MOST_ATOMS, MOST_VALUES = 7, 3  # conditions in a formula, and values of a unit
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,20 +36,11 @@ class UnitRule:
     def _repr_markdown_(self) -> str:
         import sympy
 
-        def typeset(name: str) -> str:
-            return (
-                r"\mathtt{"
-                + "".join(
-                    c if c.isalnum() or c in "[]'" else rf"\unicode{{{ord(c)}}}" if c != "_" else r"\_" for c in name
-                )
-                + "}"
-            )
-
-        body = sympy.latex(self.formula, symbol_names={s: typeset(str(s)) for s in self.formula.free_symbols})
-        return f"$${typeset(self.unit)} = {body}$$\n\n{self._remark()}"
+        body = sympy.latex(self.formula, symbol_names={s: _typeset(str(s)) for s in self.formula.free_symbols})
+        return f"$${_typeset(self.unit)} = {body}$$\n\n{self._remark()}"
 
     def _remark(self) -> str:
-        return f"{self.gate}; " * bool(self.gate) + self.evidence + "."
+        return f"{self.gate}; {self.evidence}." if self.gate else f"{self.evidence}."
 
 
 def explain_unit(graph: Graph, unit: str) -> UnitRule:
@@ -67,16 +59,13 @@ def explain_unit(graph: Graph, unit: str) -> UnitRule:
     states, complete = _reachable(runner)
     n_tokens = len(graph.alphabet) if steps else 1
     rows, symbols = states.repeat(n_tokens, 0), np.tile(np.arange(n_tokens), len(states))
-    values = runner.evaluator.spread(runner.evaluator.values((index,), rows, symbols)[index], (len(rows),))[
-        :, int(place)
-    ]
-    values = (values > 0) * 1.0 if vector == "output" else values
+    values = runner.evaluator.spread(runner.evaluator.values((index,), rows, symbols)[index], (len(rows),))
+    values = values[:, int(place)]
+    if vector == "output":
+        values = (values > 0).astype(float)
     atoms = _atoms(rows, circuit.units)
-    atoms |= {
-        sympy.Symbol(f"x[{token}]"): symbols == s
-        for s, token in enumerate(graph.alphabet)
-        if steps and (s or n_tokens > 2)
-    }
+    if steps:  # of two tokens, the second says all
+        atoms |= {sympy.Symbol(f"x[{t}]"): symbols == s for s, t in enumerate(graph.alphabet) if s or n_tokens > 2}
     levels = np.unique(values)[::-1].tolist()
     rules = [_simplest(atoms, values == level) for level in levels[:-1]] if len(levels) <= MOST_VALUES else [None]
     if any(rule is None for rule in rules):
@@ -90,16 +79,20 @@ def explain_unit(graph: Graph, unit: str) -> UnitRule:
 
 
 def _reachable(runner: Runner) -> tuple[np.ndarray, bool]:
-    frontier = runner.start() + 0.0
-    found = {frontier[0].tobytes(): frontier[0]}
-    for _ in range(200):
-        following = {row.tobytes(): row for row in runner.step_all(frontier).reshape(-1, frontier.shape[1]) + 0.0}
-        new = [row for key, row in following.items() if key not in found]
-        if not new or len(found) + len(new) > MOST_STATES:
-            break
-        found |= following
-        frontier = np.stack(new)
-    return np.stack(list(found.values())), not new
+    """Whole levels of the states nearest the start, and whether they are all that there are."""
+
+    def vectors(nodes: Sequence[bytes]) -> np.ndarray:
+        return np.stack([np.frombuffer(node) for node in nodes])
+
+    def successors(nodes: Sequence[bytes]) -> list[list[bytes]]:
+        return [[state.tobytes() for state in row] for row in runner.step_all(vectors(nodes)) + 0.0]
+
+    search, count = Crawl([(runner.start()[0] + 0.0).tobytes()], successors, MOST_REACHED), 0
+    for depth, level in enumerate(search.levels()):
+        if not search.complete or depth > MOST_STEPS:
+            return vectors(search.nodes[:count]), False
+        count = level.stop
+    return vectors(search.nodes), search.complete
 
 
 def _atoms(rows: np.ndarray, units: tuple[str, ...]) -> dict[Any, np.ndarray]:
@@ -151,4 +144,10 @@ def _gate(formula: Any) -> str | None:
 
     negated = isinstance(formula, sympy.Not)
     name = {sympy.And: "AND", sympy.Or: "OR"}.get(type(formula.args[0] if negated else formula))
-    return name and "N" * negated + name
+    return f"N{name}" if name and negated else name
+
+
+def _typeset(name: str) -> str:
+    """LaTeX for a unit's name, in which a token may hold any character."""
+    plain = (c if c.isalnum() or c in "[]'_" else rf"\unicode{{{ord(c)}}}" for c in name)
+    return r"\mathtt{" + "".join(plain).replace("_", r"\_") + "}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,11 +13,9 @@ from extractor.display.tables import as_grid, as_html_grid
 from extractor.explain.activity import gates, gates_along, has_steps
 from extractor.labels import show_output
 from extractor.machines.base import Machine
+from extractor.networks.network import Network
 from extractor.networks.oracles import LimitOracle, true_oracle
 from extractor.words import Word, show_word, symbols_of
-
-if TYPE_CHECKING:
-    from extractor.networks.network import Network
 
 
 @dataclass(frozen=True)
@@ -61,8 +59,8 @@ def explain_word(network: Network, machine: Machine, word: Iterable[str]) -> Wor
                 "token": show_word((token,)) if token else "",
                 "machine": f"{machine.show_config(config)}, {show_output(said)}",
                 "network": show_output(real[t]),
-                "limit": show_output(limit[t]) + " ≠" * (real[t] != limit[t]),
-                "units that part": "; ".join(apart[:2]) + f"; {len(apart) - 2} more" * (len(apart) > 2),
+                "limit": show_output(limit[t]) + ("" if real[t] == limit[t] else " ≠"),
+                "units that part": "; ".join(apart if len(apart) <= 2 else [*apart[:2], f"{len(apart) - 2} more"]),
             }
         )
     remark = "No gate is on different sides in the two." if has_steps(network.traced) else ""

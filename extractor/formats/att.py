@@ -3,34 +3,36 @@
 from __future__ import annotations
 
 import re
+from pathlib import Path
 
 from extractor.budget import paced
 from extractor.errors import InputError
 from extractor.files import PathLike, numbered_lines, pieces_of, read_text
-from extractor.machines.determinize import Nfa
-from extractor.machines.finite import FiniteMachine
+from extractor.formats.automata import MachineFormat, Nfa, Savable, Table, TextFile, table_for
 
 TABLE_ENDINGS = (".syms", ".sym", ".isyms")
+WORD_ENDINGS = (".tok", ".csv", ".tsv", ".jsonl")  # such a file is never taken for arcs
+FIRST_ARC = re.compile(r"(?m)(?:\s*\d+[ \t]*\n)*\s*\d+[ \t]+\d+[ \t]+(\S+)([ \t]+\S+)?([ \t]+\S+)?[ \t]*$")
+LABELLED_WORD = re.compile(r"(?m)^[^\t\n]*\S [^\t\n]*\t[^\t\n]+$")  # tokens apart, a tab, and a label
 EPSILONS = ("<eps>", "<epsilon>", "@0@", "@_epsilon_symbol_@")
 ESCAPES = {" ": "@_SPACE_@", "\t": "@_TAB_@"}  # as HFST writes them
 
 
-def looks_like_att(text: str) -> bool:
-    """It begins with an arc and has a lone final state, or it writes each token twice."""
-    arc = re.match(
-        r"(?:\s*\d+[ \t]*\n)*\s*\d+[ \t]+\d+[ \t]+(\S+)([ \t]+\S+)?([ \t]+\S+)?[ \t]*$", text[:4096], re.MULTILINE
-    )
-    labelled = re.search(r"(?m)^[^\t\n]*\S [^\t\n]*\t[^\t\n]+$", text[:4096])  # tokens apart, a tab, and a label
-    if arc is None or labelled:
+def is_att(file: TextFile) -> bool:
+    """With no other sign: it begins with an arc and has a lone final state, or it writes each token twice."""
+    if file.ending == ".att" or (file.symbols is not None and file.head[:1].isdigit()):
+        return True
+    arc, labelled_word = FIRST_ARC.match(file.head), LABELLED_WORD.search(file.head)
+    if file.ending in WORD_ENDINGS or arc is None or labelled_word:
         return False
     twice = arc[1] == (arc[2] or "").strip() != "1"
-    return twice or any(re.search(r"(?m)^[ \t]*\d+[ \t]*$", piece) for piece in pieces_of(text))
+    return twice or any(re.search(r"(?m)^[ \t]*\d+[ \t]*$", piece) for piece in pieces_of(file.text))
 
 
-def machine_from_att(text: str, name: str, symbols: PathLike | None = None) -> FiniteMachine:
+def read_att(file: TextFile) -> Nfa:
     """With a symbol table, labels are its names, or else its numbers. Number 0 is the empty move."""
-    nfa, arcs = Nfa(), []
-    for number, line in numbered_lines(text):
+    nfa, arcs, name = Nfa(), [], file.name
+    for number, line in numbered_lines(file.text):
         fields = line.strip().split("\t") if line.strip().count("\t") >= 2 else line.split()
         fields = [field.strip() for field in fields if field.strip()]
         if not fields:
@@ -48,7 +50,8 @@ def machine_from_att(text: str, name: str, symbols: PathLike | None = None) -> F
                 "transducer. Make it an acceptor with `fstproject`."
             )
         states = [state.lstrip("0") for state in states]
-        nfa.starts = nfa.starts or [states[0]]
+        if not nfa.starts:
+            nfa.starts.append(states[0])
         if weights and float(weights[0]) == float("inf"):  # the zero of the tropical semiring
             continue
         if is_arc:
@@ -57,16 +60,36 @@ def machine_from_att(text: str, name: str, symbols: PathLike | None = None) -> F
             nfa.finals.add(states[0])
     if not nfa.starts:
         raise InputError(f"{name} has no arcs and no states. Save it again.")
+    symbols = file.symbols or next(filter(Path.is_file, map(file.path.with_suffix, TABLE_ENDINGS)), None)
     table = {} if symbols is None else _symbol_table(symbols)
-    tokens = {label: att_token(label) if key != "0" else None for key, label in paced(table.items())}
+    tokens = {label: _token(label) if key != "0" else None for key, label in paced(table.items())}
     labels = {label for _, _, label, _ in paced(arcs)}
     if not labels <= tokens.keys() and all(map(str.isdigit, labels)):
         tokens = {key: tokens[label] for key, label in paced(table.items())}
+    nfa.declared = list(filter(None, tokens.values()))
     for number, source, label, target in paced(arcs):
         if table and label not in tokens:
             raise InputError(f"{name}, line {number}: {label[:40]!r} is not in the symbol table {symbols}.")
-        nfa.add(source, tokens[label] if table else att_token(label), target)
-    return nfa.determinized(list(dict.fromkeys([*filter(None, tokens.values()), *nfa.tokens])), name)
+        nfa.add(source, tokens[label] if table else _token(label), target)
+    return nfa
+
+
+def write_att(machine: Savable) -> str:
+    table = table_for(machine, ".att")
+    if not table.is_acceptor:
+        raise InputError("An .att file holds an acceptor, and this is a Moore machine. Write .json, .dot or .jff.")
+    labels, rows = _labels(table), enumerate(table.transitions)
+    arcs = [f"{q}\t{to}\t{label}\t{label}\n" for q, row in rows for to, label in zip(row, labels)]
+    return "".join([*arcs, *(f"{q}\n" for q, accepts in enumerate(table.outputs) if accepts)])
+
+
+def write_symbols(machine: Savable) -> str:
+    """The table that `fstcompile` needs beside the .att file."""
+    labels = [EPSILONS[0], *_labels(table_for(machine, ".syms"))]
+    return "".join(f"{label}\t{number}\n" for number, label in enumerate(labels))
+
+
+ATT = MachineFormat(is_att, read_att, {".att": write_att, ".syms": write_symbols})
 
 
 def _symbol_table(path: PathLike) -> dict[str, str]:
@@ -77,7 +100,8 @@ def _symbol_table(path: PathLike) -> dict[str, str]:
             raise InputError(
                 f"{path}, line {number}: a symbol table has `symbol number` on each line, not {line.strip()[:40]!r}."
             )
-        table.update({fields[1].lstrip("0") or "0": fields[0]} if fields else {})
+        if fields:
+            table[fields[1].lstrip("0") or "0"] = fields[0]
     return table
 
 
@@ -89,28 +113,15 @@ def _is_number(text: str) -> bool:
     return True
 
 
-def machine_to_att(machine: FiniteMachine) -> str:
-    if not machine.is_acceptor:
-        raise InputError("An .att file holds an acceptor, and this is a Moore machine. Write .json, .dot or .jff.")
-    labels, rows = _labels(machine), enumerate(machine.transitions.tolist())
-    arcs = [f"{q}\t{to}\t{label}\t{label}\n" for q, row in rows for to, label in zip(row, labels)]
-    return "".join([*arcs, *(f"{q}\n" for q in range(machine.n_states) if machine.output(q))])
-
-
-def symbols_text(machine: FiniteMachine) -> str:
-    """The table that `fstcompile` needs beside the .att file."""
-    return "".join(f"{label}\t{number}\n" for number, label in enumerate([EPSILONS[0], *_labels(machine)]))
-
-
-def _labels(machine: FiniteMachine) -> list[str]:
-    labels = [token.translate(str.maketrans(ESCAPES)) for token in machine.alphabet]
-    for token, label in zip(machine.alphabet, labels):
-        if att_token(label) != token or re.search(r"[\s\0]", label):
+def _labels(table: Table) -> list[str]:
+    labels = [token.translate(str.maketrans(ESCAPES)) for token in table.alphabet]
+    for token, label in zip(table.alphabet, labels):
+        if _token(label) != token or re.search(r"[\s\0]", label):
             raise InputError(f"An .att file cannot hold the token {token!r}. Write .json or .dot.")
     return labels
 
 
-def att_token(label: str) -> str | None:
+def _token(label: str) -> str | None:
     for plain, escaped in ESCAPES.items():
         label = label.replace(escaped, plain)
     return None if label.lower() in EPSILONS else label

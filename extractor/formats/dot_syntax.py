@@ -12,7 +12,7 @@ from extractor.budget import paced
 from extractor.errors import InputError
 
 Attributes = dict[str, str]
-MAX_NESTING = 100
+MAX_NESTING = 100  # well within Python's limit on recursion
 LEXEME = re.compile(
     r"""(?P<skip>\s+|//[^\n]*|/\*.*?\*/|(?<![^\n])\#[^\n]*)
       | (?P<name>[^\W\d][\w\x80-\U0010ffff]*|[\x80-\U0010ffff][\w\x80-\U0010ffff]*|-?(?:\.\d+|\d+(?:\.\d*)?)\w*)
@@ -128,7 +128,8 @@ class _Parser:
         return list(dict.fromkeys(paced(named)))
 
     def statement(self, defaults: dict[str, Attributes], depth: int) -> list[str]:
-        line, first = self.line, self.identifier() if self.kind == "id" else None
+        line = self.line
+        first = self.identifier() if self.kind == "id" else None
         if first is not None and self.take("="):
             defaults["graph"][first] = self.identifier()
             return []
@@ -136,8 +137,9 @@ class _Parser:
         while self.take("->"):
             groups.append(self.endpoints(defaults, depth, None))
         attributes = self.attributes()
-        for node in paced(groups[0]) if len(groups) == 1 else ():
-            self.graph.nodes[node].update(attributes)
+        if len(groups) == 1:
+            for node in paced(groups[0]):
+                self.graph.nodes[node].update(attributes)
         for sources, targets in itertools.pairwise(groups):
             for source, target in paced(itertools.product(sources, targets)):
                 self.graph.edges.append(Edge(source, target, defaults["edge"] | attributes, line))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Sequence
 
 SIGNATURE = "extractor"  # in the graph's comment, it tells our reader that labels are tokens, to the letter
@@ -29,7 +30,7 @@ def unescaped(text: str) -> str:
 
     def plain(match: re.Match[str]) -> str:
         if match[1]:
-            return chr(int(match[1])) if int(match[1]) < 0x110000 else match[0]
+            return chr(int(match[1])) if int(match[1]) <= sys.maxunicode else match[0]
         return "&" if match[0] == "&amp;" else "\\"
 
     return re.sub(r"&#(\d{1,7});|&amp;|\\\\", plain, text)

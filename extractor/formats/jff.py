@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 from xml.parsers import expat
@@ -12,10 +13,10 @@ from xml.parsers import expat
 from extractor.budget import keep_time, paced
 from extractor.errors import InputError
 from extractor.files import CHARACTERS_AT_ONCE
+from extractor.formats.automata import MachineFormat, Nfa, Savable, TextFile, Transducer, table_for
 from extractor.labels import Label, label_from_json, label_to_json, show_output
-from extractor.machines.determinize import Nfa
-from extractor.machines.finite import FiniteMachine, crawl
 
+MARGIN, SPACING = 80, 140  # of the grid of states, in JFLAP's pixels
 OURS = "extractor-version"  # on the root, it says that each `read` is one token, however long
 NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
@@ -33,8 +34,13 @@ class Element:
         return "".join(self.texts.get(tag, ()))
 
 
-def machine_from_jff(text: str, name: str) -> FiniteMachine:
-    root, *elements = _elements(text, name)
+def is_jff(file: TextFile) -> bool:
+    return file.ending == ".jff" or file.head.startswith(("<?xml", "<!", "<structure"))
+
+
+def read_jff(file: TextFile) -> Nfa | Transducer:
+    name = file.name
+    root, *elements = _elements(file.text, name)
     kind, ours = root["type"].strip(), OURS in root.attributes
     if root.tag != "structure" or kind not in ("fa", "moore", "mealy"):
         what = f"a JFLAP file of type {kind[:20]!r}" if root.tag == "structure" else "XML, but not a JFLAP file"
@@ -51,15 +57,42 @@ def machine_from_jff(text: str, name: str) -> FiniteMachine:
             raise InputError(f"{name}, line {arc.line}: this transition joins a state that the file does not have.")
     if kind != "fa":
         return _with_outputs(states, starts[0], arcs, kind == "mealy", name)
-    nfa = Nfa()
-    nfa.starts, nfa.finals = list(starts), {key for key, state in paced(states.items()) if "final" in state.texts}
+    nfa = Nfa(list(starts), {key for key, state in paced(states.items()) if "final" in state.texts})
     for number, (arc, source, target) in enumerate(paced(arcs)):
         path = [[arc["read"] or None]] if ours else _read(arc, name)
         stops = [source, *((number, i) for i in paced(range(len(path) - 1))), target]
         for choices, before, after in zip(paced(path), stops, stops[1:]):
             for token in choices:
                 nfa.add(before, token, after)
-    return nfa.determinized(nfa.tokens, name)
+    return nfa
+
+
+def write_jff(machine: Savable) -> str:
+    from xml.sax.saxutils import escape, quoteattr  # slow to import
+
+    table = table_for(machine, ".jff")
+    texts = [*table.alphabet, *map(show_output, dict.fromkeys(table.outputs))]
+    if odd := next(filter(NOT_IN_XML.search, texts), None):
+        raise InputError(f"XML cannot hold {odd!r}, so this machine has no .jff. Write .json or .dot.")
+    kind, columns = "fa" if table.is_acceptor else "moore", math.isqrt(len(table.outputs) - 1) + 1
+    lines = ['<?xml version="1.0" encoding="UTF-8"?>', f'<structure {OURS}="1">', f"<type>{kind}</type>", "<automaton>"]
+    for q, output in enumerate(table.outputs):
+        y, x = (MARGIN + SPACING * place for place in divmod(q, columns))
+        value, marks = "", "<initial/>" if q == 0 else ""
+        if not table.is_acceptor:
+            value = f" value={quoteattr(json.dumps(label_to_json(output)))}"
+            marks += f"<output>{escape(show_output(output))}</output>"
+        elif output:
+            marks += "<final/>"
+        lines.append(f'<state id="{q}" name="s{q}"{value}><x>{x}</x><y>{y}</y>{marks}</state>')
+    tokens = [escape(token, {"\r": "&#13;"}) for token in table.alphabet]
+    for q, row in enumerate(table.transitions):
+        for to, token in zip(row, tokens):
+            lines.append(f"<transition><from>{q}</from><to>{to}</to><read>{token}</read></transition>")
+    return "\n".join([*lines, "</automaton>", "</structure>\n"])
+
+
+JFF = MachineFormat(is_jff, read_jff, {".jff": write_jff})
 
 
 def _read(arc: Element, name: str) -> list[Any]:
@@ -75,28 +108,21 @@ def _read(arc: Element, name: str) -> list[Any]:
     return [[character] for character in paced(text)] or [[None]]
 
 
-def _with_outputs(states: dict[str, Element], start: str, arcs: list[Any], mealy: bool, name: str) -> FiniteMachine:
+def _with_outputs(states: dict[str, Element], start: str, arcs: list[Any], mealy: bool, name: str) -> Transducer:
     def output(key: str) -> Label:
         try:
             return label_from_json(json.loads(states[key].attributes["value"]))
         except (KeyError, ValueError, RecursionError):
             return None if mealy else states[key]["output"]
 
-    table: dict[tuple[str | None, str], tuple[str, Label]] = {}
+    table: dict[tuple[Hashable, str], tuple[Hashable, Label]] = {}
     for arc, source, target in paced(arcs):
         after = target, arc["transout"] if mealy else output(target)
         if not arc["read"] or table.setdefault((source, arc["read"]), after) != after:
             raise InputError(
                 f"{name}, line {arc.line}: a machine with outputs must be deterministic, with no empty move."
             )
-    alphabet = list(dict.fromkeys(token for _, token in paced(table)))
-    return crawl(
-        alphabet,
-        (start, output(start)),
-        lambda q, t: table.get((q[0], t), (None, None)),
-        lambda q: q[1],
-        doing=f"building the machine in {name}",
-    ).minimized()
+    return Transducer((start, output(start)), table)
 
 
 def _elements(text: str, name: str) -> list[Element]:
@@ -132,32 +158,3 @@ def _elements(text: str, name: str) -> list[Element]:
             f"{name}, line {error.lineno}: this is not valid XML ({expat.ErrorString(error.code)})."
         ) from None
     return found
-
-
-def machine_to_jff(machine: FiniteMachine) -> str:
-    from xml.sax.saxutils import escape, quoteattr  # slow to import
-
-    texts = [*machine.alphabet, *map(show_output, machine.labels)]
-    if odd := next(filter(NOT_IN_XML.search, texts), None):
-        raise InputError(f"XML cannot hold {odd!r}, so this machine has no .jff. Write .json or .dot.")
-    columns, lines = math.isqrt(machine.n_states - 1) + 1, []
-    for q in range(machine.n_states):
-        output, value = machine.output(q), ""
-        marks = "<initial/>" * (q == 0) + "<final/>" * (machine.is_acceptor and bool(output))
-        if not machine.is_acceptor:
-            value = f" value={quoteattr(json.dumps(label_to_json(output)))}"
-            marks += f"<output>{escape(show_output(output))}</output>"
-        lines.append(
-            f'<state id="{q}" '
-            f'name="s{q}"{value}><x>{80 + 140 * (q % columns)}</x><y>{80 + 140 * (q // columns)}</y>{marks}</state>'
-        )
-    tokens = [escape(token, {"\r": "&#13;"}) for token in machine.alphabet]
-    for q, row in enumerate(machine.transitions.tolist()):
-        lines += [
-            f"<transition><from>{q}</from><to>{to}</to><read>{t}</read></transition>" for to, t in zip(row, tokens)
-        ]
-    head = (
-        '<?xml version="1.0" encoding="UTF-8"?>\n<structure '
-        f'{OURS}="1">\n<type>{"fa" if machine.is_acceptor else "moore"}</type>'
-    )
-    return "\n".join([head, "<automaton>", *lines, "</automaton>", "</structure>\n"])

@@ -11,7 +11,7 @@ from extractor.errors import TimedOut, TooLarge, UnsupportedModel
 from extractor.hardening.transitions import Lesson, lesson_of
 from extractor.hardening.tuning import Recipe, Tuner
 from extractor.machines.counter import CounterMachine
-from extractor.machines.sampling import counting_words, random_words
+from extractor.machines.sampling import random_words
 from extractor.networks.network import Network
 from extractor.networks.opening import private_copy
 from extractor.querying.evidence import coded_along
@@ -85,7 +85,7 @@ def _closes(tuner: Tuner, lesson: Lesson) -> bool:
 
 def _counting_tests(task: Task, machine: CounterMachine) -> tuple[np.ndarray, np.ndarray]:
     rng = task.rng("hardening tests")
-    words = np.concatenate([counting_words(machine, 200, 48, rng), random_words(task.n_tokens, 100, 48, rng)])
+    words = np.concatenate([machine.sample(200, 48, rng), random_words(task.n_tokens, 100, 48, rng)])
     return words, coded_along(task, machine, words)
 
 

@@ -2,32 +2,35 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
-
-import numpy as np
+from typing import Any
 
 from extractor.errors import InputError
-from extractor.labels import Label, same_output, show_output
+from extractor.judging.findings import Findings
+from extractor.judging.notes import notes_on
+from extractor.judging.suggestions import Suggestion, other_reading
+from extractor.labels import same_output, show_output
 from extractor.machines.base import Machine
 from extractor.machines.finite import FiniteMachine
-from extractor.machines.next_symbols import allowed_language, predicts, prefixes
 from extractor.networks.network import Network
-from extractor.networks.oracles import Oracle
+from extractor.networks.oracles import AllowedWords
 from extractor.querying.faults import Faults, find_faults, longest_call
 from extractor.querying.fidelity import TEST_WORDS, Fidelity, measure_fidelity, verdict_words
-from extractor.querying.task import Symbols, Task
+from extractor.querying.task import Task
 from extractor.routes.answer import Answer
-from extractor.targets.labelled import LabelledWords, compare_with_labels
+from extractor.targets.labelled import LabelledWords
 from extractor.targets.predicate import Predicate
-from extractor.targets.resolve import Target
+from extractor.targets.resolve import Language, Target
 from extractor.verifying.compare import compare_languages
 from extractor.verifying.equivalence import require_like_outputs
+from extractor.verifying.sides import Responder
 from extractor.verifying.verdict import Verdict
-from extractor.verifying.word_tests import Responder, WordSet, compare_on_words, word_set
-from extractor.words import END, Word, show_tokens, show_word, symbols_of
+from extractor.verifying.word_tests import WordSet, compare_on_words, compare_with_labels, word_set
+from extractor.words import END, Symbols, Word, show_tokens, show_word, symbols_of
+
+FIRST_SUSPECTS = 8  # of the machine's known mistakes, the shortest so many are among the words of every verdict
 
 
 def require_comparable(network: Network, target: Target, min_length: int) -> None:
@@ -51,19 +54,21 @@ class Judge:
     All of them test the network on the same words, to which each witness is added. So they name the same first fault.
     """
 
-    def __init__(self, task: Task, answer: Answer, target: Target | None, min_length: int) -> None:
-        self.task, self.answer, self.target = task, answer, target
-        self._least = max(min_length, target.min_length if target else 0)  # for comparing with the target
-        if min_length > answer.length:
-            self.answer = replace(answer, length=task.max_length or min_length)
+    def __init__(self, task: Task, answer: Answer, target: Target | None, source: Any) -> None:
+        """`source` is what the network was opened from, for trying other readings of it."""
+        self.task, self.answer, self.target, self.source = task, answer, target, source
+        self._least = max(task.compared_from, target.min_length if target else 0)
         self.machine_vs_network: Verdict | None = None
         self.machine_vs_target: Verdict | None = None
         self.network_vs_target: Verdict | None = None
         self.faults = Faults()
         self.machine_errs = not answer.explained  # where the two part first, it is not the network that is wrong
         self.fidelity = Fidelity(None, cut_short=True)
+        self.own_fidelity: Fidelity | None = None  # on words that the target had no part in, so a route may go by it
+        self.suggestion: Suggestion | None = None
+        self.notes: list[str] = []
         self._unseen: Word | None = None
-        self._suspects: list[Symbols] = list(answer.agreement.mistakes[:8]) if answer.agreement else []
+        self._suspects: list[Symbols] = list(answer.agreement.mistakes[:FIRST_SUSPECTS]) if answer.agreement else []
 
     def judge(self) -> None:
         attempt = self.task.budget.attempt
@@ -77,26 +82,59 @@ class Judge:
                 self._network_against_target(self.target)
         with attempt("searching for faults"):
             self._find_faults()
+        with attempt("checking how the model was read"):
+            self.notes += notes_on(self.task, self.answer, self.faults)
+        with attempt("testing the limit against the network"):
+            self._limit_against_network()
+        if self.target and self.network_vs_target is not None and self.network_vs_target.status == "different":
+            with attempt("trying other readings of the weights"):
+                self.suggestion = other_reading(self.task, self.source, self.target)
 
-    def measure_fidelity(self) -> Fidelity:
-        """Gives what it is on words that the target had no part in, since a route goes by that."""
-        self.fidelity = unsteered = measure_fidelity(self.task, self._own_words)
-        if unsteered.faithful and (suspects := self._within(self._suspects)):
-            self.fidelity = measure_fidelity(self.task, self._own_words.plus(suspects))
-        return unsteered
+    def findings(self, answer: Answer) -> Findings:
+        """For the answer as its route left it. Only now may a fault that the target led to withdraw "explained"."""
+        task = self.task
+        if self._unseen:
+            why = f"on {show_word(self._unseen)} the network has an output that the test never met, so it may not be"
+            answer = replace(answer, explained=False, reason=f"{answer.reason} But {why}.")
+        return Findings(
+            machine=answer.machine,
+            method=answer.method,
+            reason=answer.reason,
+            explained=answer.explained,
+            agreement=answer.agreement,
+            hardened=answer.hardened,
+            machine_vs_limit=answer.machine_vs_limit,
+            candidates=answer.candidates,
+            machine_vs_network=self.machine_vs_network,
+            machine_vs_target=self.machine_vs_target,
+            network_vs_target=self.network_vs_target,
+            fidelity=self.fidelity,
+            faults=self.faults,
+            notes=tuple(self.notes),
+            suggestion=self.suggestion,
+            target=None if self.target is None else str(self.target),
+            assumed=task.network.assumed,
+            cut_short=tuple(task.budget.cut_short),
+            min_length=task.compared_from,
+            max_length=answer.length,
+            seed=task.seed,
+            seconds=task.budget.elapsed,
+            _machine_errs=self.machine_errs,
+            _original=task.network,
+            _network=answer.network or task.network,
+        )
 
-    def corrected(self, answer: Answer) -> Answer:
-        """Withdraws "explained" where a fault refutes it. This comes last, as the target may have led to that fault."""
-        if not self._unseen:
-            return answer
-        why = f"But on {show_word(self._unseen)} the network has an output that the test never met, so it may not be."
-        return replace(answer, explained=False, reason=f"{answer.reason} {why}")
+    def _limit_against_network(self) -> None:
+        self.fidelity = own = measure_fidelity(self.task, self._own_words)
+        if own.faithful and self._within(self._suspects):
+            self.fidelity = measure_fidelity(self.task, self._words())
+        self.own_fidelity = own
 
     def _machine_against_target(self, target: Target) -> None:
         task, machine = self.task, self.answer.machine
         language, remark = self._language(target)
         if self._as_acceptor(target):
-            machine = allowed_language(machine, END in task.network.framing.head.labels)
+            machine = machine.allowed_language(END in task.network.framing.head.labels)
         names = "the machine", "the target"
         verdict = compare_languages(machine, language, names, self._least, None, task.budget, task.rng("target"))
         self.machine_vs_target = replace(verdict, evidence=verdict.evidence + remark)
@@ -110,15 +148,17 @@ class Judge:
 
     def _network_against_target(self, target: Target) -> None:
         task, language = self.task, self._language(target)[0]
-        asked: Responder = _Allowing(task.truth) if self._as_acceptor(target) else task.truth
-        if isinstance(language, LabelledWords):
-            verdict = _network_on_labels(task, asked, language, self._least)
+        asked, names = self._asked(target), ("the network", "the target")
+        if isinstance(language, LabelledWords):  # the labels say how long the words are that matter
+            longest = task.network.longest_within(task.max_length or max(map(len, language.labels)))
+            labelled = [word for word in language.labels if self._least <= len(word) <= longest]
+            verdict = compare_with_labels(asked, language, labelled, names)
         else:
             words, least = self._words(), self._least
             if self.machine_vs_target is None or self.machine_vs_target.status != "equal":
                 led = word_set(words.alphabet, [self.answer.length], TEST_WORDS, task.rng("target"), [language])
                 words = replace(words, batches=(*words.batches, *led.batches[1:]))
-            verdict = compare_on_words(asked, language, ("the network", "the target"), words, least, task.budget)
+            verdict = compare_on_words(asked, language, names, words, least, task.budget)
         self.network_vs_target = verdict
         self._suspect(verdict)
 
@@ -148,12 +188,10 @@ class Judge:
 
     def _target_sides_with_network(self, target: Target, word: Word) -> bool:
         language = self._language(target)[0]
-        if not set(word) <= set(language.alphabet) or (
-            isinstance(language, LabelledWords) and word not in language.labels
-        ):
+        unlabelled = isinstance(language, LabelledWords) and word not in language.labels
+        if unlabelled or not set(word) <= set(language.alphabet):
             return False
-        sides = (_Allowing(self.task.truth) if self._as_acceptor(target) else self.task.truth), language
-        right = same_output(*(side.run(word) for side in sides))
+        right = same_output(*self._asked(target).run_batch([word]), *language.run_batch([word]))
         return right and self.machine_vs_target is not None and self.machine_vs_target.status == "different"
 
     @cached_property
@@ -178,51 +216,16 @@ class Judge:
     def _as_acceptor(self, target: Target) -> bool:
         """Against anything but another predictor, a next-symbol model stands for the words that it allows."""
         language = target.language
-        return self.task.network.framing.head.predicts and not (isinstance(language, Machine) and predicts(language))
+        return self.task.network.framing.head.predicts and not (isinstance(language, Machine) and language.predicts)
 
-    def _language(self, target: Target) -> tuple[Machine | Predicate | LabelledWords, str]:
+    def _asked(self, target: Target) -> Responder:
+        return AllowedWords(self.task.truth) if self._as_acceptor(target) else self.task.truth
+
+    def _language(self, target: Target) -> tuple[Language, str]:
+        """What is compared with, and any remark on that."""
         language = target.language
         if not self._as_acceptor(target) or END in self.task.network.framing.head.labels:
             return language, ""
         if isinstance(language, FiniteMachine) and language.is_acceptor:
-            return prefixes(language), " With no end symbol, the target is taken as its prefixes."
+            return language.prefixes(), " With no end symbol, the target is taken as its prefixes."
         return language, " With no end symbol, the model stands for every word that it allows, finished or not."
-
-
-def _network_on_labels(task: Task, asked: Responder, labelled: LabelledWords, least: int) -> Verdict:
-    """The labels say how long the words are that matter, unless `max_length` does."""
-
-    def run(words: list[Word]) -> list[Label]:
-        outputs: list[Label] = []
-        for length, group in itertools.groupby(words, len):
-            task.budget.tick(f"running the network on labelled words of length {length}")
-            batch = np.array([symbols_of(word, asked.alphabet) for word in group], dtype=np.int64)
-            if asked is task.truth:
-                outputs += map(task.truth.label, task.truth.last_codes(batch).tolist())
-            else:
-                codes, labels = asked.along(batch)
-                outputs += [labels[code] for code in codes[:, -1].tolist()]
-        return outputs
-
-    longest = task.network.longest_within(task.max_length or max(map(len, labelled.labels)))
-    words = [word for word in labelled.labels if least <= len(word) <= longest]
-    return compare_with_labels(run, words, labelled, ("the network", "the target"))
-
-
-class _Allowing:
-    """A next-symbol network as an acceptor of the words that it allows."""
-
-    def __init__(self, network: Oracle) -> None:
-        self.network, self.alphabet = network, network.alphabet
-
-    def along(self, words: np.ndarray) -> tuple[np.ndarray, list[Label]]:
-        codes, framing = self.network.codes_along(words), self.network.framing
-        if END in framing.head.labels:
-            return (codes & framing.head.code(frozenset({END})) > 0) * 1, [False, True]
-        allowed = np.column_stack([np.ones(len(words), dtype=bool), codes[:, :-1] & framing.token_bits[words] > 0])
-        return allowed * 1, [False, True]
-
-    def run(self, word: Word) -> Label:
-        if END in self.network.framing.head.labels:
-            return END in self.network.run(word)  # type: ignore[operator]
-        return not word or word[-1] in self.network.run(word[:-1])  # type: ignore[operator]

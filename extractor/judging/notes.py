@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from extractor.networks.oracles import EVERY_LENGTH, HeldOracle
+from extractor.networks.oracles import EVERY_LENGTH, CheckedOracle
 from extractor.querying.agreement import MOST_DATA, data_sample
 from extractor.querying.evidence import Evidence
 from extractor.querying.faults import Faults
@@ -29,12 +29,12 @@ def notes_on(task: Task, answer: Answer, faults: Faults) -> Iterator[str]:
 
 def _on_calls(task: Task, answer: Answer, faults: Faults) -> Iterator[str]:
     truth, longest = task.truth, max(faults.length, answer.length, len(faults.shortest or ()))
-    if isinstance(truth, HeldOracle) and truth.parted:
+    if isinstance(truth, CheckedOracle) and truth.parted:
         yield (
             "On some words the module does not give what its graph, or a call on a longer word, does. It treats some "
             "lengths apart, or magnifies rounding. The verdicts are on the module."
         )
-    if isinstance(truth, HeldOracle) and max(faults.length, answer.length) > EVERY_LENGTH:
+    if isinstance(truth, CheckedOracle) and max(faults.length, answer.length) > EVERY_LENGTH:
         yield (
             f"Past length {EVERY_LENGTH:,} the module was called at some lengths only. At the others its graph, or a "
             "call on a longer word, stood in for it."

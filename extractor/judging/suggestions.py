@@ -19,7 +19,8 @@ from extractor.networks.stock import StockNetwork, input_of, open_choices
 from extractor.querying.task import Task
 from extractor.targets.labelled import LabelledWords
 from extractor.targets.resolve import Target
-from extractor.verifying.word_tests import outputs_along, word_set
+from extractor.verifying.sides import Side
+from extractor.verifying.word_tests import word_set
 from extractor.words import symbols_of
 
 LONGEST = 10  # a network that is read rightly has not drifted by then
@@ -69,7 +70,7 @@ def _tests(task: Task, target: Target) -> list[Test]:
         known = {tuple(symbols_of(word, alphabet)): label for word, label in language.labels.items()}
     else:
         for batch in word_set(alphabet, [LONGEST + least - 1], 100, task.rng("readings"), [language]).batches:
-            codes, labels = outputs_along(language, alphabet, batch, least)
+            codes, labels = Side(language, alphabet).along(batch, least)
             for row, said in zip(batch.tolist(), codes.tolist()):
                 known |= {tuple(row[:n]): labels[said[n]] for n in range(least, len(row) + 1)}
     groups: dict[int, dict[Label, list[tuple[int, ...]]]] = {}

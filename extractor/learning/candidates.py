@@ -11,13 +11,13 @@ from extractor.learning.lstar import MOST_STATES, Hypotheses
 from extractor.learning.score import Candidate, Scorer, machine_bits
 from extractor.machines.base import Machine
 from extractor.machines.finite import FiniteMachine
-from extractor.machines.sampling import guided_words
 from extractor.querying.agreement import SHARP, SURE_LENGTH, Share, data_sample, is_high, shares_of
 from extractor.querying.beam_search import hunted
 from extractor.querying.evidence import Evidence
 from extractor.querying.faults import long_words, search_length
 from extractor.querying.rare_words import add_near_misses, add_network_words
-from extractor.querying.task import Symbols, Task
+from extractor.querying.task import Task
+from extractor.words import Symbols
 
 FIRST_WORDS, LONGER_WORDS, MOST_DATA = 1500, 500, 2000  # random words at the first length and at each further one
 LONGEST = 64  # of the test words, unless `max_length` says otherwise
@@ -135,7 +135,7 @@ class Observer:
             if best in led:
                 return best
             led.add(best)
-            self.evidence.add(guided_words(best, min(300 + 2 * best.transitions.size, 5000), self.length, self.rng))
+            self.evidence.add(best.sample(min(300 + 2 * best.transitions.size, 5000), self.length, self.rng))
 
     def faultless(self, machine: FiniteMachine, most_states: int) -> FiniteMachine | None:
         """A machine with no fault at all: this one, or a larger one where its faults do not look like drift."""

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from extractor.learning.counter_guesses import Counter, upright
+from extractor.machines.base import Machine
 from extractor.machines.counter import CounterMachine
 from extractor.machines.counter_guards import Update
-from extractor.machines.sampling import counting_words, random_words
+from extractor.machines.sampling import random_words
 from extractor.querying.task import Task
 
+LIMIT_LENGTH = 40  # of the words on which a limit's cells are found. It never drifts, so they can be long
 LEAST_FIT = 0.95  # the share of a cell's variance that the counters must explain
 
 
@@ -51,9 +55,9 @@ def with_cells(task: Task, machine: CounterMachine, length: int) -> CounterMachi
     runner = task.oracle.runner
     if runner is None:
         return machine
-    words = counting_words(machine, 128, length, task.rng("cells"))
+    words = machine.sample(128, length, task.rng("cells"))
     configs = machine.configs_along(words)[:, 1:]
-    live = ~np.isin(configs[..., 0], list(machine.sinks))
+    live = ~machine.is_sink[configs[..., 0]]
     if not live.any():
         return machine
     states = runner.along(words, lambda states: states)[:, 1:]
@@ -63,3 +67,10 @@ def with_cells(task: Task, machine: CounterMachine, length: int) -> CounterMachi
         name: [runner.circuit.units[u] for u in np.flatnonzero(row)] for name, row in zip(machine.counters, follows)
     }
     return CounterMachine.from_dict(machine.to_dict() | {"cells": cells})
+
+
+def with_limit_cells(task: Task, machine: Machine) -> Machine:
+    """`with_cells` in the network's limit, for a machine of any kind."""
+    if not isinstance(machine, CounterMachine):
+        return machine
+    return with_cells(replace(task, of_limit=True), machine, LIMIT_LENGTH)

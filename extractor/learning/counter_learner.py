@@ -12,7 +12,7 @@ from extractor.learning.counter_control import Regions, counter_machine
 from extractor.learning.counter_guesses import likely_counters
 from extractor.learning.rpni import PrefixTree, Table
 from extractor.machines.counter import CounterMachine
-from extractor.machines.sampling import all_words, counting_words, exhaustive_length
+from extractor.machines.sampling import all_words, exhaustive_length
 from extractor.networks.oracles import NO_OUTPUT
 from extractor.querying.pumping import counts_far
 from extractor.words import counted
@@ -52,7 +52,7 @@ class CounterLearner:
             if best is None or not self.fits(best):
                 break
             wrong = self.score(best).wrong
-            self.evidence.add(counting_words(best, LED_WORDS, self.length, self.rng))
+            self.evidence.add(best.sample(LED_WORDS, self.length, self.rng))
             if self.score(best).wrong == wrong:
                 break
             earlier, best = best, self._better(self._search(), best)

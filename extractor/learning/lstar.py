@@ -11,7 +11,8 @@ from extractor.circuit.torch_backend import Batches
 from extractor.machines.finite import FiniteMachine
 from extractor.networks.oracles import NO_OUTPUT
 from extractor.querying.evidence import Evidence
-from extractor.querying.task import Symbols, Task
+from extractor.querying.task import Task
+from extractor.words import Symbols
 
 MOST_VALUES = 2**20  # of hidden state in one batch
 # Limits on the table, which keep it to some seconds and some hundreds of MB.

@@ -16,7 +16,8 @@ from extractor.machines.base import Machine
 from extractor.machines.counter import CounterMachine
 from extractor.machines.finite import FiniteMachine
 from extractor.querying.agreement import Agreement, Share, is_high, measure_agreement
-from extractor.querying.task import Symbols, Task
+from extractor.querying.task import Task
+from extractor.words import Symbols
 
 SMALL = 32  # the most states of a machine that is given although it does not explain the network
 MENDED_GROWTH = 4  # how many times the states of the best machine a faultless one is looked for with

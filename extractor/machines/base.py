@@ -1,4 +1,4 @@
-"""The face that every machine has."""
+"""What every kind of machine can do. docs/development.md says how to add a kind."""
 
 from __future__ import annotations
 
@@ -6,24 +6,37 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from extractor.budget import Budget, paced_if_long
 from extractor.display.machines import Sketch, machine_picture, sketched_dot
-from extractor.display.pictures import Drawable, Picture
+from extractor.display.pictures import IMAGES, Drawable, Picture
 from extractor.errors import InputError
 from extractor.files import PathLike, write_atomically
-from extractor.labels import Label
-from extractor.words import counted, show_tokens, symbols_of, unknown_token
+from extractor.formats.automata import Table
+from extractor.formats.machine_files import machine_text
+from extractor.labels import Label, allows, refusal_among
+from extractor.machines.sampling import random_words
+from extractor.words import END, counted, show_tokens, symbols_of, unknown_token
 
-Config = Any
+Config = Any  # a state, with whatever memory the kind has. It must be hashable
+
+
+class Proof(NamedTuple):
+    method: str  # a phrase that can follow "by"
+    text: str
 
 
 class Machine(ABC, Drawable):
     """A complete, deterministic machine that reads a token at each step and has an output after each."""
 
     alphabet: tuple[str, ...]
+    labels: tuple[Label, ...]  # its outputs
+    is_listed = True  # whether its states can be listed, and so sketched
+
+    # What each kind must define.
 
     @property
     @abstractmethod
@@ -34,17 +47,8 @@ class Machine(ABC, Drawable):
     def n_states(self) -> int: ...
 
     @property
-    def n_counters(self) -> int:
-        return 0
-
-    @property
     @abstractmethod
     def start(self) -> Config: ...
-
-    @property
-    @abstractmethod
-    def is_acceptor(self) -> bool:
-        """Whether every output is True or False."""
 
     @abstractmethod
     def advance(self, config: Config, symbol: int) -> Config:
@@ -53,28 +57,66 @@ class Machine(ABC, Drawable):
     @abstractmethod
     def output(self, config: Config) -> Label: ...
 
+    @abstractmethod
     def sketch(self, state: int) -> Sketch:
-        raise InputError(f"The states of an {self.summary()} are not listed.")
-
-    def state_of(self, config: Config) -> int:
-        """The number of a configuration's state."""
-        return int(config[0])
-
-    def to_dot(self) -> str:
-        return sketched_dot(self)
-
-    def draw(self, hide_dead: bool | None = None, word: Iterable[str] | None = None) -> Picture:
-        """With the path of `word` marked. By default the dead state is hidden beside counters or a stack."""
-        return machine_picture(self, self.kind not in ("dfa", "moore") if hide_dead is None else hide_dead, word)
+        """The texts of a state and of its edges, for pictures and DOT."""
 
     @abstractmethod
     def to_dict(self) -> dict[str, Any]:
         """The machine as plain data, as `save` writes it."""
 
-    def step(self, config: Config, token: str) -> Config:
-        if token not in self._symbols:
-            raise unknown_token(token, self.alphabet)
-        return self.advance(config, self._symbols[token])
+    @classmethod
+    @abstractmethod
+    def from_dict(cls, fields: dict[str, Any]) -> Self: ...
+
+    @classmethod
+    @abstractmethod
+    def recognises(cls, fields: dict[str, Any]) -> bool:
+        """Whether a saved machine is of this kind."""
+
+    # What a kind may do better.
+
+    @property
+    def n_counters(self) -> int:
+        return 0
+
+    @cached_property
+    def sinks(self) -> frozenset[int]:
+        """The states that are never left, and whose output never changes."""
+        return frozenset()
+
+    def state_of(self, config: Config) -> int:
+        """The number of a configuration's state."""
+        return int(config[0])
+
+    def height(self, config: Config) -> int:
+        """How much is in a configuration's memory."""
+        return 0
+
+    def sample(self, count: int, length: int, rng: np.random.Generator) -> np.ndarray:
+        """(count, length) symbols: words that exercise the machine."""
+        return random_words(len(self.alphabet), count, length, rng)
+
+    @classmethod
+    def prove_equal(cls, a: Machine, b: Machine, min_length: int, budget: Budget) -> Proof | None:
+        """For two machines, one of this kind, whose pairs of configurations do not run out."""
+        return None
+
+    def as_acceptor(self, ends: bool) -> Machine:
+        """For a machine that predicts next symbols. See `allowed_language`."""
+        raise InputError(f"This next-symbol machine cannot be made into an acceptor: it is an {self.summary()}.")
+
+    def as_table(self) -> Table | None:
+        """For the formats that hold only finite machines."""
+        return None
+
+    def page_tables(self) -> dict[str, Any] | None:
+        """What the script of the HTML report steps through."""
+        return None
+
+    def details(self) -> list[tuple[str, str]]:
+        """Further rows for a report."""
+        return []
 
     def successors(self, configs: Sequence[Config]) -> list[list[Config]]:
         """For each configuration, the next one for each token."""
@@ -82,6 +124,55 @@ class Machine(ABC, Drawable):
 
     def outputs(self, configs: Sequence[Config]) -> list[Label]:
         return [self.output(config) for config in configs]
+
+    def along(self, words: np.ndarray) -> tuple[np.ndarray, list[Label]]:
+        """(n, length) symbols give the output after every prefix: (n, length + 1) places in a list."""
+        labels: dict[Label, int] = {}
+        configs, columns = [self.start] * len(words), []
+        for symbols in [None, *words.T.tolist()]:
+            if symbols is not None:
+                configs = [self.advance(config, a) for config, a in zip(configs, symbols)]
+            columns.append([labels.setdefault(label, len(labels)) for label in self.outputs(configs)])
+        return np.array(columns, dtype=np.int64).T, list(labels)
+
+    def show_config(self, config: Config) -> str:
+        return str(config)
+
+    def summary(self) -> str:
+        name = {"dfa": "DFA", "moore": "Moore machine"}.get(self.kind, f"{self.kind} machine")
+        counters = f" and {counted(self.n_counters, 'counter')}" if self.n_counters else ""
+        return f"{name} with {counted(self.n_states, 'state')}{counters}"
+
+    # What follows from those.
+
+    @property
+    def is_finite(self) -> bool:
+        return self.kind in ("dfa", "moore")
+
+    @cached_property
+    def is_acceptor(self) -> bool:
+        """Whether every output is True or False."""
+        return self.refusal is False
+
+    @property
+    def predicts(self) -> bool:
+        """Whether its outputs are sets of symbols that may come next."""
+        return isinstance(self.output(self.start), frozenset)
+
+    @cached_property
+    def refusal(self) -> Label:
+        """Its output in a dead state, and after a token that is not in its alphabet."""
+        return refusal_among(self.labels)
+
+    @cached_property
+    def is_sink(self) -> np.ndarray:
+        """For each state."""
+        return np.isin(np.arange(self.n_states), list(self.sinks))
+
+    def step(self, config: Config, token: str) -> Config:
+        if token not in self._symbols:
+            raise unknown_token(token, self.alphabet)
+        return self.advance(config, self._symbols[token])
 
     def trace(self, word: Iterable[str]) -> list[tuple[str | None, Config, Label]]:
         """(token, configuration, output) at the start, where the token is None, and after each token."""
@@ -100,39 +191,39 @@ class Machine(ABC, Drawable):
         return self.output(config)
 
     def run_batch(self, words: Iterable[Iterable[str]]) -> list[Label]:
-        return [self.run(word) for word in words]
+        return [self.run(word) for word in paced_if_long(words)]
 
     def accepts(self, word: Iterable[str]) -> bool:
         if not self.is_acceptor:
             raise InputError("This machine's outputs are not True or False. Use machine.run(word).")
         return bool(self.run(word))
 
-    def along(self, words: np.ndarray) -> tuple[np.ndarray, list[Label]]:
-        """(n, length) symbols give the output after every prefix: (n, length + 1) places in a list."""
-        labels: dict[Label, int] = {}
-        configs, columns = [self.start] * len(words), []
-        for symbols in [None, *words.T.tolist()]:
-            if symbols is not None:
-                configs = [self.advance(config, a) for config, a in zip(configs, symbols)]
-            columns.append([labels.setdefault(label, len(labels)) for label in self.outputs(configs)])
-        return np.array(columns, dtype=np.int64).T, list(labels)
+    def allowed_language(self, ends: bool | None = None) -> Machine:
+        """The acceptor of the words of which each symbol was predicted, and with `ends`, the end symbol too."""
+        if ends is None:
+            ends = any(allows(label, END) for label in self.labels)
+        return self.as_acceptor(ends)
+
+    def to_dot(self) -> str:
+        return sketched_dot(self.kind, [self.sketch(state) for state in range(self.n_states)])
+
+    def draw(self, hide_dead: bool | None = None, word: Iterable[str] | None = None) -> Picture:
+        """With the path of `word` marked. By default the dead state is hidden beside counters or a stack."""
+        steps = [] if word is None else self.trace(word)
+        path = [(token, self.state_of(config)) for token, config, _ in steps]
+        hide_dead = not self.is_finite if hide_dead is None else hide_dead
+        return machine_picture(self.sketch, self.summary(), path, hide_dead, fold_loops=self.is_finite)
 
     def save(self, path: PathLike) -> None:
         """Write versioned JSON, which `extractor.load` reads with no model and no torch.
 
         A name that ends in .dot, .att, .syms, .jff, .svg, .png or .pdf gets that format.
         """
-        from extractor.machines.writers import content_for
-
-        write_atomically(path, content_for(self, Path(path).suffix.lower()))
-
-    def show_config(self, config: Config) -> str:
-        return str(config)
-
-    def summary(self) -> str:
-        name = {"dfa": "DFA", "moore": "Moore machine"}.get(self.kind, f"{self.kind} machine")
-        counters = f" and {counted(self.n_counters, 'counter')}" if self.n_counters else ""
-        return f"{name} with {counted(self.n_states, 'state')}{counters}"
+        ending = Path(path).suffix.lower()
+        if ending in IMAGES:
+            self.draw().save(path)
+        else:
+            write_atomically(path, machine_text(self, ending))
 
     def __repr__(self) -> str:
         return f"<{self.summary()} over {show_tokens(self.alphabet)}>"
@@ -140,6 +231,36 @@ class Machine(ABC, Drawable):
     @cached_property
     def _symbols(self) -> dict[str, int]:
         return {token: i for i, token in enumerate(self.alphabet)}
+
+
+class ArrayMachine(Machine):
+    """A kind whose configurations are also rows of integers, the state and then any counters, to run many at once."""
+
+    @abstractmethod
+    def advance_all(self, configs: np.ndarray, symbols: np.ndarray) -> np.ndarray:
+        """Each row takes its own symbol."""
+
+    @abstractmethod
+    def codes_of(self, configs: np.ndarray) -> np.ndarray:
+        """The place in `labels` of each row's output."""
+
+    @abstractmethod
+    def over(self, alphabet: Sequence[str]) -> Self:
+        """The same machine over more tokens, which lead to a dead state."""
+
+    @property
+    def bounds(self) -> set[int]:
+        """The sizes of the numbers that its counters are tested against."""
+        return set()
+
+    def starts(self, count: int) -> np.ndarray:
+        return np.zeros((count, 1 + self.n_counters), dtype=np.int64)
+
+    def branch(self, configs: np.ndarray) -> np.ndarray:
+        """(n, tokens, width): where each token takes each row."""
+        n_tokens = len(self.alphabet)
+        following = self.advance_all(configs.repeat(n_tokens, 0), np.tile(np.arange(n_tokens), len(configs)))
+        return following.reshape(len(configs), n_tokens, configs.shape[1])
 
 
 def checked_alphabet(alphabet: Iterable[str]) -> tuple[str, ...]:

@@ -4,46 +4,45 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, replace
 from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
-from extractor.budget import keep_time, paced_if_long
-from extractor.display.machines import Sketch
+from extractor.budget import Budget, paced_if_long
+from extractor.display.machines import Sketch, edge_text
 from extractor.errors import InputError, TooLarge
-from extractor.labels import Label, is_refusal, label_from_json, label_to_json, show_output
-from extractor.machines.base import Machine, checked_alphabet
+from extractor.labels import Label, allows, label_from_json, label_to_json, refusal_among, show_output
+from extractor.machines.base import ArrayMachine, Machine, Proof, checked_alphabet
 from extractor.machines.counter_guards import (
     KEEP,
     NAME,
+    Edge,
     Guard,
+    GuardTable,
     Test,
-    Update,
     covers_all,
     is_zero_test,
     parse_guard,
     parse_updates,
+    show_cases,
     show_guard,
     show_updates,
 )
-from extractor.words import symbols_of, unknown_token
+from extractor.machines.counter_invariants import find_invariant
+from extractor.machines.finite import FiniteMachine
+from extractor.machines.walks import climbing_words
+from extractor.words import END, joint_alphabet, show_tokens, symbols_of, unknown_token
 
 Config = tuple[int, tuple[int, ...]]  # a state's number, and the counters
 DEAD = "dead"
 LARGEST_INT64 = 2**63 - 1
-TESTS_AT_ONCE = 2**20  # rows times tests, between two ticks
+MOST_PROVED_STATES = 400  # past this, the search for an invariant would take minutes
+STICKINESS, CAUTION = 50.0, 2  # see `climbing_words`. Long runs of one token are what counting languages have
 
 
-@dataclass(frozen=True)
-class Edge:
-    guard: Guard
-    updates: tuple[Update, ...]
-    target: int
-
-
-class CounterMachine(Machine):
+class CounterMachine(ArrayMachine):
     """Each edge is (source, token, guard, updates, target). The first source starts, with all counters at 0.
 
     Guards test the counters before the update, and the first edge whose guard holds is taken. Where none
@@ -81,10 +80,23 @@ class CounterMachine(Machine):
         self.states = tuple(dict.fromkeys(map(str, paced_if_long(named))))
         self.readout = self._readout(accept, outputs)
         self.edges = self._edges(rows)
+        self.labels = tuple(dict.fromkeys(label for cases in self.readout for _, label in cases))
+
+    @classmethod
+    def of(cls, machine: FiniteMachine | CounterMachine) -> CounterMachine:
+        """A finite machine is one with no counters."""
+        if isinstance(machine, CounterMachine):
+            return machine
+        table = machine.as_table()
+        rows = enumerate(table.transitions)
+        edges = [(f"s{q}", token, "", "", f"s{to}") for q, row in rows for token, to in zip(table.alphabet, row)]
+        return cls(table.alphabet, [], edges, outputs={f"s{q}": label for q, label in enumerate(table.outputs)})
 
     @property
     def kind(self) -> str:
-        return "counter" if self.counters else "dfa" if self.is_acceptor else "moore"
+        if self.counters:
+            return "counter"
+        return "dfa" if self.is_acceptor else "moore"
 
     @property
     def n_states(self) -> int:
@@ -99,16 +111,7 @@ class CounterMachine(Machine):
         return 0, (0,) * len(self.counters)
 
     @cached_property
-    def labels(self) -> tuple[Label, ...]:
-        return tuple(dict.fromkeys(label for cases in self.readout for _, label in cases))
-
-    @property
-    def is_acceptor(self) -> bool:
-        return all(isinstance(label, bool) for label in self.labels)
-
-    @cached_property
     def sinks(self) -> frozenset[int]:
-        """The states that are never left, and whose output no counter changes."""
         stuck = [all(edge.target == q for edges in row for edge in edges) for q, row in self._rows()]
         return frozenset(
             q for q, cases in enumerate(self.readout) if stuck[q] and len({label for _, label in cases}) == 1
@@ -130,7 +133,11 @@ class CounterMachine(Machine):
 
     @cached_property
     def tests(self) -> tuple[Test, ...]:
-        return tuple(dict.fromkeys(test for _, tests, _ in self._guard_tables for test in tests))
+        return tuple(dict.fromkeys([*self._edge_guards.tests, *self._output_guards.tests]))
+
+    @property
+    def bounds(self) -> set[int]:
+        return {abs(test.bound) for test in self.tests}
 
     @cached_property
     def largest_update(self) -> int:
@@ -138,7 +145,6 @@ class CounterMachine(Machine):
         return int(np.abs(self._edge_table[:, 1 : 1 + len(self.counters)]).max(initial=0))
 
     def over(self, alphabet: Sequence[str]) -> CounterMachine:
-        """The same machine over more tokens, which lead to the dead state."""
         return self if tuple(alphabet) == self.alphabet else self.from_dict(self.to_dict() | {"alphabet": alphabet})
 
     def advance(self, config: Config, symbol: int) -> Config:
@@ -149,20 +155,20 @@ class CounterMachine(Machine):
     def output(self, config: Config) -> Label:
         return next(label for guard, label in self.readout[config[0]] if all(t.holds(config[1]) for t in guard))
 
+    def height(self, config: Config) -> int:
+        return sum(map(abs, config[1]))
+
     def advance_all(self, configs: np.ndarray, symbols: np.ndarray) -> np.ndarray:
-        """A configuration in each row, the state first and then the counters, each with its own symbol."""
-        largest = _largest_counter(configs)
-        if largest + self.largest_update > LARGEST_INT64:
-            raise TooLarge("A counter passes 2^63, the limit for arrays of configurations. Use machine.run or trace.")
-        groups = configs[:, 0] * len(self.alphabet) + symbols
-        result = self._edge_table[self._first_holding(configs, largest, groups, 0)]
+        counters = self._counters_in(configs, self.largest_update)
+        result = self._edge_table[
+            self._edge_guards.first_holding(configs[:, 0] * len(self.alphabet) + symbols, counters)
+        ]
         k = len(self.counters)
         result[:, 1 : k + 1] += configs[:, 1:] * result[:, k + 1 :]
         return result[:, : k + 1]
 
     def codes_of(self, configs: np.ndarray) -> np.ndarray:
-        """The place in `labels` of each row's output."""
-        return self._label_table[self._first_holding(configs, _largest_counter(configs), configs[:, 0], 1)]
+        return self._label_table[self._output_guards.first_holding(configs[:, 0], self._counters_in(configs))]
 
     def configs_along(self, words: np.ndarray) -> np.ndarray:
         configs = np.zeros((words.shape[1] + 1, len(words), 1 + len(self.counters)), dtype=np.int64)
@@ -181,7 +187,7 @@ class CounterMachine(Machine):
         longest = max(map(len, symbols), default=0)
         if not self._fits_int64(longest):
             return [self.output(reduce(self.advance, word, self.start)) for word in symbols]
-        configs = np.zeros((len(symbols), 1 + len(self.counters)), dtype=np.int64)
+        configs = self.starts(len(symbols))
         going = list(range(len(symbols)))
         for t in paced_if_long(range(longest)):
             going = [i for i in going if len(symbols[i]) > t]
@@ -191,31 +197,75 @@ class CounterMachine(Machine):
     def show_config(self, config: Config) -> str:
         return " ".join([self.states[config[0]], *(f"{n}={c}" for n, c in zip(self.counters, config[1]))])
 
+    def sample(self, count: int, length: int, rng: np.random.Generator) -> np.ndarray:
+        return climbing_words(self, count, length, rng, STICKINESS, CAUTION)
+
+    @classmethod
+    def prove_equal(cls, a: Machine, b: Machine, min_length: int, budget: Budget) -> Proof | None:
+        if not isinstance(a, FiniteMachine | CounterMachine) or not isinstance(b, FiniteMachine | CounterMachine):
+            return None
+        if max(a.n_states, b.n_states) > MOST_PROVED_STATES:
+            return None
+        alphabet = joint_alphabet(a.alphabet, b.alphabet)
+        invariant = find_invariant(cls.of(a).over(alphabet), cls.of(b).over(alphabet), min_length, budget)
+        return None if invariant is None else Proof("an inductive invariant that z3 checked", invariant)
+
+    def as_acceptor(self, ends: bool) -> CounterMachine:
+        """An edge is taken only under an output that allows its token."""
+        names, edges, outputs = self.counters, [], {}
+        silent = [q for q in self.sinks if q and not self.readout[q][0][1]]
+        # With no end symbol, a word that has run into such a state is still allowed if its last symbol was.
+        dead = self.states[silent[0]] if silent and ends else "refused"
+        for state, row, cases in zip(self.states, self.edges, self.readout):
+            outputs[state] = [(show_guard(guard, names), not ends or allows(label, END)) for guard, label in cases]
+            for token, own in zip(self.alphabet, row):
+                uniform = len({allows(label, token) for _, label in cases}) == 1
+                for when, label in [((), cases[0][1])] if uniform else cases:
+                    if not allows(label, token):
+                        edges.append((state, token, show_guard(when, names), "", dead))
+                        continue
+                    for edge in own:
+                        guard = tuple(dict.fromkeys(when + edge.guard))
+                        edges.append(self._written(state, token, replace(edge, guard=guard)))
+        return CounterMachine(self.alphabet, names, edges, outputs=outputs, cells=self.cells)
+
     def sketch(self, state: int) -> Sketch:
-        return counter_sketch(self, state)
+        """Edges read `b, c>0 / c-1`."""
+        names, cases = self.counters, self.readout[state]
+        texts: dict[int, list[str]] = {}
+        for token, edges in zip(self.alphabet, self.edges[state]):
+            for edge, when in zip(edges, show_cases([edge.guard for edge in edges], names)):
+                texts.setdefault(edge.target, []).append(edge_text(token, when, show_updates(edge.updates, names)))
+        outputs = zip(show_cases([guard for guard, _ in cases], names), (label for _, label in cases))
+        return Sketch.of(self.states[state], list(outputs), self.is_acceptor, texts, state in self.sinks)
+
+    def details(self) -> list[tuple[str, str]]:
+        kept = (f"{name} is kept in {show_tokens(units, 6) or 'no single unit'}" for name, units in self.cells.items())
+        return [("counters", "; ".join(kept))]
+
+    def page_tables(self) -> dict[str, Any]:
+        def tests(guard: Guard) -> list[Any]:
+            return [astuple(test) for test in guard]
+
+        moves = [[[[tests(e.guard), [*map(astuple, e.updates)], e.target] for e in es] for es in r] for r in self.edges]
+        outputs = [[[tests(guard), show_output(label)] for guard, label in cases] for cases in self.readout]
+        return {"kind": "counter", "counters": self.counters, "states": self.states, "next": moves, "outputs": outputs}
 
     def to_dict(self) -> dict[str, Any]:
-        names = self.counters
         return {
             "kind": self.kind,
             "alphabet": list(self.alphabet),
-            "counters": list(names),
+            "counters": list(self.counters),
             "cells": {name: list(cells) for name, cells in self.cells.items()},
             "start": self.states[0],
             "edges": [
-                [
-                    state,
-                    token,
-                    show_guard(edge.guard, names),
-                    show_updates(edge.updates, names),
-                    self.states[edge.target],
-                ]
+                list(self._written(state, token, edge))
                 for state, row in zip(paced_if_long(self.states), self.edges)
                 for token, edges in zip(paced_if_long(self.alphabet), row)
                 for edge in edges
             ],
             "outputs": [
-                [state, show_guard(guard, names), label_to_json(label)]
+                [state, show_guard(guard, self.counters), label_to_json(label)]
                 for state, cases in zip(self.states, self.readout)
                 for guard, label in cases
             ],
@@ -228,6 +278,14 @@ class CounterMachine(Machine):
             outputs.setdefault(state, []).append((guard, label_from_json(label)))
         given = fields["alphabet"], fields["counters"], fields["edges"]
         return cls(*given, outputs=outputs, start=fields["start"], cells=fields["cells"])
+
+    @classmethod
+    def recognises(cls, fields: dict[str, Any]) -> bool:
+        return "edges" in fields
+
+    def _written(self, state: str, token: str, edge: Edge) -> tuple[str, str, str, str, str]:
+        guard, updates = show_guard(edge.guard, self.counters), show_updates(edge.updates, self.counters)
+        return state, token, guard, updates, self.states[edge.target]
 
     def _rows(self) -> Iterable[tuple[int, tuple[tuple[Edge, ...], ...]]]:
         return enumerate(paced_if_long(self.edges))
@@ -243,17 +301,15 @@ class CounterMachine(Machine):
             for i, update in enumerate(edge.updates):
                 alone = [t for t in edge.guard if t.weights[i] and sum(map(abs, t.weights)) == 1]
                 crosses = all(test.holds([0] * len(signs)) for test in alone) or not update.keeps
-                signs[i].add(int(np.sign(update.amount)) * crosses)
+                if crosses:
+                    signs[i].add(int(np.sign(update.amount)))
         return signs
 
     def _readout(self, accept: Any, outputs: Mapping[Any, Any] | None) -> tuple[tuple[tuple[Guard, Label], ...], ...]:
         """For each state, (guard, label) pairs of which one always holds."""
         if outputs is None:
-            accept = (
-                accept
-                if isinstance(accept, Mapping)
-                else dict.fromkeys([accept] if isinstance(accept, str) else accept, "")
-            )
+            if not isinstance(accept, Mapping):
+                accept = dict.fromkeys([accept] if isinstance(accept, str) else accept, "")
             outputs = {state: [(guard, True)] for state, guard in accept.items()}
         given = {
             str(state): cases if isinstance(cases, list) else [("", cases)]
@@ -261,10 +317,7 @@ class CounterMachine(Machine):
         }
         if not given.keys() <= set(self.states):
             raise InputError(f"The state {min(given.keys() - set(self.states))!r} has an output, and is on no edge.")
-        labels = [label for cases in given.values() for _, label in cases]
-        self._otherwise: Label = False if all(isinstance(label, bool) for label in labels) else None
-        if labels and all(isinstance(label, frozenset) for label in labels):
-            self._otherwise = frozenset()
+        self._otherwise = refusal_among([label for cases in given.values() for _, label in cases])
         parsed = (
             [(parse_guard(guard, self.counters), label) for guard, label in paced_if_long(given.get(s, []))]
             for s in paced_if_long(self.states)
@@ -280,14 +333,8 @@ class CounterMachine(Machine):
                 raise unknown_token(token, self.alphabet)
             edge = Edge(parse_guard(guard, self.counters), parse_updates(updates, self.counters), number[str(target)])
             table[number[str(source)]][self._symbols[token]].append(edge)
-        dead = next(
-            (
-                q
-                for q, row in enumerate(paced_if_long(table))
-                if all(e.target == q for es in row for e in es) and self.readout[q] == (((), self._otherwise),)
-            ),
-            len(table),
-        )
+        refusing = (q for q in paced_if_long(range(len(table))) if self.readout[q] == (((), self._otherwise),))
+        dead = next((q for q in refusing if all(e.target == q for es in table[q] for e in es)), len(table))
         complete = [
             tuple(_until_certain([*es, Edge((), keep, dead)], [e.guard for e in es]) for es in paced_if_long(row))
             for row in paced_if_long(table)
@@ -301,30 +348,13 @@ class CounterMachine(Machine):
             complete.append(((Edge((), keep, dead),),) * len(self.alphabet))
         return tuple(complete)
 
-    def _first_holding(self, configs: np.ndarray, largest: int, groups: np.ndarray, which: int) -> np.ndarray:
-        """The number of the first edge (0) or output (1) in each row's group whose guard holds.
-
-        `largest` is the size of the largest counter.
-        """
-        firsts, tests, needs = self._guard_tables[which]
-        chosen = firsts[groups]
-        if not tests:
-            return chosen
-        overflows = max(largest, 1) * self._largest_weight > LARGEST_INT64
-        at_once = max(1, TESTS_AT_ONCE // len(tests))
-        for start in range(0, len(configs), at_once):
-            if start:
-                keep_time()
-            counters, part = configs[start : start + at_once, 1:].T, chosen[start : start + at_once]
-            if overflows:
-                counters = counters.astype(object)  # Python's integers have no limit
-            failing = ~np.stack([test.holds(counters) for test in paced_if_long(tests)], 1)
-            for _ in paced_if_long(range(len(needs))):
-                blocked = (needs[part] & failing).any(1)
-                if not blocked.any():
-                    break
-                part += blocked
-        return chosen
+    def _counters_in(self, configs: np.ndarray, growth: int = 0) -> np.ndarray:
+        """As Python's integers, which have no limit, where the sum in a guard could overflow."""
+        counters = configs[:, 1:]
+        largest = int(np.abs(counters).max(initial=0))
+        if growth and largest + growth > LARGEST_INT64:
+            raise TooLarge("A counter passes 2^63, the limit for arrays of configurations. Use machine.run or trace.")
+        return counters.astype(object) if max(largest, 1) * self._largest_weight > LARGEST_INT64 else counters
 
     @cached_property
     def _largest_weight(self) -> int:
@@ -332,25 +362,16 @@ class CounterMachine(Machine):
         return max((sum(map(abs, test.weights)) for test in self.tests), default=0)
 
     @cached_property
-    def _guard_tables(self) -> list[tuple[np.ndarray, list[Any], np.ndarray]]:
-        """For edges and for outputs: where each group starts, the tests, and which of them each guard needs."""
-        tables = []
-        for groups in (
-            [[e.guard for e in es] for _, row in self._rows() for es in row],
-            [[g for g, _ in cs] for cs in paced_if_long(self.readout)],
-        ):
-            guards = [guard for group in groups for guard in group]
-            tests = list(dict.fromkeys(test for guard in paced_if_long(guards) for test in guard))
-            columns = {test: i for i, test in enumerate(tests)}
-            needs = np.zeros((len(guards), len(tests)), dtype=bool)
-            for row, guard in enumerate(paced_if_long(guards)):
-                for test in guard:
-                    needs[row, columns[test]] = True
-            tables.append((np.cumsum([0, *map(len, groups)]), tests, needs))
-        return tables
+    def _edge_guards(self) -> GuardTable:
+        return GuardTable([[edge.guard for edge in edges] for _, row in self._rows() for edges in row])
+
+    @cached_property
+    def _output_guards(self) -> GuardTable:
+        return GuardTable([[guard for guard, _ in cases] for cases in paced_if_long(self.readout)])
 
     @cached_property
     def _edge_table(self) -> np.ndarray:
+        """For each edge: its target, what it adds to each counter, and whether it keeps each."""
         edges = [edge for _, row in self._rows() for edges in row for edge in edges]
         table = np.zeros((len(edges), 1 + 2 * len(self.counters)), dtype=np.int64)
         for row, e in zip(table, paced_if_long(edges)):
@@ -363,36 +384,8 @@ class CounterMachine(Machine):
         return np.array([codes[label] for cases in self.readout for _, label in cases])
 
 
-def _largest_counter(configs: np.ndarray) -> int:
-    return int(np.abs(configs[:, 1:]).max(initial=0))
-
-
 def _until_certain(cases: list[Any], guards: list[Guard]) -> tuple[Any, ...]:
     """As many of the cases as it takes for one to hold. `guards` are those of all but the last, a default."""
     if () in guards:
         return tuple(cases[: guards.index(()) + 1])
     return tuple(cases[:-1] if covers_all(guards) else cases)
-
-
-def counter_sketch(machine: CounterMachine, state: int) -> Sketch:
-    names, cases = machine.counters, machine.readout[state]
-    texts: dict[int, list[str]] = {}
-    for token, edges in zip(machine.alphabet, machine.edges[state]):
-        for i, edge in enumerate(edges):
-            when, does = _condition([e.guard for e in edges[: i + 1]], names), show_updates(edge.updates, names)
-            texts.setdefault(edge.target, []).append(token + f", {when}" * bool(when) + f" / {does}" * bool(does))
-    whens = [(_condition([guard for guard, _ in cases[: i + 1]], names), label) for i, (_, label) in enumerate(cases)]
-    if machine.is_acceptor:
-        lines, accepts = [f"if {when}" for when, label in whens if when and label], any(label for _, label in cases)
-    else:
-        lines, accepts = [f"{when}: " * bool(when) + show_output(label) for when, label in whens], None
-    dead = state in machine.sinks and is_refusal(cases[0][1])
-    return Sketch([machine.states[state], *lines], accepts, texts, dead)
-
-
-def _condition(guards: list[Guard], names: tuple[str, ...]) -> str:
-    """When the last of these cases is the first that holds."""
-    *earlier, own = guards
-    if own or not earlier:
-        return show_guard(own, names)
-    return show_guard(tuple(g[0].negated() for g in earlier), names) if all(len(g) == 1 for g in earlier) else "else"

@@ -25,7 +25,9 @@ class Facts:
 
     def __init__(self, point: Point, sums: Sequence[Point], marks: Sequence[int]) -> None:
         self.origin, self.marks = point, marks
-        self.level = [tuple(int(i == j) for j in range(len(point))) for i in range(len(point))]  # constant sums
+        self.level = [
+            tuple(int(i == j) for j in range(len(point))) for i in range(len(point))
+        ]  # sums that stay the same
         self.parities = set(range(len(point)))
         self.bounds = {weights: self._marks_around(_dot(weights, point)) for weights in paced(sums)}
 
@@ -70,7 +72,8 @@ class Facts:
     def _marks_around(self, value: int) -> tuple[float, float]:
         below, above = bisect.bisect_right(self.marks, value) - 1, bisect.bisect_left(self.marks, value)
         under = self.marks[below] if below >= 0 else -math.inf
-        return under, self.marks[above] if above < len(self.marks) else math.inf
+        over = self.marks[above] if above < len(self.marks) else math.inf
+        return under, over
 
 
 def _lowest_terms(row: list[int]) -> Point:

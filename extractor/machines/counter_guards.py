@@ -6,11 +6,13 @@ import itertools
 import math
 import operator
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from extractor.budget import paced_if_long
+import numpy as np
+
+from extractor.budget import keep_time, paced_if_long
 from extractor.errors import InputError
 
 RELATIONS: dict[str, Callable[[Any, Any], Any]] = {
@@ -22,8 +24,9 @@ RELATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "=": operator.eq,
 }
 OPPOSITE = {"<=": ">", ">=": "<", "!=": "=", "<": ">=", ">": "<=", "=": "!="}
-MOST_CASES = 10_000  # that are tried to see whether some guard always holds
+MOST_CASES = 10_000  # that are tried to see whether some guard always holds. It bounds time
 NAME = r"[^\W\d]\w*"
+TESTS_AT_ONCE = 2**20  # rows times tests, between two ticks
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class Test:
     relation: str
     bound: int
 
-    def holds(self, counters: Sequence[Any]) -> Any:
+    def holds(self, counters: Iterable[Any]) -> Any:
         return RELATIONS[self.relation](sum(w * c for w, c in zip(self.weights, counters) if w), self.bound)
 
     def negated(self) -> Test:
@@ -44,11 +47,12 @@ class Test:
 
     def show(self, names: Sequence[str]) -> str:
         """With the negative terms on the right: `c>d+1`."""
-        left, right = (
-            "+".join(f"{abs(w) if abs(w) != 1 else ''}{name}" for w, name in zip(self.weights, names) if w * side > 0)
-            for side in (1, -1)
-        )
-        right = right + (f"{self.bound:+}" if self.bound else "") if right else str(self.bound)
+        terms = [(w, name if abs(w) == 1 else f"{abs(w)}{name}") for w, name in zip(self.weights, names)]
+        left, right = "+".join(text for w, text in terms if w > 0), "+".join(text for w, text in terms if w < 0)
+        if not right:
+            right = str(self.bound)
+        elif self.bound:
+            right += f"{self.bound:+}"
         return f"{left or 0}{self.relation}{right}"
 
 
@@ -97,6 +101,15 @@ def show_updates(updates: Sequence[Update], names: Sequence[str]) -> str:
     return ", ".join(filter(None, (update.show(name) for update, name in zip(updates, names))))
 
 
+def show_cases(guards: Sequence[Guard], names: Sequence[str]) -> list[str]:
+    """For each guard, when it is the first that holds."""
+    texts = [show_guard(guard, names) for guard in guards]
+    if len(guards) > 1 and not guards[-1]:
+        negatable = all(len(guard) == 1 for guard in guards[:-1])
+        texts[-1] = show_guard(tuple(guard[0].negated() for guard in guards[:-1]), names) if negatable else "else"
+    return texts
+
+
 def parse_guard(text: str, names: Sequence[str]) -> Guard:
     """`c>0`, `c=0, d<=3` or `2c > d+1`. An empty text always holds."""
     tests = []
@@ -137,3 +150,42 @@ def _linear(text: str, names: Sequence[str]) -> list[int]:
             raise InputError(f"{text.strip()!r} is not a sum of whole numbers and of the counters {', '.join(names)}.")
         weights[match[3] or ""] += int(match[1] + (match[2] or "1"))
     return list(weights.values())
+
+
+@dataclass(frozen=True)
+class Edge:
+    guard: Guard
+    updates: tuple[Update, ...]
+    target: int
+
+
+class GuardTable:
+    """Groups of guards, numbered end to end, to be tested on many counters at once. One in each group must hold."""
+
+    def __init__(self, groups: Sequence[Sequence[Guard]]) -> None:
+        guards = [guard for group in groups for guard in group]
+        self.firsts = np.cumsum([0, *map(len, groups)])
+        self.tests = list(dict.fromkeys(test for guard in paced_if_long(guards) for test in guard))
+        columns = {test: i for i, test in enumerate(self.tests)}
+        self.needs = np.zeros((len(guards), len(self.tests)), dtype=bool)
+        for row, guard in enumerate(paced_if_long(guards)):
+            for test in guard:
+                self.needs[row, columns[test]] = True
+
+    def first_holding(self, groups: np.ndarray, counters: np.ndarray) -> np.ndarray:
+        """For each row of counters, the number of the first guard in its group that holds."""
+        chosen = self.firsts[groups]
+        if not self.tests:
+            return chosen
+        at_once = max(1, TESTS_AT_ONCE // len(self.tests))
+        for start in range(0, len(counters), at_once):
+            if start:
+                keep_time()
+            columns, part = counters[start : start + at_once].T, chosen[start : start + at_once]
+            failing = ~np.stack([test.holds(columns) for test in paced_if_long(self.tests)], 1)
+            for _ in paced_if_long(range(len(self.needs))):
+                blocked = (self.needs[part] & failing).any(1)
+                if not blocked.any():
+                    break
+                part += blocked
+        return chosen

@@ -7,71 +7,70 @@ token keeps it, and it implies equal outputs. z3 checks the last two for all int
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
 
 from extractor.budget import Budget, keep_time, paced, paced_closely
-from extractor.labels import Label
-from extractor.machines.counter import CounterMachine
+from extractor.labels import Label, same_output
 from extractor.machines.counter_facts import Facts, Point
-from extractor.machines.counter_guards import Guard, Test
-from extractor.machines.finite import FiniteMachine
+from extractor.machines.counter_guards import Edge, Guard, Test
+from extractor.machines.crawl import Crawl, one_by_one
 from extractor.machines.z3_thread import new_solver, with_z3
 
 Pair = tuple[int, int]
-MOST_FINITE_STATES = 400
-SAMPLED_CONFIGS = 600
+# These bound the time that the search takes. Where one is reached there is no proof, and never a wrong one.
+SAMPLED_CONFIGS = 600  # from which the first facts are guessed
 MOST_FIRST_CONFIGS = 6000  # at one length, on the way to min_length
 MOST_FIRST_STEPS = 100_000  # over all those lengths
-MOST_REPAIRS = 400
-MOST_REGIONS = 600
+MOST_REPAIRS = 400  # points that z3 finds outside the facts
+MOST_REGIONS = 600  # sets of facts
 SOLVER_STEPS = 5_000_000  # z3's own measure of work, which unlike a timeout is the same on every machine
+NEAR = 2  # a fact may bound a sum at up to this far from 0 or from the bound of a guard
 
 
-def prove_equal(
-    a: FiniteMachine | CounterMachine,
-    b: FiniteMachine | CounterMachine,
-    same: Callable[[Label, Label], bool],
-    min_length: int,
-    budget: Budget,
-) -> str | None:
+class Guarded(Protocol):
+    """What the proof needs of a CounterMachine."""
+
+    alphabet: tuple[str, ...]
+    states: tuple[str, ...]
+    counters: tuple[str, ...]
+    edges: tuple[tuple[tuple[Edge, ...], ...], ...]
+    readout: tuple[tuple[tuple[Guard, Label], ...], ...]
+
+    @property
+    def start(self) -> tuple[int, Point]: ...
+    @property
+    def sinks(self) -> frozenset[int]: ...
+    @property
+    def tests(self) -> tuple[Test, ...]: ...
+    def advance(self, config: Any, symbol: int) -> tuple[int, Point]: ...
+
+
+def find_invariant(a: Guarded, b: Guarded, min_length: int, budget: Budget) -> str | None:
     """The invariant as text, or None if none was found. The machines have one alphabet."""
-    if max(a.n_states, b.n_states) > MOST_FINITE_STATES:
-        return None
 
     def attempt(context: Any) -> str | None:
-        left, right = as_counter_machine(a), as_counter_machine(b)
         for by_region in (False, True):  # the plain form first, as it is easier to read
-            proof = _Proof(left, right, by_region, context)
+            proof = _Proof(a, b, by_region, context)
             proof.sample(min_length)
-            if proof.outputs_agree(same) and proof.make_inductive() and proof.outputs_agree(same):
+            if proof.outputs_agree() and proof.make_inductive() and proof.outputs_agree():
                 return proof.text()
         return None
 
     return with_z3(attempt, budget, "looking for an invariant")
 
 
-def as_counter_machine(machine: FiniteMachine | CounterMachine) -> CounterMachine:
-    if isinstance(machine, CounterMachine):
-        return machine
-    rows = enumerate(machine.transitions.tolist())
-    edges = [(f"s{q}", token, "", "", f"s{to}") for q, row in rows for token, to in zip(machine.alphabet, row)]
-    return CounterMachine(
-        machine.alphabet, [], edges, outputs={f"s{q}": machine.output(q) for q in range(machine.n_states)}
-    )
-
-
 class _Proof:
     """With `by_region`, a pair of states has facts of its own for each way in which the guards can fall."""
 
-    def __init__(self, a: CounterMachine, b: CounterMachine, by_region: bool, context: Any) -> None:
+    def __init__(self, a: Guarded, b: Guarded, by_region: bool, context: Any) -> None:
         import z3
 
-        self.z3, self.a, self.b, self.context, self.k = z3, a, b, context, a.n_counters
+        self.z3, self.a, self.b, self.context, self.k = z3, a, b, context, len(a.counters)
         self.names = [*a.counters, *(name + "′" if name in a.counters else name for name in b.counters)]
         self.x = [z3.Int(f"x{i}", context) for i in range(len(self.names))]
         units = [tuple(int(i == j) for j in range(len(self.x))) for i in paced(range(len(self.x)))]
-        tests = [Test(t.weights + (0,) * b.n_counters, t.relation, t.bound) for t in a.tests]
+        tests = [Test(t.weights + (0,) * len(b.counters), t.relation, t.bound) for t in a.tests]
         tests += [Test((0,) * self.k + t.weights, t.relation, t.bound) for t in b.tests]
         self.sums = list(dict.fromkeys([*units, *(test.weights for test in tests)]))
         self.splits: list[Test] = []
@@ -81,7 +80,7 @@ class _Proof:
             for u, v in paced(itertools.combinations(units, 2)):
                 self.sums += [tuple(p + sign * q for p, q in zip(u, v)) for sign in (1, -1)]
         self.marks = sorted(
-            {s * (t + d) for t in {0, *(test.bound for test in tests)} for d in range(-2, 3) for s in (1, -1)}
+            {s * (t + d) for t in {0, *(test.bound for test in tests)} for d in range(-NEAR, NEAR + 1) for s in (1, -1)}
         )
         self.facts: dict[Pair, dict[tuple[bool, ...], Facts]] = {}
         self.solver = new_solver(context, SOLVER_STEPS)
@@ -100,14 +99,10 @@ class _Proof:
             if len(following) > MOST_FIRST_CONFIGS:
                 break
             level = following
-        queue = sorted(level)
-        seen = set(queue)
-        for configs in queue:
-            self._admit((configs[0][0], configs[1][0]), configs[0][1] + configs[1][1])
-            if len(queue) < SAMPLED_CONFIGS:
-                new = [pair for pair in dict.fromkeys(self._successors(configs)) if pair not in seen]
-                queue += new
-                seen.update(new)
+        search = Crawl(sorted(level), one_by_one(self._successors), SAMPLED_CONFIGS)
+        search.finish()
+        for (p, c), (q, d) in search.nodes:
+            self._admit((p, q), c + d)
 
     def make_inductive(self) -> bool:
         """Admit each point that a token leads to from inside, until there is none. Facts only get weaker."""
@@ -128,14 +123,14 @@ class _Proof:
                     waiting[p, q] = None
         return True
 
-    def outputs_agree(self, same: Callable[[Label, Label], bool]) -> bool:
+    def outputs_agree(self) -> bool:
         for p, q in self.facts:
             left, right = self.a.readout[p], self.b.readout[q]
             cases = itertools.product(
                 zip(self._firsts([g for g, _ in left], self.x[: self.k]), left),
                 zip(self._firsts([g for g, _ in right], self.x[self.k :]), right),
             )
-            clashes = [self.z3.And(u, v) for (u, (_, x)), (v, (_, y)) in paced_closely(cases) if not same(x, y)]
+            clashes = [self.z3.And(u, v) for (u, (_, x)), (v, (_, y)) in paced_closely(cases) if not same_output(x, y)]
             if clashes and self._solve((p, q), clashes) != (True, None):
                 return False
         return True
@@ -143,10 +138,9 @@ class _Proof:
     def text(self) -> str:
         lines = []
         for (p, q), regions in sorted(self.facts.items()):
-            settled = p in self.a.sinks and q in self.b.sinks
-            cases = (
-                ["any"] if settled else [facts.show(self.names, self.x, self._implies) for facts in regions.values()]
-            )
+            cases = ["any"]
+            if p not in self.a.sinks or q not in self.b.sinks:
+                cases = [facts.show(self.names, self.x, self._implies) for facts in regions.values()]
             lines.append(f"{self.a.states[p]} with {self.b.states[q]}: {'; or '.join(cases)}")
         return "\n".join(lines)
 

@@ -2,27 +2,36 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from extractor.budget import DEFAULT_MAX_STATES, ITEMS_PER_TICK, Budget, keep_time, paced_closely, paced_if_long
-from extractor.display.machines import LINE_WIDTH, Sketch
+from extractor.budget import DEFAULT_MAX_STATES, Budget, keep_time, paced_closely, paced_if_long
+from extractor.display.machines import Sketch, wrapped
 from extractor.errors import InputError, TooLarge
-from extractor.labels import Label, is_refusal, label_from_json, label_to_json, show_output
-from extractor.machines.base import Machine, checked_alphabet
-from extractor.machines.finite_minimize import Guess, equivalent_states
-from extractor.words import show_tokens
+from extractor.formats.automata import Table
+from extractor.formats.dot import table_dot
+from extractor.labels import Label, allows, is_refusal, label_from_json, label_to_json, show_output
+from extractor.machines.base import ArrayMachine, checked_alphabet
+from extractor.machines.crawl import Crawl, ancestors, one_by_one
+from extractor.machines.finite_minimize import (
+    QUICK_TABLE,
+    Guess,
+    breadth_first_order,
+    equivalent_states,
+    is_breadth_first,
+)
+from extractor.machines.walks import routed_words
+from extractor.words import END, show_tokens
 
-WIDE_FRONTIER = 32
-QUICK_TABLE = 2**14  # transitions that take too little time to be worth a look at the clock
-ROWS_AT_ONCE = 2**16
+ROWS_AT_ONCE = 2**16  # between two looks at the clock
+DEAD, UNFED = -1, -2  # stand for the dead state, and for the start before any prediction
+MOST_GUIDING_STATES = 20_000  # past this, a word to each state takes too long to list
 
 
-class FiniteMachine(Machine):
+class FiniteMachine(ArrayMachine):
     """State 0 starts. `transitions[q, a]` follows q on the a-th token, and `labels[codes[q]]` is q's output.
 
     >>> parity = FiniteMachine("01", [[0, 1], [1, 0]], [True, False])
@@ -59,10 +68,6 @@ class FiniteMachine(Machine):
     def start(self) -> int:
         return 0
 
-    @property
-    def is_acceptor(self) -> bool:
-        return all(isinstance(label, bool) for label in self.labels)
-
     def advance(self, config: int, symbol: int) -> int:
         return self.transitions.item(config, symbol)
 
@@ -73,35 +78,42 @@ class FiniteMachine(Machine):
         return self.transitions[list(configs)].tolist()
 
     def advance_all(self, configs: np.ndarray, symbols: np.ndarray) -> np.ndarray:
-        """As for a counter machine: a configuration in each row."""
         return self.transitions[configs[:, 0], symbols, None]
+
+    def branch(self, configs: np.ndarray) -> np.ndarray:
+        return self.transitions[configs[:, 0], :, None]
 
     def codes_of(self, configs: np.ndarray) -> np.ndarray:
         return self.codes[configs[:, 0]]
 
     @cached_property
     def sinks(self) -> frozenset[int]:
-        """The states that are never left."""
         return frozenset(np.flatnonzero((self.transitions == np.arange(self.n_states)[:, None]).all(1)).tolist())
 
     def over(self, alphabet: Sequence[str]) -> FiniteMachine:
-        """The same machine over more tokens, which lead to a dead state."""
         if tuple(alphabet) == self.alphabet:
             return self
         columns = [self._symbols.get(token, -1) for token in alphabet]
         table = np.pad(self.transitions, (0, 1), constant_values=self.n_states)[:, columns]
-        lost = False if self.is_acceptor else None
-        labels = list(dict.fromkeys([*self.labels, lost]))
-        return FiniteMachine(alphabet, table, np.append(self.codes, labels.index(lost)), labels.__getitem__)
+        labels = list(dict.fromkeys([*self.labels, self.refusal]))
+        return FiniteMachine(alphabet, table, np.append(self.codes, labels.index(self.refusal)), labels.__getitem__)
 
-    def states_along(self, words: np.ndarray) -> np.ndarray:
+    def along(self, words: np.ndarray) -> tuple[np.ndarray, list[Label]]:
         states = np.zeros((words.shape[1] + 1, len(words)), dtype=np.int64)
         for t, symbols in enumerate(paced_if_long(words.T)):
             states[t + 1] = self.transitions[states[t], symbols]
-        return states.T
+        return self.codes[states.T], list(self.labels)
 
-    def along(self, words: np.ndarray) -> tuple[np.ndarray, list[Label]]:
-        return self.codes[self.states_along(words)], list(self.labels)
+    def sample(self, count: int, length: int, rng: np.random.Generator) -> np.ndarray:
+        """Each goes straight to a state picked at random, and walks on from there."""
+        if self.n_states > MOST_GUIDING_STATES:
+            return super().sample(count, length, rng)
+        live = [word for state, word in self.access.items() if state not in self.sinks and len(word) < length]
+        stems = live or list(self.access.values())
+        routes = np.full((len(stems), length), -1)
+        for route, word in zip(routes, stems):
+            route[: len(word)] = word[:length]
+        return routed_words(self, routes[rng.integers(len(stems), size=count)], rng)
 
     def show_config(self, config: int) -> str:
         return f"s{config}"
@@ -109,14 +121,9 @@ class FiniteMachine(Machine):
     @cached_property
     def access(self) -> dict[int, tuple[int, ...]]:
         """The first shortest word to each reachable state, as symbols, nearest states first."""
-        words: dict[int, tuple[int, ...]] = {0: ()}
-        queue, rows = [0], self.transitions.tolist()
-        for state in paced_if_long(queue):
-            for symbol, successor in enumerate(rows[state]):
-                if successor not in words:
-                    words[successor] = (*words[state], symbol)
-                    queue.append(successor)
-        return words
+        search = Crawl([0], self.successors)
+        search.finish()
+        return dict(zip(search.nodes, search.paths()))
 
     def minimized(
         self, budget: Budget | None = None, free_start: bool = False, guess: Guess | None = None
@@ -147,6 +154,32 @@ class FiniteMachine(Machine):
         renamed = [rename(label) for label in self.labels]
         return FiniteMachine(self.alphabet, self.transitions, [renamed[c] for c in self.codes.tolist()])
 
+    def as_acceptor(self, ends: bool) -> FiniteMachine:
+        def step(state: int, token: str) -> int:
+            return self.step(state, token) if state != DEAD and allows(self.output(state), token) else DEAD
+
+        def accepts(state: int) -> bool:
+            return state != DEAD and (not ends or allows(self.output(state), END))
+
+        return crawl(self.alphabet, 0, step, accepts).minimized()
+
+    def following_predictions(self, first: Iterable[str] | None) -> FiniteMachine:
+        """A symbol that was not predicted leads to a dead state. `first` replaces the first prediction."""
+        special = {DEAD: frozenset[str](), UNFED: frozenset(first or ())}
+
+        def output(state: int) -> Label:
+            return special[state] if state in special else self.output(state)
+
+        def step(state: int, token: str) -> int:
+            return self.step(0 if state == UNFED else state, token) if allows(output(state), token) else DEAD
+
+        return crawl(self.alphabet, 0 if first is None else UNFED, step, output).minimized()
+
+    def prefixes(self) -> FiniteMachine:
+        """The acceptor of the words that can still be completed to an accepted one."""
+        live = ancestors(self.transitions.tolist(), [q for q in range(self.n_states) if self.output(q)])
+        return FiniteMachine(self.alphabet, self.transitions, [q in live for q in range(self.n_states)]).minimized()
+
     def to_automata(self) -> Any:
         """The same DFA in automata-lib. Ask it with `accepts_input(word)`, since `in` takes only strings."""
         from automata.fa.dfa import DFA
@@ -166,20 +199,25 @@ class FiniteMachine(Machine):
         return config
 
     def sketch(self, state: int) -> Sketch:
-        row, output, accepts = self.transitions[state].tolist(), self.output(state), self.is_acceptor
+        row, output = self.transitions[state].tolist(), self.output(state)
         tokens = {to: [token for token, q in zip(self.alphabet, row) if q == to] for to in dict.fromkeys(row)}
-        edges = {
-            to: textwrap.wrap(show_tokens(own, 24), LINE_WIDTH, break_on_hyphens=False) for to, own in tokens.items()
-        }
-        lines = [f"s{state}"] + [show_output(output)] * (not accepts)
-        return Sketch(lines, bool(output) if accepts else None, edges, set(row) <= {state} and is_refusal(output))
+        edges = {to: wrapped(show_tokens(own, 24)) for to, own in tokens.items()}
+        dead = set(row) <= {state} and is_refusal(output)
+        if self.is_acceptor:
+            return Sketch([f"s{state}"], bool(output), edges, dead)
+        return Sketch([f"s{state}", show_output(output)], None, edges, dead)
 
     def to_dot(self, merge: bool = False) -> str:
         """By default in the form that AALpy loads. `merge` draws parallel edges as one."""
-        from extractor.formats.dot import finite_dot
+        return table_dot(self.as_table(), merge)
 
+    def as_table(self) -> Table:
         outputs = [self.labels[code] for code in self.codes.tolist()]
-        return finite_dot(self.kind, self.alphabet, self.transitions.tolist(), outputs, merge)
+        return Table(self.alphabet, self.transitions.tolist(), outputs, self.is_acceptor)
+
+    def page_tables(self) -> dict[str, Any]:
+        table = self.as_table()
+        return {"kind": "finite", "next": table.transitions, "outputs": list(map(show_output, table.outputs))}
 
     def to_dict(self) -> dict[str, Any]:
         labels = [label_to_json(label) for label in self.labels]
@@ -194,14 +232,18 @@ class FiniteMachine(Machine):
     def from_dict(cls, fields: dict[str, Any]) -> FiniteMachine:
         return cls(fields["alphabet"], fields["transitions"], map(label_from_json, fields["outputs"]))
 
+    @classmethod
+    def recognises(cls, fields: dict[str, Any]) -> bool:
+        return fields["kind"] in ("dfa", "moore")
+
     def _with(self, transitions: np.ndarray, codes: np.ndarray) -> FiniteMachine:
         return FiniteMachine(self.alphabet, transitions, codes, self.labels.__getitem__)
 
     def from_state(self, start: int) -> FiniteMachine:
         """The part that `start` reaches, in breadth-first order."""
-        if start == 0 and _is_breadth_first(self.transitions):
+        if start == 0 and is_breadth_first(self.transitions):
             return self
-        order, number = _breadth_first(self.transitions, start)
+        order, number = breadth_first_order(self.transitions, start)
         return self._with(number[self.transitions[order]], self.codes[order])
 
 
@@ -218,63 +260,22 @@ def crawl(
     With no `budget`, it keeps the time of the one that is running, and its limit on states is fixed.
     """
     most = budget.max_states if budget else DEFAULT_MAX_STATES
-    number, states, rows, steps = {start: 0}, [start], [], 0
 
-    def tick() -> None:
-        position = f"{doing}: {len(states):,} states"
+    def tick(count: int) -> None:
+        position = f"{doing}: {count:,} states"
         keep_time(position)
         if budget:
             budget.tick(position)
 
-    for state in states:
-        row = []
-        for token in alphabet:
-            successor = step(state, token)
-            if successor not in number:
-                number[successor] = len(states)
-                states.append(successor)
-            row.append(number[successor])
-            steps += 1
-            if steps % ITEMS_PER_TICK == 0:
-                tick()
+    search, rows = Crawl([start], one_by_one(lambda state: (step(state, t) for t in alphabet)), most, tick), []
+    for row in search.rows():
         rows.append(row)
-        if len(states) > most:
-            tick()
+        if not search.complete:
+            tick(most)
             if budget:
                 raise budget.too_many_states()
             raise TooLarge(f"Stopped at the fixed limit of {most:,} states while {doing}. Use a smaller one.")
-    return FiniteMachine(alphabet, rows, map(output, states))
-
-
-def _breadth_first(table: np.ndarray, start: int) -> tuple[np.ndarray, np.ndarray]:
-    """The states in that order, and each one's place in it. A wide frontier is taken at once."""
-    order, number, k = np.empty(len(table), dtype=np.int64), np.full(len(table), -1), table.shape[1]
-    order[0], number[start], done, size = start, 0, 0, 1
-    queue, places, successors = order.data, number.data, table.ravel().data  # quick to index one at a time
-    while done < size:
-        if size - done < WIDE_FRONTIER:
-            for state in successors[queue[done] * k : queue[done] * k + k]:
-                if places[state] < 0:
-                    places[state], queue[size], size = size, state, size + 1
-            done += 1
-            if done % QUICK_TABLE == 0:
-                keep_time()
-            continue
-        if done * k > QUICK_TABLE:
-            keep_time()
-        met = table[order[done:size]].ravel()
-        met = met[number[met] < 0]
-        number[met[::-1]] = np.arange(len(met))[::-1]  # the last write, so the first meeting, wins
-        new = met[number[met] == np.arange(len(met))]
-        order[size : size + len(new)], number[new] = new, np.arange(size, size + len(new))
-        done, size = size, size + len(new)
-    return order[:size], number
-
-
-def _is_breadth_first(transitions: np.ndarray) -> bool:
-    highest = np.maximum.accumulate(np.r_[0, transitions.ravel()])
-    met_before_their_turn = highest[:: transitions.shape[1] or 1][: len(transitions)] >= np.arange(len(transitions))
-    return bool(transitions.size and met_before_their_turn.all() and (np.diff(highest) <= 1).all())
+    return FiniteMachine(alphabet, rows, map(output, search.nodes))
 
 
 def _checked_table(transitions: Any, n_states: int, n_tokens: int) -> np.ndarray:

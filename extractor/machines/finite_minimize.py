@@ -1,4 +1,4 @@
-"""Which states of a transition table are equivalent."""
+"""Minimizing a transition table: which states are equivalent, and their order from the start."""
 
 from __future__ import annotations
 
@@ -7,15 +7,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-HASHED_ROUNDS = 48
+from extractor.budget import keep_time
+
+HASHED_ROUNDS = 48  # half plain and half doubling, which cross a chain of 2^24 states
 STATES_PER_TICK = 2**14
 HASHED_FROM = 200  # states; below this, Hopcroft's algorithm is quicker than setting up arrays
-
-
-MIXER = 0x9E3779B97F4A7C15 - 2**64
+MIXER = 0x9E3779B97F4A7C15 - 2**64  # the golden ratio's bits, as a signed integer
 T = TypeVar("T")
 Tick = Callable[[], None]
 Guess = Callable[[np.ndarray, np.ndarray, Tick], np.ndarray]
+WIDE_FRONTIER = 32  # states, from which numpy is quicker than a loop
+QUICK_TABLE = 2**14  # transitions that take too little time to be worth a look at the clock
 
 
 def equivalent_states(
@@ -62,7 +64,7 @@ def hashed_rounds(columns: list[Any], codes: Any, distinct: Callable[[Any], int]
             mixed ^= mixed >> 29 & 2**35 - 1
             mixed += signature.take(column)
         signature = mixed
-        if done % 3 == 2:
+        if done % 3 == 2:  # counting takes a sort, so it is not done every round
             before, count = count, distinct(signature)
             if count in (before, len(codes)):
                 break
@@ -115,3 +117,34 @@ def _hopcroft(transitions: np.ndarray, first_blocks: np.ndarray, tick: Tick) -> 
                 waiting.append(len(members))
                 members.append(smaller)
     return np.array(block_of)
+
+
+def breadth_first_order(table: np.ndarray, start: int) -> tuple[np.ndarray, np.ndarray]:
+    """The states in that order, and each one's place in it. In arrays, since a Crawl of millions would be slow."""
+    order, number, k = np.empty(len(table), dtype=np.int64), np.full(len(table), -1), table.shape[1]
+    order[0], number[start], done, size = start, 0, 0, 1
+    queue, places, successors = order.data, number.data, table.ravel().data  # quick to index one at a time
+    while done < size:
+        if size - done < WIDE_FRONTIER:
+            for state in successors[queue[done] * k : queue[done] * k + k]:
+                if places[state] < 0:
+                    places[state], queue[size], size = size, state, size + 1
+            done += 1
+            if done % QUICK_TABLE == 0:
+                keep_time()
+            continue
+        if done * k > QUICK_TABLE:
+            keep_time()
+        met = table[order[done:size]].ravel()
+        met = met[number[met] < 0]
+        number[met[::-1]] = np.arange(len(met))[::-1]  # the last write, so the first meeting, wins
+        new = met[number[met] == np.arange(len(met))]
+        order[size : size + len(new)], number[new] = new, np.arange(size, size + len(new))
+        done, size = size, size + len(new)
+    return order[:size], number
+
+
+def is_breadth_first(transitions: np.ndarray) -> bool:
+    highest = np.maximum.accumulate(np.r_[0, transitions.ravel()])
+    met_before_their_turn = highest[:: transitions.shape[1] or 1][: len(transitions)] >= np.arange(len(transitions))
+    return bool(transitions.size and met_before_their_turn.all() and (np.diff(highest) <= 1).all())

@@ -1,52 +1,33 @@
-"""Reads saved machines."""
+"""The table of the kinds of machine, and the machine that a file describes."""
 
 from __future__ import annotations
 
-import json
-from typing import Any
-
 from extractor.errors import InputError, first_line
-from extractor.files import paced_json
-from extractor.formats.machine_json import FORMAT, VERSION
+from extractor.formats.automata import Automaton, Nfa, Transducer
 from extractor.machines.base import Machine
 from extractor.machines.counter import CounterMachine
+from extractor.machines.determinize import determinized, moore_machine
 from extractor.machines.finite import FiniteMachine
 from extractor.machines.pushdown import PushdownMachine
 from extractor.machines.unreduced import ExactCounterMachine
 
+# The first that recognises a saved machine loads it.
+KINDS: list[type[Machine]] = [CounterMachine, FiniteMachine, PushdownMachine, ExactCounterMachine]
 
-def machine_from_json(text: str, name: str) -> Machine:
+
+def machine_from(automaton: Automaton, name: str) -> Machine:
+    """`name` is that of its file, for messages."""
+    if isinstance(automaton, Nfa):
+        return determinized(automaton, name)
+    if isinstance(automaton, Transducer):
+        return moore_machine(automaton, name)
     try:
-        fields = paced_json(text)
-    except json.JSONDecodeError as error:
-        raise InputError(
-            f"{name}, line {error.lineno}: this is not valid JSON ({error.msg}). It may be cut short."
-        ) from None
-    except (RecursionError, ValueError):
-        raise InputError(f"{name} is not a saved machine.") from None
-    if not isinstance(fields, dict) or fields.get("format") != FORMAT:
-        raise InputError(f"{name} is JSON, but not a saved machine. Save one with `-o machine.json`.")
-    if fields.get("version") != VERSION:
-        raise InputError(
-            f"{name} has format version {fields.get('version')!r}, and this extractor reads version "
-            f"{VERSION}. Upgrade extractor."
-        )
-    try:
-        return _from_fields(fields)
+        for kind in KINDS:
+            if kind.recognises(automaton):
+                return kind.from_dict(automaton)
+        raise KeyError(automaton["kind"])
     except KeyError as error:
         raise InputError(f"{name} is damaged: {error} is missing or unknown. Save the machine again.") from None
     except (InputError, ArithmeticError, AttributeError, IndexError, TypeError, ValueError) as error:
         cause = str(error) if isinstance(error, InputError) else first_line(error) + "."
         raise InputError(f"{name} is damaged. {cause} Save the machine again.") from None
-
-
-def _from_fields(fields: dict[str, Any]) -> Machine:
-    if "edges" in fields:
-        return CounterMachine.from_dict(fields)
-    if fields["kind"] in ("dfa", "moore"):
-        return FiniteMachine.from_dict(fields)
-    if fields["kind"] == "pushdown":
-        return PushdownMachine.from_dict(fields)
-    if fields["kind"] == "counter":
-        return ExactCounterMachine.from_dict(fields)
-    raise KeyError(fields["kind"])

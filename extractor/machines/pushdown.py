@@ -2,25 +2,43 @@
 
 from __future__ import annotations
 
+import itertools
+import string
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from extractor.budget import paced
-from extractor.display.machines import Sketch
+from extractor.display.machines import Sketch, edge_text
 from extractor.errors import InputError
-from extractor.labels import Label, is_refusal, label_from_json, label_to_json, show_output
+from extractor.labels import Label, allows, label_from_json, label_to_json, show_output
 from extractor.machines.base import Machine, checked_alphabet
+from extractor.machines.walks import climbing_words
+from extractor.words import END, counted
 
 EMPTY = 0  # the top of an empty stack, and the push of nothing
+NAMES = "⊥" + string.ascii_uppercase  # of the first stack symbols
 Situation = tuple[int, int]  # a state, and the top of the stack
 Config = tuple[int, tuple[int, ...]]  # a state, and the stack with its top last
+STICKINESS, CAUTION = 1.0, 4  # see `climbing_words`. No token is favoured, so that stacks hold all their symbols
 
 
 class Move(NamedTuple):
     target: int
     pop: bool = False
     push: int = EMPTY
+
+    def applied(self, stack: tuple[int, ...]) -> tuple[int, ...]:
+        kept = stack[:-1] if self.pop else stack
+        return (*kept, self.push) if self.push else kept
+
+    def show(self) -> str:
+        actions = ["pop"] if self.pop else []
+        if self.push:
+            actions.append(f"push {stack_symbol(self.push)}")
+        return ", ".join(actions)
 
 
 class PushdownMachine(Machine):
@@ -34,11 +52,9 @@ class PushdownMachine(Machine):
     ) -> None:
         self.alphabet, self.readout = checked_alphabet(alphabet), dict(outputs)
         self.moves = {situation: tuple(Move(*move) for move in moves[situation]) for situation in sorted(moves)}
-        if (
-            (0, EMPTY) not in moves
-            or moves.keys() != outputs.keys()
-            or {len(r) for r in moves.values()} != {len(self.alphabet)}
-        ):
+        self.labels = tuple(dict.fromkeys(self.readout.values()))
+        complete = moves.keys() == outputs.keys() and all(len(row) == len(self.alphabet) for row in moves.values())
+        if (0, EMPTY) not in moves or not complete:
             raise InputError("Each situation, (0, 0) among them, needs an output and a move for each token.")
 
     @property
@@ -58,18 +74,35 @@ class PushdownMachine(Machine):
         return 0, ()
 
     @cached_property
-    def is_acceptor(self) -> bool:
-        return all(isinstance(label, bool) for label in self.readout.values())
-
-    @cached_property
     def sinks(self) -> frozenset[int]:
         leaving = {q for (q, _), row in self.moves.items() if any(move.target != q for move in row)}
         said = {(q, label) for (q, _), label in self.readout.items()}
         return frozenset(q for q, _ in said if q not in leaving and sum(p == q for p, _ in said) == 1)
 
+    @cached_property
+    def is_sink(self) -> np.ndarray:
+        """The states need not be numbered without gaps."""
+        return np.isin(np.arange(1 + max(move.target for row in self.moves.values() for move in row)), list(self.sinks))
+
     def advance(self, config: Config, symbol: int) -> Config:
-        move, stack = self.moves[self._situation(config)][symbol], config[1]
-        return move.target, (stack[:-1] if move.pop else stack) + (move.push,) * bool(move.push)
+        move = self.moves[self._situation(config)][symbol]
+        return move.target, move.applied(config[1])
+
+    def height(self, config: Config) -> int:
+        return len(config[1])
+
+    def sample(self, count: int, length: int, rng: np.random.Generator) -> np.ndarray:
+        return climbing_words(self, count, length, rng, STICKINESS, CAUTION)
+
+    def as_acceptor(self, ends: bool) -> PushdownMachine:
+        dead = 1 + max(state for state, _ in self.moves)
+        moves, outputs = {}, {}
+        for (state, top), row in self.moves.items():
+            label = self.readout[state, top]
+            moves[state, top] = [move if allows(label, t) else Move(dead) for t, move in zip(self.alphabet, row)]
+            outputs[state, top] = not ends or allows(label, END)
+            moves[dead, top], outputs[dead, top] = [Move(dead)] * len(row), False
+        return PushdownMachine(self.alphabet, moves, outputs)
 
     def output(self, config: Config) -> Label:
         return self.readout[self._situation(config)]
@@ -78,7 +111,7 @@ class PushdownMachine(Machine):
         return f"s{config[0]} [{' '.join(map(stack_symbol, config[1]))}]"
 
     def summary(self) -> str:
-        return f"{super().summary()} and {self.n_stack_symbols} stack symbol{'s' * (self.n_stack_symbols != 1)}"
+        return f"{super().summary()} and {counted(self.n_stack_symbols, 'stack symbol')}"
 
     def to_automata(self) -> Any:
         """An automata-lib DPDA that accepts by final state. Its state holds the top, and its stack the rest."""
@@ -87,28 +120,18 @@ class PushdownMachine(Machine):
         if not self.is_acceptor:
             raise InputError("This machine's outputs are not True or False, so it is no DPDA.")
         tops = sorted({top for _, top in self.moves})
-
-        def becomes(top: int, move: Move, below: int) -> tuple[Situation, tuple[str, ...]]:
-            stack = [
-                *[below] * (below != EMPTY),
-                *[top] * (top != EMPTY and not move.pop),
-                *[move.push] * bool(move.push),
-            ]
-            return (move.target, stack[-1] if stack else EMPTY), tuple(
-                map(stack_symbol, [*stack[-2::-1], *[EMPTY] * (below == EMPTY)])
-            )
-
-        transitions = {
-            (q, top): {
-                token: {
-                    stack_symbol(b): (after[0], after[1] or "")
-                    for b in tops
-                    if (after := becomes(top, move, b))[0] in self.moves
-                }
-                for token, move in zip(self.alphabet, row)
-            }
-            for (q, top), row in self.moves.items()
-        }
+        transitions: dict[Situation, dict[str, dict[str, Any]]] = {}
+        for (state, top), row in self.moves.items():
+            transitions[state, top] = {token: {} for token in self.alphabet}
+            for (token, move), below in itertools.product(zip(self.alphabet, row), tops):
+                known = (below, top) if top else (below,)  # the bottom, ⊥, is never popped
+                stack = move._replace(pop=move.pop and top != EMPTY).applied(known)
+                situation, rest = (move.target, stack[-1]), stack[:-1]
+                if stack == (EMPTY,):
+                    rest = stack
+                if situation in self.moves:
+                    pushed = tuple(map(stack_symbol, reversed(rest)))
+                    transitions[state, top][token][stack_symbol(below)] = situation, pushed or ""
         return DPDA(
             states=set(self.moves),
             input_symbols=set(self.alphabet),
@@ -124,17 +147,20 @@ class PushdownMachine(Machine):
         """Edges read `token, top / pop, push A`. The top is left out where it makes no difference."""
         tops = [top for q, top in self.moves if q == state]
         said = _grouped(tops, [self.readout[state, top] for top in tops])
-        if self.is_acceptor:
-            lines = [f"if {when}" for when in [said.get(True)] if when]
-        else:
-            lines = [f"{when}: " * bool(when) + show_output(label) for label, when in said.items()]
         edges: dict[int, list[str]] = {}
         for symbol, token in enumerate(self.alphabet):
             for move, when in _grouped(tops, [self.moves[state, top][symbol] for top in tops]).items():
-                does = ", ".join(["pop"] * move.pop + [f"push {stack_symbol(move.push)}"] * bool(move.push))
-                edges.setdefault(move.target, []).append(token + f", {when}" * bool(when) + f" / {does}" * bool(does))
-        dead = state in self.sinks and all(map(is_refusal, said))
-        return Sketch([f"s{state}", *lines], True in said if self.is_acceptor else None, edges, dead)
+                edges.setdefault(move.target, []).append(edge_text(token, when, move.show()))
+        outputs = [(when, label) for label, when in said.items()]
+        return Sketch.of(f"s{state}", outputs, self.is_acceptor, edges, state in self.sinks)
+
+    def page_tables(self) -> dict[str, Any]:
+        return {
+            "kind": "pushdown",
+            "next": {f"{q},{top}": row for (q, top), row in self.moves.items()},
+            "outputs": {f"{q},{top}": show_output(label) for (q, top), label in self.readout.items()},
+            "symbols": {top: stack_symbol(top) for _, top in self.moves},
+        }
 
     def to_dict(self) -> dict[str, Any]:
         rows = [
@@ -150,6 +176,10 @@ class PushdownMachine(Machine):
         }
         return cls(fields["alphabet"], moves, {key: label_from_json(output) for key, (output, _) in rows.items()})
 
+    @classmethod
+    def recognises(cls, fields: dict[str, Any]) -> bool:
+        return bool(fields["kind"] == "pushdown")
+
     def _situation(self, config: Config) -> Situation:
         situation = config[0], config[1][-1] if config[1] else EMPTY
         if situation not in self.moves:
@@ -158,10 +188,10 @@ class PushdownMachine(Machine):
 
 
 def stack_symbol(number: int) -> str:
-    return "⊥" if number == EMPTY else chr(64 + number) if number <= 26 else f"S{number}"
+    return NAMES[number] if 0 <= number < len(NAMES) else f"S{number}"
 
 
 def _grouped(tops: list[int], outcomes: list[Any]) -> dict[Any, str]:
     """For each outcome, the tops that give it; no text if all do."""
     groups = {outcome: [stack_symbol(t) for t, o in zip(tops, outcomes) if o == outcome] for outcome in outcomes}
-    return {outcome: "|".join(names) * (len(groups) > 1) for outcome, names in groups.items()}
+    return {outcome: "|".join(names) if len(groups) > 1 else "" for outcome, names in groups.items()}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 
 import networkx as nx
@@ -12,26 +11,24 @@ from extractor.machines.pushdown import EMPTY, Move, PushdownMachine, Situation
 
 Moves = dict[Situation, list[Move]]
 Outputs = dict[Situation, Label]
-MOST_WORK = 3_000_000  # situations looked at, over all the merges that are tried
+STATE, SYMBOL = 0, 1  # the two parts of a situation
+MOST_WORK = 3_000_000  # situations looked at, over all the merges that are tried. It bounds time
 
 
 def minimized(alphabet: Sequence[str], moves: Moves, outputs: Outputs) -> PushdownMachine:
     """A merge stands only if situations that it makes one have the same output and, once merged, the same moves.
     So the result has the same outputs, though it need not be the smallest that has."""
     moves, outputs = _without_twins(*_with_sinks(moves, outputs))
-    names = [{key[kind]: key[kind] for key in moves} for kind in (0, 1)]
+    names = [{key[kind]: key[kind] for key in moves} for kind in (STATE, SYMBOL)]
     work = 0
-    for kind in (0, 1, 0):
+    for kind in (STATE, SYMBOL, STATE):
         for later in sorted(set(names[kind].values()) - {0}):
-            for earlier in itertools.takewhile(
-                later.__gt__, sorted(set(names[kind].values()) - {EMPTY} if kind else set(names[0].values()))
-            ):
+            for earlier in sorted(name for name in set(names[kind].values()) if name < later):
+                if kind == SYMBOL and earlier == EMPTY:
+                    continue
                 work += len(moves)
-                if (
-                    work < MOST_WORK
-                    and names[kind][later] == later
-                    and (merged := _merged(moves, outputs, names, kind, earlier, later))
-                ):
+                may_merge = work < MOST_WORK and names[kind][later] == later
+                if may_merge and (merged := _merged(moves, outputs, names, kind, earlier, later)):
                     names = merged
                     break
     states, symbols = ({old: sorted(set(n.values())).index(new) for old, new in n.items()} for n in names)
@@ -71,7 +68,8 @@ def _without_twins(moves: Moves, outputs: Outputs) -> tuple[Moves, Outputs]:
     for key in sorted(moves):
         situations.setdefault(key[0], []).append(key)
     block, count = dict.fromkeys(situations, 0), 0
-    while count < (count := len(set(block.values()))):
+    while count < len(set(block.values())):
+        count = len(set(block.values()))
         numbers: dict[object, int] = {}
         signatures = {
             q: tuple((key[1], outputs[key], *((block[m.target], m.pop, m.push) for m in moves[key])) for key in keys)
@@ -93,17 +91,17 @@ def _merged(
         for kind, a, b in forced:
             low, high = sorted((names[kind][a], names[kind][b]))
             names[kind] = {old: low if new == high else new for old, new in names[kind].items()}
-        forced, first = [], {}  # type: ignore[var-annotated]
+        forced = []
+        first: dict[Situation, Situation] = {}
         for key, row in moves.items():
-            other = first.setdefault((names[0][key[0]], names[1][key[1]]), key)
+            other = first.setdefault((names[STATE][key[STATE]], names[SYMBOL][key[SYMBOL]]), key)
             if outputs[other] != outputs[key]:
                 return None
-            for x, y in zip(row, moves[other]) if other != key else ():
+            if other == key:
+                continue
+            for x, y in zip(row, moves[other]):
                 if x.pop != y.pop or bool(x.push) != bool(y.push):
                     return None
-                forced += [
-                    (k, u, v)
-                    for k, u, v in ((0, x.target, y.target), (1, x.push, y.push))
-                    if names[k][u] != names[k][v]
-                ]
+                implied = (STATE, x.target, y.target), (SYMBOL, x.push, y.push)
+                forced += [(k, u, v) for k, u, v in implied if names[k][u] != names[k][v]]
     return names

@@ -14,27 +14,35 @@ from extractor.circuit.exact import ExactEvaluator
 from extractor.circuit.heads import HEADS, Head
 from extractor.circuit.runner import Framing, Runner
 from extractor.display.circuits import by_layer, circuit_dot
+from extractor.display.machines import Sketch
 from extractor.display.pictures import Picture
+from extractor.errors import InputError
 from extractor.labels import Label, label_from_json
 from extractor.machines.base import Machine, checked_alphabet
 
 Vector = tuple[float, ...] | None
 UNFED: Vector = ()  # a next-symbol model with no start symbol, before its first symbol
+REMEMBERED_CONFIGS = 2**14  # since one step alone costs as much as a batch
+WIDEST_SYMBOL, WIDEST_NODE = 20_000, 10**7  # past any real circuit, so that a damaged width cannot exhaust memory
 
 
 class ExactCounterMachine(Machine):
     """A configuration is the state vector. Its units in `cells` are counters, and the others are control.
 
     `n_states` counts the settings of the control that were met on test words; there may be more.
-    For a next-symbol model, None is the configuration after a symbol that was not allowed.
+    For a next-symbol model, None is the configuration after a symbol that was not allowed, and `labels` has
+    only the least and the greatest of the sets that it may predict.
     """
+
+    is_listed = False
 
     def __init__(self, circuit: Circuit, framing: Framing, cells: Sequence[int], n_states: int) -> None:
         self.circuit, self.framing, self.alphabet = circuit, framing, checked_alphabet(framing.alphabet)
         self.cells, self._n_states = tuple(cells), n_states
+        self.labels = (frozenset(self.alphabet), frozenset()) if framing.head.predicts else framing.head.labels
         self.runner = Runner(ExactEvaluator(circuit), framing)
-        self._successors = lru_cache(2**14)(lambda config: self.successors([config])[0])
-        self._output = lru_cache(2**14)(lambda config: self.outputs([config])[0])
+        self._successors = lru_cache(REMEMBERED_CONFIGS)(lambda config: self.successors([config])[0])
+        self._output = lru_cache(REMEMBERED_CONFIGS)(lambda config: self.outputs([config])[0])
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return type(self), (self.circuit, self.framing, self.cells, self._n_states)
@@ -54,10 +62,6 @@ class ExactCounterMachine(Machine):
     @property
     def start(self) -> Vector:
         return UNFED if self.framing.head.predicts and self.framing.bos is None else self._initial
-
-    @property
-    def is_acceptor(self) -> bool:
-        return self.framing.head.kind == "accept"
 
     def advance(self, config: Vector, symbol: int) -> Vector:
         return self._successors(config)[symbol]
@@ -90,6 +94,9 @@ class ExactCounterMachine(Machine):
     def summary(self) -> str:
         return "unreduced " + super().summary().replace(" with ", " with at least ")
 
+    def sketch(self, state: int) -> Sketch:
+        raise InputError(f"The states of an {self.summary()} are not listed.")
+
     def to_dot(self) -> str:
         """The circuit, since a drawing of the states could not be read."""
         return circuit_dot(self.circuit)
@@ -118,7 +125,8 @@ class ExactCounterMachine(Machine):
         nodes = tuple(_node(index, *row) for index, row in enumerate(paced(fields["circuit"])))
         slots = tuple(Slot(*row) for row in fields["slots"])
         circuit = Circuit(nodes, slots, fields["output"], fields["n_symbols"])
-        if any(n.width > _widest(circuit, n) for n in nodes) or fields["head"]["kind"] not in HEADS:
+        widest = {"symbol": min(circuit.n_symbols, WIDEST_SYMBOL)}
+        if any(n.width > widest.get(n.op, WIDEST_NODE) for n in nodes) or fields["head"]["kind"] not in HEADS:
             raise ValueError("its circuit does not hang together")
         head = Head(fields["head"]["kind"], tuple(map(label_from_json, fields["head"]["labels"])))
         framing = Framing(tuple(fields["alphabet"]), head, fields["bos"], fields["eos"])
@@ -127,6 +135,10 @@ class ExactCounterMachine(Machine):
             machine.show_config(machine.step(machine.start, token))
             machine.run([token])
         return machine
+
+    @classmethod
+    def recognises(cls, fields: dict[str, Any]) -> bool:
+        return bool(fields["kind"] == "counter")
 
     @cached_property
     def _initial(self) -> Vector:
@@ -141,8 +153,3 @@ def _node(index: int, op: str, width: int, args: list[int], name: str, data: lis
     if not all(0 <= arg < index for arg in args) or np.isnan(values).any():
         raise ValueError(f"node {index} of its circuit is broken")
     return Node(op, width, tuple(args), values, name)
-
-
-def _widest(circuit: Circuit, node: Node) -> int:
-    """No node is wider than the file's own data allows, so a damaged width cannot exhaust memory."""
-    return min(circuit.n_symbols, 20_000) if node.op == "symbol" else 10**7

@@ -1,13 +1,14 @@
 """The things that answer membership queries about a network: its module, its graph and its limit.
 
 The network is the module. The graph is a fast stand-in for it, and is never the source of a verdict unless it
-is held to the module.
+is checked against the module.
 """
 
 from __future__ import annotations
 
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -17,14 +18,16 @@ from extractor.circuit.circuit import BEYOND_STATE
 from extractor.circuit.exact import EverFiner
 from extractor.circuit.heads import FAR
 from extractor.circuit.runner import Runner
-from extractor.labels import Label
+from extractor.labels import Label, allows, refusal_among
 from extractor.networks.network import Network
-from extractor.words import symbols_of
+from extractor.words import END, Word, symbols_of
 
 NO_OUTPUT = -1  # the code of a word on which the model cannot be called, or gives NaN
-REMEMBERED_SCORES = 2**23
-HELD_WORDS = 32  # of a batch, on which the module is called at a length. A small batch costs it no more than one word
-ALWAYS_HELD = 64  # up to this length every batch is held to the module, and past it the first to get there
+REMEMBERED_SCORES = 2**23  # 64 MB
+CHECKED_WORDS = (
+    32  # of a batch, on which the module is called at a length. A small batch costs it no more than one word
+)
+ALWAYS_CHECKED = 64  # up to this length every batch is checked, and past it only the first to reach each length
 EVERY_LENGTH = 1024  # past this, to call the module at every length would take minutes
 TOLERANCE = 1e-3  # between two ways of working out a score in float32
 
@@ -37,6 +40,7 @@ class Oracle(ABC):
 
     def __init__(self, network: Network) -> None:
         self.network, self.alphabet, self.framing = network, network.alphabet, network.framing
+        self.refusal = frozenset() if self.framing.head.predicts else refusal_among(self.framing.head.labels)
         self._recent: dict[object, np.ndarray] = {}
 
     @abstractmethod
@@ -110,7 +114,15 @@ class Oracle(ABC):
         return places, [self.label(code) for code in distinct.tolist()]
 
     def run(self, word: Iterable[str]) -> Label:
-        return self.label(int(self.last_codes(np.array([symbols_of(word, self.alphabet)], dtype=np.int64))[0]))
+        return self.run_batch([tuple(word)])[0]
+
+    def run_batch(self, words: Sequence[Word]) -> list[Label]:
+        """Neighbours of one length are asked together."""
+        outputs: list[Label] = []
+        for _, group in itertools.groupby(words, len):
+            batch = np.array([symbols_of(word, self.alphabet) for word in group], dtype=np.int64)
+            outputs += map(self.label, self.last_codes(batch).tolist())
+        return outputs
 
     def _along(self, words: np.ndarray) -> np.ndarray:
         """A prefix that words share is asked once."""
@@ -180,7 +192,7 @@ class LimitOracle(Oracle):
             raise self.network.graph.tie_error(error, words.tolist()) from None
 
 
-class HeldOracle(ModuleOracle):
+class CheckedOracle(ModuleOracle):
     """A stand-in reads along the words, and at each length the module is called on some of their prefixes.
 
     A module may do anything at one length, such as cut its input, and neither a trace nor a call on a longer word
@@ -199,30 +211,30 @@ class HeldOracle(ModuleOracle):
         return True
 
     def codes_along_long(self, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Held at the full length, and at others only if the two have parted."""
-        scores, asked = self._held(words, [words.shape[1]]), np.ones(words.shape[1] + 1, dtype=bool)
+        """Checked at the full length, and at others only if the two have parted."""
+        scores, asked = self._checked(words, [words.shape[1]]), np.ones(words.shape[1] + 1, dtype=bool)
         if not all(self._holds.values()):
             lengths = spaced_lengths(words.shape[1])
-            scores, asked[:] = self._held(words, lengths), False
+            scores, asked[:] = self._checked(words, lengths), False
             asked[lengths] = True
         return self.followed(words, self.codes_of(scores)), asked
 
     def _along(self, words: np.ndarray) -> np.ndarray:
         longest = words.shape[1]
         lengths = {*range(min(longest, EVERY_LENGTH) + 1), *spaced_lengths(longest)}
-        due = {n for n in lengths if n <= ALWAYS_HELD or n == longest or not self._holds.get(n)}
-        scores = self._held(words, sorted(due))
+        due = {n for n in lengths if n <= ALWAYS_CHECKED or n == longest or not self._holds.get(n)}
+        scores = self._checked(words, sorted(due))
         if not self._holds[longest]:
             for length in sorted(set(range(longest)) - due):
                 scores[:, length] = self.last_scores(words[:, :length])
         return scores
 
-    def _held(self, words: np.ndarray, lengths: list[int]) -> np.ndarray:
+    def _checked(self, words: np.ndarray, lengths: list[int]) -> np.ndarray:
         scores = self.stand_in.scores_along(words).copy()
         for length in reversed(lengths):
             if self._holds.get(length, True):
                 in_doubt = length == words.shape[1] or not all(self._holds.values())
-                stride = 1 if in_doubt else len(words) // HELD_WORDS + 1
+                stride = 1 if in_doubt else len(words) // CHECKED_WORDS + 1
                 rows = slice(length % stride, None, stride)
                 own, said = self.last_scores(words[rows, :length]), scores[rows, length]
                 same = (self.codes_of(own) == self.codes_of(said)).all()
@@ -234,6 +246,29 @@ class HeldOracle(ModuleOracle):
                     self.parted = True
                 scores[:, length] = own
         return scores
+
+
+class AllowedWords:
+    """A next-symbol network as an acceptor of the words that it allows."""
+
+    refusal = False
+
+    def __init__(self, oracle: Oracle) -> None:
+        self.oracle, self.alphabet = oracle, oracle.alphabet
+
+    def along(self, words: np.ndarray) -> tuple[np.ndarray, list[Label]]:
+        codes, framing = self.oracle.codes_along(words), self.oracle.framing
+        if END in framing.head.labels:
+            allowed = codes & framing.head.code(frozenset({END})) > 0
+        else:
+            allowed = np.pad(codes[:, :-1] & framing.token_bits[words] > 0, ((0, 0), (1, 0)), constant_values=True)
+        return allowed.astype(np.int64), [False, True]
+
+    def run_batch(self, words: Sequence[Word]) -> list[Label]:
+        if END in self.oracle.framing.head.labels:
+            return [allows(said, END) for said in self.oracle.run_batch(words)]
+        before = self.oracle.run_batch([word[:-1] for word in words])
+        return [not word or allows(said, word[-1]) for word, said in zip(words, before)]
 
 
 def spaced_lengths(longest: int) -> list[int]:
@@ -254,5 +289,5 @@ def true_oracle(network: Network) -> Oracle:
     """For whatever a report says of the network."""
     module = ModuleOracle(network)
     if module.reads_along:
-        return module if network.is_ours else HeldOracle(module)
-    return HeldOracle(GraphOracle(network)) if network.steps else module
+        return module if network.is_ours else CheckedOracle(module)
+    return CheckedOracle(GraphOracle(network)) if network.steps else module

@@ -11,13 +11,12 @@ import numpy as np
 from extractor.circuit.heads import Head
 from extractor.labels import show_output
 from extractor.machines.base import Machine
-from extractor.machines.sampling import leading_words
 from extractor.networks.oracles import NO_OUTPUT
 from extractor.querying.evidence import Confusion, Evidence, coded_along
 from extractor.querying.rare_words import add_near_misses, add_network_words
-from extractor.querying.task import Symbols, Task
+from extractor.querying.task import Task
 from extractor.verifying.word_tests import listed_words
-from extractor.words import Word, percent, show_word
+from extractor.words import Symbols, Word, percent, show_word
 
 HIGH = 0.95  # the least share, for every output, of a machine that explains the network
 # These two tell drift from a rule that the machine lacks. They were chosen on trained networks with known languages.
@@ -82,7 +81,7 @@ def measure_agreement(task: Task, machine: Machine, length: int, attempt: int = 
     evidence, rng = Evidence(task, task.truth), task.rng(f"agreement {attempt}")
     add_network_words(evidence, length, RANDOM_WORDS, rng)
     evidence.add(listed_words(task.n_tokens, length))  # which the verdicts will see too
-    evidence.add(leading_words(machine, LED_WORDS, length, rng))
+    evidence.add(machine.sample(LED_WORDS, length, rng))
     add_near_misses(evidence, length, rng)
     confusion, head = evidence.confusion(machine), task.network.framing.head
     on_data = shares_of(_confusion_on_data(task, machine, rng), head)

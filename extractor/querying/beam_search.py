@@ -14,7 +14,8 @@ from extractor.circuit.heads import Head
 from extractor.machines.base import Machine
 from extractor.querying.evidence import coded
 from extractor.querying.rare_words import turns
-from extractor.querying.task import Symbols, Task
+from extractor.querying.task import Task
+from extractor.words import Symbols
 
 CANDIDATES = 192  # successors tried at each step
 ENOUGH = 32

@@ -15,8 +15,9 @@ from extractor.labels import Label
 from extractor.machines.base import Machine
 from extractor.machines.sampling import distinct
 from extractor.networks.oracles import NO_OUTPUT, Oracle
-from extractor.querying.task import Symbols, Task
-from extractor.verifying.equivalence import by_length, first_mismatches
+from extractor.querying.task import Task
+from extractor.verifying.word_tests import by_length, first_mismatches
+from extractor.words import Symbols
 
 MOST_COUNTEREXAMPLES = 64
 Confusion = Counter[tuple[int, int]]  # distinct words, by the machine's output code and the oracle's

@@ -10,13 +10,14 @@ import numpy as np
 
 from extractor.machines.base import Machine
 from extractor.machines.counter import CounterMachine
-from extractor.machines.sampling import distinct, leading_words, random_words
+from extractor.machines.finite import FiniteMachine
+from extractor.machines.sampling import distinct, random_words
 from extractor.querying.beam_search import hunted
 from extractor.querying.evidence import Evidence
 from extractor.querying.pumping import lassos, pumped_words, winding_words
-from extractor.querying.task import Symbols, Task
-from extractor.verifying.equivalence import by_length
-from extractor.words import Word, percent, show_word
+from extractor.querying.task import Task
+from extractor.verifying.word_tests import by_length
+from extractor.words import Symbols, Word, percent, show_word
 
 LONG_WORDS = 96  # random ones, and as many that the machine leads
 LEAST_LENGTH = 64
@@ -78,7 +79,7 @@ class Faults:
 def long_words(task: Task, machine: Machine) -> np.ndarray:
     """The same words whenever they are asked for, so the network's outputs on them are remembered."""
     length, rng = search_length(task, machine), task.rng("long words")
-    words = leading_words(machine, LONG_WORDS, length, rng)
+    words = machine.sample(LONG_WORDS, length, rng)
     if not task.network.framing.head.predicts:  # where a random word would soon be cut off
         words = np.concatenate([random_words(task.n_tokens, LONG_WORDS, length, rng), words])
     return distinct(words)
@@ -86,7 +87,9 @@ def long_words(task: Task, machine: Machine) -> np.ndarray:
 
 def search_length(task: Task, machine: Machine) -> int:
     depth = (
-        len(next(reversed(machine.access.values()))) if hasattr(machine, "access") and machine.n_states < 10**5 else 0
+        len(next(reversed(machine.access.values())))
+        if isinstance(machine, FiniteMachine) and machine.n_states < 10**5
+        else 0
     )
     wanted = max(LEAST_LENGTH, 2 * (task.max_length or 0), 2 * depth, 2 * task.min_length)
     return task.network.longest_within(min(wanted, max(1024, task.max_length or 0, task.first_length)))
@@ -143,7 +146,7 @@ def _pumped_faults(task: Task, machine: Machine, searched: int) -> tuple[list[Sy
         others = cycles[count * 2 // 3 :]
         chosen = cycles[: count * 2 // 3] + [others[i] for i in rng.permutation(len(others))[: count // 3]]
         tail = min(length // 16, TAIL_LENGTH)  # drift may show only once a word leaves its cycle
-        words = np.hstack([pumped_words(chosen, length - tail), leading_words(machine, len(chosen), tail, rng)])
+        words = np.hstack([pumped_words(chosen, length - tail), machine.sample(len(chosen), tail, rng)])
         evidence = Evidence(task, task.truth)
         evidence.add_long(words)
         if not evidence.batches[0].asked.any():

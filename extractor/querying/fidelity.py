@@ -12,7 +12,6 @@ from extractor.circuit.evaluate import Evaluator
 from extractor.errors import UnsupportedModel
 from extractor.machines.base import Machine
 from extractor.networks.network import Network
-from extractor.networks.oracles import LimitOracle
 from extractor.querying.task import Task
 from extractor.verifying.verdict import Verdict
 from extractor.verifying.word_tests import WordSet, compare_on_words, word_set
@@ -79,7 +78,7 @@ def verdict_words(task: Task, guide: Machine | None, length: int) -> WordSet:
 def measure_fidelity(task: Task, words: WordSet) -> Fidelity:
     network = task.truth
     try:
-        limit = LimitOracle(task.network)
+        limit = task.limit
         verdict = compare_on_words(limit, network, ("the limit", "the network"), words, task.min_length, task.budget)
         same = [(limit.codes_along(b) == network.codes_along(b))[:, task.min_length :].ravel() for b in words.batches]
     except UnsupportedModel as error:

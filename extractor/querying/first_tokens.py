@@ -10,19 +10,21 @@ from extractor.words import show_tokens
 WALKS, WALK_LENGTH = 200, 12
 
 
-def settle_first_tokens(task: Task) -> tuple[str, ...]:
-    """Set them on the network, and say what was assumed."""
+def settle_first_tokens(task: Task) -> None:
+    """Set them on the network, and add to what it says was assumed."""
     network = task.network
     if not network.framing.head.predicts or network.framing.bos is not None:
-        return ()
+        return
     if any(task.data):
         first, why = sorted({word[0] for word in task.data if word}), "as in the data"
     else:
         first, why = _never_predicted(task), "which the model never predicts"
-    if not first:
-        return ("any token may come first, since there is no bos and no data",)
-    network.first_tokens = frozenset(network.alphabet[s] for s in first)
-    return (f"words begin with {show_tokens(network.alphabet[s] for s in first)}, {why}",)
+    tokens = [network.alphabet[s] for s in first]
+    if tokens:
+        network.first_tokens = frozenset(tokens)
+        network.assumed += (f"words begin with {show_tokens(tokens)}, {why}",)
+    else:
+        network.assumed += ("any token may come first, since there is no bos and no data",)
 
 
 def _never_predicted(task: Task) -> list[int]:

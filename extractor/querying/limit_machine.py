@@ -15,15 +15,14 @@ from extractor.limit.two_way import two_way_machine
 from extractor.machines.base import Machine
 from extractor.machines.counter import CounterMachine
 from extractor.machines.finite import FiniteMachine
-from extractor.machines.next_symbols import following_allowed
-from extractor.machines.sampling import leading_words, random_words
+from extractor.machines.sampling import random_words
 from extractor.machines.unreduced import ExactCounterMachine
 from extractor.querying.beam_search import hunted
 from extractor.querying.evidence import Evidence
 from extractor.querying.task import Task
 from extractor.verifying.abstract_interpretation import prove_limit
 from extractor.verifying.equivalence import compare_machines
-from extractor.verifying.verdict import Verdict, different, from_length
+from extractor.verifying.verdict import Verdict, different, proved
 from extractor.words import counted
 
 GROWTH = 8  # a unit that moves this far on the test words is a counter
@@ -61,7 +60,7 @@ def finite_limit(task: Task, graph: Graph) -> FiniteMachine:
     machine = explore(graph.limit, task.budget)
     if graph.framing.head.predicts:
         first = (task.network.first_tokens or graph.alphabet) if graph.framing.bos is None else None
-        return following_allowed(machine, first)
+        return machine.following_predictions(first)
     return minimized_on(machine, graph.device, task.budget)
 
 
@@ -95,8 +94,7 @@ def proved_limit(task: Task, exact: ExactCounterMachine, machine: Small) -> Verd
     boxes = prove_limit(exact.runner, machine, task.min_length, task.budget)
     if boxes is None:
         return None
-    scope = from_length(task.min_length)
-    return Verdict("equal", None, f"Proved for all {scope}, by enclosing the limit's units in {counted(boxes, 'box')}.")
+    return proved(task.min_length, f"enclosing the limit's units in {counted(boxes, 'box')}")
 
 
 def _checked(task: Task, exact: ExactCounterMachine, machine: Small) -> Verdict:
@@ -104,7 +102,7 @@ def _checked(task: Task, exact: ExactCounterMachine, machine: Small) -> Verdict:
     evidence, rng = Evidence(view), task.rng("reduction")
     for length, count in CHECKS:
         evidence.add(random_words(task.n_tokens, count, length, rng))
-        evidence.add(leading_words(machine, count, length, rng))
+        evidence.add(machine.sample(count, length, rng))
         if found := evidence.counterexamples(machine) or hunted(view, machine, min(length, 60)):
             word = tuple(machine.alphabet[s] for s in found[0])
             return different(word, NAMES, (machine.run(word), view.oracle.run(word)), False)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from extractor.budget import keep_time, paced
+from extractor.budget import keep_time
 from extractor.machines.base import Machine
 from extractor.machines.counter import Config, CounterMachine
-from extractor.machines.sampling import leading_words, random_words
+from extractor.machines.crawl import Crawl, ancestors, one_by_one
+from extractor.machines.sampling import random_words
+from extractor.machines.walks import Walks
 
 Lasso = tuple[tuple[int, ...], tuple[int, ...]]  # a word that leads to a cycle, and the cycle
 WALKS, WALK_LENGTH = 64, 24
@@ -20,7 +22,7 @@ TAIL = 2  # symbols after the counters are back at zero
 def lassos(machine: Machine, length: int, rng: np.random.Generator) -> list[Lasso]:
     """Cycles that walks of the machine go round, and runs of one token. The shortest and the nearest come first."""
     length = min(length, WALK_LENGTH)
-    led, uniform = leading_words(machine, WALKS, length, rng), random_words(len(machine.alphabet), WALKS, length, rng)
+    led, uniform = machine.sample(WALKS, length, rng), random_words(len(machine.alphabet), WALKS, length, rng)
     words = [tuple(word) for word in np.concatenate([led, uniform]).tolist()]
     found: dict[object, Lasso] = {}
     configs = [machine.start] * len(words)
@@ -44,26 +46,21 @@ def pumped_words(chosen: list[Lasso], length: int) -> np.ndarray:
 
 def counts_far(machine: CounterMachine) -> bool:
     """Whether the output can still go either way once a counter is high. If not, the machine is really finite."""
-    step = max(abs(u.amount) for row in machine.edges for edges in row for edge in edges for u in edge.updates)
-    high = (machine.n_states + FAR_COUNT) * max(step, 1) + max(abs(test.bound) for test in machine.tests)
-    configs, sources = [machine.start], {machine.start: list[Config]()}
-    for config in paced(configs):
-        if len(configs) > MOST_CONFIGS:
-            return True
-        if config[0] not in machine.sinks and max(map(abs, config[1])) <= high + 2 * step:
-            for following in machine.successors([config])[0]:
-                if following not in sources:
-                    configs.append(following)
-                sources.setdefault(following, []).append(config)
-    ahead = {config: {machine.output(config)} for config in configs}  # the outputs that can follow
-    waiting = list(configs)
-    while waiting:
-        config = waiting.pop()
-        for source in sources[config]:
-            if not ahead[config] <= ahead[source]:
-                ahead[source] |= ahead[config]
-                waiting.append(source)
-    return any(len(outputs) > 1 and max(map(abs, config[1])) >= high for config, outputs in ahead.items())
+    step = machine.largest_update
+    high = (machine.n_states + FAR_COUNT) * max(step, 1) + max(machine.bounds)
+
+    def successors(config: Config) -> list[Config]:
+        near = max(map(abs, config[1])) <= high + 2 * step
+        return machine.successors([config])[0] if near and config[0] not in machine.sinks else []
+
+    search = Crawl([machine.start], one_by_one(successors), MOST_CONFIGS)
+    rows = search.finish()
+    if not search.complete:
+        return True
+    outputs = machine.outputs(search.nodes)
+    leading_to = [ancestors(rows, (i for i, own in enumerate(outputs) if own == label)) for label in machine.labels]
+    far = (i for i, (_, counters) in enumerate(search.nodes) if max(map(abs, counters)) >= high)
+    return any(sum(i in sources for sources in leading_to) > 1 for i in far)
 
 
 def winding_words(
@@ -75,27 +72,23 @@ def winding_words(
     going down. Gives the words and their lengths. The length is 0 where the walk shows nothing about counting: it
     died, or did not come back, or the machine's output never changed on the way down.
     """
-    n_tokens, rows = len(machine.alphabet), np.arange(len(counts))
-    dead = np.isin(np.arange(machine.n_states), list(machine.sinks))
-    configs = np.zeros((len(counts), 1 + machine.n_counters), dtype=np.int64)
+    walks = Walks(machine, len(counts))
     left, ends, telling = counts.copy(), np.zeros_like(counts), np.zeros(len(counts), dtype=bool)
-    codes, columns = machine.codes_of(configs), list[np.ndarray]()
+    codes = machine.codes_of(walks.configs)
     for t in range(min(STEPS_PER_COUNT * (int(counts.max()) + TAIL), longest)):
-        keep_time()
-        following = machine.advance_all(configs.repeat(n_tokens, 0), np.tile(np.arange(n_tokens), len(counts)))
-        following = following.reshape(len(counts), n_tokens, -1)
-        rise = np.sign(np.abs(following[..., 1:]).sum(-1) - np.abs(configs[:, None, 1:]).sum(-1))
+        rise, dead = walks.look()
         down, back = left <= 0, ends > 0
-        merit = np.where(down[:, None], tastes[:, 1] - 2 * rise, tastes[:, 0] + 2 * rise) - 8 * dead[following[..., 0]]
+        # Tastes are below 1, so they only break ties: staying alive comes first, and then the direction.
+        merit = np.where(down[:, None], tastes[:, 1] - 2 * rise, tastes[:, 0] + 2 * rise) - 8 * dead
         symbols = merit.argmax(1)
-        if columns:  # past zero, some walks overshoot with their last token
-            symbols = np.where(back & (tastes[:, 0, 0] < 0.5), columns[-1], symbols)
-        columns.append(symbols)
-        configs, before = following[rows, symbols], codes
-        codes, alive = machine.codes_of(configs), ~dead[configs[:, 0]]
-        left -= rise[rows, symbols] > 0
+        if walks.taken:  # past zero, half of the walks overshoot with their last token
+            symbols = np.where(back & (tastes[:, 0, 0] < 0.5), walks.taken[-1], symbols)
+        walks.take(symbols)
+        before, codes = codes, machine.codes_of(walks.configs)
+        alive = ~dead[walks.rows, symbols]
+        left -= rise[walks.rows, symbols] > 0
         telling |= down & alive & (codes != before) & (~back | (t < ends))
-        ends[down & ~back & alive & ~configs[:, 1:].any(1)] = t + 1 + TAIL
+        ends[down & ~back & alive & (walks.heights == 0)] = t + 1 + TAIL
         if (np.where(ends > 0, ends <= t + 1, ~alive)).all():
             break
-    return np.array(columns, dtype=np.int64).T, np.where(telling, np.minimum(ends, len(columns)), 0)
+    return walks.words, np.where(telling, np.minimum(ends, len(walks.taken)), 0)

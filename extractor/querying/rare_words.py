@@ -13,7 +13,8 @@ from extractor.budget import paced
 from extractor.machines.sampling import all_words, exhaustive_length, random_words
 from extractor.networks.oracles import Oracle
 from extractor.querying.evidence import Evidence
-from extractor.querying.task import Symbols, Task
+from extractor.querying.task import Task
+from extractor.words import Symbols
 
 LISTED_WORDS = 512  # all the words of the greatest length that has no more
 BEAM, MOST_SUCCESSORS = 200, 2000  # prefixes kept at each length, and extensions of them that are tried

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from extractor.budget import Budget
+from extractor.errors import InputError
 from extractor.machines.base import Machine
 from extractor.networks.network import Network
 from extractor.networks.oracles import LimitOracle, Oracle, fast_oracle, true_oracle
+from extractor.words import Symbols
 
-DEFAULT_LENGTH = 12
-Symbols = tuple[int, ...]
+DEFAULT_LENGTH = 12  # of the first test words: short enough that few networks have begun to drift
 
 
 @dataclass(frozen=True)
@@ -27,11 +29,29 @@ class Task:
     max_length: int | None  # as the user gave it
     data: tuple[Symbols, ...] = ()
     of_limit: bool = False
+    compared_from: int = 0  # the least length that counts against a target
+
+    @classmethod
+    def of(
+        cls, network: Network, budget: Budget, seed: int, least: int | None, most: int | None, data: Iterable[Symbols]
+    ) -> Task:
+        """`least` and `most` are the lengths as the user gave them."""
+        predicts = network.framing.head.predicts
+        if least is None:
+            least = 0 if predicts else network.shortest_word
+        elif (longest := network.longest_within(least)) < least:
+            raise InputError(f"min_length is {least}, and the model fails on words longer than {longest}. Lower it.")
+        # What a next-symbol model says of short prefixes decides which longer words it allows.
+        return cls(network, budget, seed, 0 if predicts else least, most, tuple(data), compared_from=least)
 
     @cached_property
     def oracle(self) -> Oracle:
         """What learners and searches ask."""
-        return LimitOracle(self.network) if self.of_limit else fast_oracle(self.network)
+        return self.limit if self.of_limit else fast_oracle(self.network)
+
+    @cached_property
+    def limit(self) -> Oracle:
+        return LimitOracle(self.network)
 
     @cached_property
     def truth(self) -> Oracle:

@@ -8,7 +8,10 @@ from extractor.learning.score import Candidate
 from extractor.machines.base import Machine
 from extractor.networks.network import Network
 from extractor.querying.agreement import Agreement
+from extractor.querying.task import Task
 from extractor.verifying.verdict import Verdict
+
+MOST_DATA_LENGTH = 200  # longer words of data do not lengthen the tests. It bounds time
 
 
 @dataclass(frozen=True)
@@ -23,3 +26,10 @@ class Answer:
     candidates: tuple[Candidate, ...] = ()
     hardened: bool | None = None
     machine_vs_limit: Verdict | None = None
+
+
+def believed_length(task: Task, learned_to: int) -> int:
+    """As the user said, or else that of the evidence or of the data. It is at least the first length compared."""
+    length = task.max_length or max(learned_to, min(max(map(len, task.data), default=0), MOST_DATA_LENGTH))
+    length = task.network.longest_within(length)
+    return length if length >= task.compared_from else task.max_length or task.compared_from

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -68,7 +69,9 @@ def _matched(a: str, b: str) -> list[tuple[str, ...]]:
 def dyck2(tokens: Sequence[str]) -> PushdownMachine:
     def move(state: int, top: int, symbol: int) -> Move | None:
         bracket, closes = symbol // 2 + 1, symbol % 2
-        return (Move(0, pop=True) if top == bracket else None) if closes else Move(0, push=bracket)
+        if not closes:
+            return Move(0, push=bracket)
+        return Move(0, pop=True) if top == bracket else None
 
     return _acceptor(tokens, 1, move)
 
@@ -85,12 +88,14 @@ def marked_reversal(tokens: Sequence[str]) -> PushdownMachine:
 def _acceptor(tokens: Sequence[str], dead: int, move: Callable[[int, int, int], Move | None]) -> PushdownMachine:
     """It accepts on an empty stack in the last state before the dead one."""
     situations = [(state, top) for state in range(dead + 1) for top in TOPS]
-    moves = {s: [(s[0] < dead and move(*s, symbol)) or Move(dead) for symbol in range(len(tokens))] for s in situations}
+    moves = {s: [Move(dead)] * len(tokens) for s in situations}
+    for state, top in itertools.product(range(dead), TOPS):
+        moves[state, top] = [move(state, top, symbol) or Move(dead) for symbol in range(len(tokens))]
     return PushdownMachine(tokens, moves, {s: s == (dead - 1, EMPTY) for s in situations})
 
 
 @dataclass(frozen=True)
-class Language:
+class BuiltIn:
     definition: str
     letters: str
     build: Callable[[Sequence[str]], Machine]
@@ -101,15 +106,15 @@ class Language:
         return sorted(alphabet, key="#".__eq__) if fits and self.letters[0] == "a" else self.letters
 
 
-def _binary(definition: str, rows: list[list[int]], accepting: set[int]) -> Language:
-    return Language(
+def _binary(definition: str, rows: list[list[int]], accepting: set[int]) -> BuiltIn:
+    return BuiltIn(
         definition,
         "01",
         lambda tokens: FiniteMachine(tokens, rows, [q in accepting for q in range(len(rows))]),
     )
 
 
-LANGUAGES: dict[str, Language] = {
+LANGUAGES: dict[str, BuiltIn] = {
     "tomita1": _binary("1*", [[1, 0], [1, 1]], {0}),
     "tomita2": _binary("(10)*", [[1, 2], [1, 1], [0, 1]], {0}),
     "tomita3": _binary(
@@ -128,21 +133,21 @@ LANGUAGES: dict[str, Language] = {
     "tomita7": _binary("0*1*0*1*", [[0, 1], [2, 1], [2, 3], [4, 3], [4, 4]], {0, 1, 2, 3}),
     "parity": _binary("an even number of 1s", [[0, 1], [1, 0]], {0}),
     "odd-parity": _binary("an odd number of 1s", [[0, 1], [1, 0]], {1}),
-    "anbn": Language("aⁿbⁿ, n ≥ 1", "ab", anbn),
-    "anbnc": Language("aⁿbⁿc, n ≥ 1", "abc", anbnc),
-    "anbncn": Language("aⁿbⁿcⁿ, n ≥ 1", "abc", anbncn),
-    "dyck1": Language("balanced brackets: a opens and b closes", "ab", balanced),
-    "shuffle2": Language("a, b balanced and c, d balanced, in any interleaving", "abcd", balanced),
-    "majority": Language("#a > #b", "ab", partial(difference, accept="c>0")),
-    "equal-ab": Language("#a = #b", "ab", partial(difference, accept="c=0")),
-    "dyck2": Language("a, b and c, d well nested", "abcd", dyck2),
-    "w#wr": Language("w#wᴿ, for w over a and b", "ab#", marked_reversal),
-    "dyck1-depth3": Language(
+    "anbn": BuiltIn("aⁿbⁿ, n ≥ 1", "ab", anbn),
+    "anbnc": BuiltIn("aⁿbⁿc, n ≥ 1", "abc", anbnc),
+    "anbncn": BuiltIn("aⁿbⁿcⁿ, n ≥ 1", "abc", anbncn),
+    "dyck1": BuiltIn("balanced brackets: a opens and b closes", "ab", balanced),
+    "shuffle2": BuiltIn("a, b balanced and c, d balanced, in any interleaving", "abcd", balanced),
+    "majority": BuiltIn("#a > #b", "ab", partial(difference, accept="c>0")),
+    "equal-ab": BuiltIn("#a = #b", "ab", partial(difference, accept="c=0")),
+    "dyck2": BuiltIn("a, b and c, d well nested", "abcd", dyck2),
+    "w#wr": BuiltIn("w#wᴿ, for w over a and b", "ab#", marked_reversal),
+    "dyck1-depth3": BuiltIn(
         "dyck1 with at most 3 brackets open; any depth can be named",
         "ab",
         partial(bounded_dyck, depth=3),
     ),
-    "dyck2-depth3": Language(
+    "dyck2-depth3": BuiltIn(
         "a, b and c, d well nested, at most 3 deep; any depth can be named",
         "abcd",
         partial(bounded_dyck, depth=3),
@@ -150,7 +155,7 @@ LANGUAGES: dict[str, Language] = {
 }
 
 
-def find_language(name: str) -> Language | None:
+def find_language(name: str) -> BuiltIn | None:
     bounded = re.fullmatch(r"(dyck[12]-depth)(\d{1,5})", name.lower())
     if bounded:
         return replace(LANGUAGES[bounded[1] + "3"], build=partial(bounded_dyck, depth=int(bounded[2])))

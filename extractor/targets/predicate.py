@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from extractor.budget import keep_time
+from extractor.budget import keep_time, paced_closely
 from extractor.errors import InputError, first_line
 from extractor.labels import Label
 from extractor.words import show_word
@@ -42,6 +42,8 @@ class Letters(tuple[str, ...]):
 
 
 class Predicate:
+    refusal = False
+
     def __init__(self, function: Callable[..., Any], alphabet: Sequence[str]) -> None:
         self.function, self.alphabet = function, tuple(alphabet)
         self._letters = all(len(token) == 1 for token in alphabet)
@@ -60,6 +62,9 @@ class Predicate:
             ) from error
         said = said.item() if hasattr(said, "item") else said
         return said if isinstance(said, str | int | frozenset) else bool(said)
+
+    def run_batch(self, words: Sequence[Sequence[str]]) -> list[Label]:
+        return [self.run(word) for word in paced_closely(words)]
 
     def along(self, words: np.ndarray, min_length: int = 0) -> tuple[np.ndarray, list[Label]]:
         """As `Machine.along`. Prefixes shorter than `min_length` are not asked, and have the output None."""

@@ -5,21 +5,43 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import NamedTuple, NoReturn
 
 from extractor.budget import keep_time
 from extractor.errors import InputError, TooLarge
-from extractor.machines.determinize import Nfa
+from extractor.formats.automata import Nfa
+from extractor.machines.determinize import determinized
 from extractor.machines.finite import FiniteMachine
 from extractor.words import EMPTY, show_tokens
 
-MAX_NESTING = 100
+MAX_NESTING = 100  # well within Python's limit on recursion
 MAX_SIZE = 200_000  # NFA states, once repetitions are written out
 OPERATORS = "()[]{}|*+?.\\^$"
-WIDEST_RANGE = 1000  # characters
+WIDEST_RANGE = 1000  # characters; a wider range is likely a slip
 REPETITIONS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 COUNTS = re.compile(r"\{\s*([0-9]{1,9})?\s*(?:(,)\s*([0-9]{1,9})?\s*)?\}")
-Tree = tuple[Any, ...]  # ("set", tokens, negated), ("all", parts), ("any", parts), ("repeat", part, least, most)
+
+
+class Tokens(NamedTuple):
+    tokens: set[str]
+    negated: bool = False
+
+
+class Concatenation(NamedTuple):
+    parts: list[Tree]
+
+
+class Alternation(NamedTuple):
+    options: list[Tree]
+
+
+class Repetition(NamedTuple):
+    part: Tree
+    least: int
+    most: int | None
+
+
+Tree = Tokens | Concatenation | Alternation | Repetition
 
 
 class _Parser:
@@ -62,7 +84,7 @@ class _Parser:
         options = [self.sequence(depth)]
         while self.take("|"):
             options.append(self.sequence(depth))
-        return ("any", options)
+        return Alternation(options)
 
     def sequence(self, depth: int) -> Tree:
         parts = []
@@ -75,7 +97,7 @@ class _Parser:
                     self.fail("$ can only end the regex. Write \\$ for the token", self.at - 1)
                 break
             parts.append(self.repeated(self.atom(depth)))
-        return ("all", parts)
+        return Concatenation(parts)
 
     def anchor(self, mark: str) -> bool:
         """An anchor at an end changes nothing, since the whole word must match."""
@@ -94,7 +116,7 @@ class _Parser:
         self.take("?")  # a lazy repetition matches the same words
         if self.peek() in (*REPETITIONS, "{"):
             self.fail("repetitions in a row, and possessive ones, are not supported. Use parentheses, as in (a{2})+")
-        return ("repeat", tree, least, most)
+        return Repetition(tree, least, most)
 
     def counts(self) -> tuple[int, int | None]:
         match = COUNTS.match(self.text, self.at)
@@ -122,12 +144,12 @@ class _Parser:
             return self.choice(opened)
         if self.take("."):
             self.has_wildcard = True
-            return ("set", set(), True)
+            return Tokens(set(), negated=True)
         if EMPTY not in self.tokens and self.take(EMPTY):
-            return ("all", [])
+            return Concatenation([])
         if self.peek() in OPERATORS and self.peek() != "\\":
             self.fail(f"{self.peek()} has nothing to act on. Write \\{self.peek()} for the token")
-        return ("set", {self.admit(self.at, self.token())}, False)
+        return Tokens({self.admit(self.at, self.token())})
 
     def choice(self, opened: int) -> Tree:
         negated, tokens = self.take("^"), set()
@@ -143,7 +165,7 @@ class _Parser:
                 tokens.update(self.range_from(token, began))
             else:
                 tokens.add(self.admit(began, token))
-        return ("set", tokens, negated)
+        return Tokens(tokens, negated)
 
     def range_follows(self) -> bool:
         longer_token = any(len(token) > 1 and self.text.startswith(token, self.at) for token in self.known)
@@ -205,7 +227,7 @@ def wildcard_without_alphabet(pattern: str) -> InputError:
 def regex_machine(pattern: str, alphabet: Sequence[str]) -> FiniteMachine:
     """The minimal DFA of the words that match the whole pattern."""
     parser = _Parser(pattern, alphabet, closed=True)
-    whole, nfa, numbers = parser.whole(), Nfa(), itertools.count(1)
+    whole, nfa, numbers = parser.whole(), Nfa([0], declared=alphabet), itertools.count(1)
     if parser.has_wildcard and not alphabet:
         raise wildcard_without_alphabet(pattern)
 
@@ -215,28 +237,31 @@ def regex_machine(pattern: str, alphabet: Sequence[str]) -> FiniteMachine:
         end = next(numbers)
         if end > MAX_SIZE:
             raise TooLarge(f"The regex has over {MAX_SIZE:,} parts once written out. Use smaller counts.")
-        if tree[0] == "set":
+        if isinstance(tree, Tokens):
             for token in alphabet:
-                if (token in tree[1]) != tree[2]:
+                if (token in tree.tokens) != tree.negated:
                     nfa.add(start, token, end)
-            return end
-        if tree[0] == "any":
-            for option in tree[1]:
+        elif isinstance(tree, Alternation):
+            for option in tree.options:
                 nfa.add(build(option, start), None, end)
-            return end
-        for part in tree[1] if tree[0] == "all" else itertools.repeat(tree[1], tree[2]):
-            start = build(part, start)
-        if tree[0] == "repeat" and tree[3] is None:
-            loop = next(numbers)
-            nfa.add(start, None, loop)
-            nfa.add(build(tree[1], loop), None, loop)
-            start = loop
-        elif tree[0] == "repeat":
-            for _ in range(tree[3] - tree[2]):
-                nfa.add(start, None, end)
-                start = build(tree[1], start)
-        nfa.add(start, None, end)
+        elif isinstance(tree, Concatenation):
+            for part in tree.parts:
+                start = build(part, start)
+            nfa.add(start, None, end)
+        else:
+            for _ in range(tree.least):
+                start = build(tree.part, start)
+            if tree.most is None:
+                loop = next(numbers)
+                nfa.add(start, None, loop)
+                nfa.add(build(tree.part, loop), None, loop)
+                start = loop
+            else:
+                for _ in range(tree.most - tree.least):
+                    nfa.add(start, None, end)
+                    start = build(tree.part, start)
+            nfa.add(start, None, end)
         return end
 
-    nfa.starts, nfa.finals = [0], {build(whole, 0)}
-    return nfa.determinized(alphabet, "the regex")
+    nfa.finals.add(build(whole, 0))
+    return determinized(nfa, "the regex")

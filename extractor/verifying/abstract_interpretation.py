@@ -20,41 +20,35 @@ from extractor.circuit.circuit import SWITCHES
 from extractor.circuit.intervals import Interval, IntervalEvaluator, linear, minus, plus
 from extractor.circuit.runner import Runner
 from extractor.machines.counter import CounterMachine
-from extractor.machines.counter_invariants import as_counter_machine
 from extractor.machines.finite import FiniteMachine
 
 WIDEST = 12  # a bound that passes this is dropped, so that boxes grow only finitely often
 PRECISIONS = ((3, 1), (6, 2))  # the counters' reach, and the size up to which units are sketched
 HEADROOM = 16  # times the widest bound: the size up to which rounding is allowed for
 FLOAT_BITS = 53
-MOST_COUNTERS = 3
-MOST_STATES = 2000
+MOST_COUNTERS = 3  # each place has three to this power boxes
+MOST_PROVED_STATES = 2000  # of the small machine
+MOST_BOXES_STEPPED = 40_000  # after which it gives up. This and the two above bound time
 MOST_LANDINGS = 10_000  # the values that one edge can bring the counters to from beyond their reach
 VALUES_AT_ONCE = 2**18  # ends of boxes that are stepped between two ticks
 Place = tuple[int, tuple[int, ...], bytes]
 
 
-def prove_limit(
-    limit: Runner,
-    machine: FiniteMachine | CounterMachine,
-    min_length: int,
-    budget: Budget,
-    effort: int = 40_000,
-) -> int | None:
+def prove_limit(limit: Runner, machine: FiniteMachine | CounterMachine, min_length: int, budget: Budget) -> int | None:
     """The number of boxes in a proof that the two agree from `min_length` on, or None if none was found."""
     decided = limit.circuit.nodes[limit.circuit.output].op in SWITCHES
     if limit.framing.head.predicts or not decided or machine.alphabet != tuple(limit.framing.alphabet):
         return None
-    if machine.n_counters > MOST_COUNTERS or machine.n_states > MOST_STATES:
+    if machine.n_counters > MOST_COUNTERS or machine.n_states > MOST_PROVED_STATES:
         return None
-    small = as_counter_machine(machine)
+    small = CounterMachine.of(machine)
     if any(sum(map(bool, test.weights)) > 1 for test in small.tests):
         return None
     for reach, sketch in PRECISIONS:
-        reach += max((abs(test.bound) for test in small.tests), default=0)
+        reach += max(small.bounds, default=0)
         if (min(2 * reach, small.largest_update) + 1) ** small.n_counters > MOST_LANDINGS:
             return None
-        boxes = _Enclosure(limit, small, reach, sketch).close(min_length, budget, effort)
+        boxes = _Enclosure(limit, small, reach, sketch).close(min_length, budget)
         if boxes:
             return boxes
     return None
@@ -73,7 +67,7 @@ class _Enclosure:
         self.sums = np.array(sums, dtype=float).reshape(len(sums), small.n_counters)
         self.boxes: dict[Place, np.ndarray] = {}  # (2, sums, units): the negated lower ends, and the upper ends
 
-    def close(self, min_length: int, budget: Budget, effort: int) -> int | None:
+    def close(self, min_length: int, budget: Budget) -> int | None:
         start = self.limit.start()[0]
         first = np.stack([-start, start])[:, None].repeat(len(self.sums), 1)
         if not self._on_grid(first) or any(self.intervals.errors[i].any() for i in self.limit.circuit.nexts):
@@ -81,7 +75,7 @@ class _Enclosure:
         at_once = max(1, VALUES_AT_ONCE // (first.size * len(self.small.alphabet)))
         waiting: dict[Place, np.ndarray] = {(*self.small.start, b""): first}
         # A box holds words of many lengths. Only the start, which is never kept as one, can be left unchecked.
-        checked = min_length == 0
+        checked, effort = min_length == 0, MOST_BOXES_STEPPED
         while waiting:
             effort -= len(waiting)
             if effort < 0:
@@ -164,22 +158,15 @@ class _Enclosure:
             beyond = abs(value) == self.reach and update.keeps
             landings = range(min(landing, value), max(landing, value) + 1) if beyond else [landing]
             outcomes.append(landings)
+        keeps, amounts = [int(update.keeps) for update in edge.updates], [update.amount for update in edge.updates]
         for after in itertools.product(*outcomes):
-            yield (
-                edge.target,
-                after,
-                counters,
-                [int(u.keeps) for u in edge.updates],
-                [u.amount for u in edge.updates],
-            )
+            yield edge.target, after, counters, keeps, amounts
 
     def _range(self, counters: np.ndarray) -> Interval:
         """The range of each sum of counters, shaped (n, sums, 1)."""
-        ends = (
-            np.where(counters == -self.reach, -np.inf, counters),
-            np.where(counters == self.reach, np.inf, counters),
-        )
-        low, high = linear(ends, self.sums.T)
+        least = np.where(counters == -self.reach, -np.inf, counters)
+        most = np.where(counters == self.reach, np.inf, counters)
+        low, high = linear((least, most), self.sums.T)
         return low[..., None], high[..., None]
 
     def _tightened(self, related: Interval, sums: Interval) -> Interval:

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from extractor.budget import Budget, paced
-from extractor.labels import Label
-from extractor.machines.base import Config, Machine
-from extractor.machines.counter import CounterMachine
-from extractor.machines.finite import FiniteMachine
+from extractor.labels import same_output
+from extractor.machines.base import ArrayMachine
+from extractor.machines.crawl import Crawl
+from extractor.verifying.sides import Side
 from extractor.words import Word
 
-OUTSIDE = object()  # where a token that is not in its alphabet takes a machine
-CHUNK = 8192  # steps, or outputs, between two ticks
-Tabular = FiniteMachine | CounterMachine
-LEAST_DEPTH, MOST_DEPTH = 4000, 50_000
+CHUNK = 8192  # outputs between two ticks
 VALUES_AT_ONCE = 2**18  # of the configurations that are stepped between two ticks
+# The search in arrays goes as deep as a few times the largest bound or the number of states, within these limits.
+LEAST_DEPTH, MOST_DEPTH, DEPTH_PER_BOUND = 4000, 50_000, 4
 
 
 @dataclass(frozen=True)
@@ -30,101 +30,38 @@ class Searched:
     complete: bool  # no pair is left, so every length was covered
 
 
-class Side:
-    """A machine over a wider alphabet. A foreign token makes it reject, or leaves it with no output."""
-
-    def __init__(self, machine: Machine, alphabet: Sequence[str]) -> None:
-        self.machine = machine
-        columns = {token: i for i, token in enumerate(machine.alphabet)}
-        self.columns = [columns.get(token, -1) for token in alphabet]
-        self.lost: Label = False if machine.is_acceptor else None
-
-    def successors(self, configs: Sequence[Config]) -> list[list[Config]]:
-        inside = list(dict.fromkeys(config for config in configs if config is not OUTSIDE))
-        rows = {
-            config: [row[a] if a >= 0 else OUTSIDE for a in self.columns]
-            for config, row in zip(inside, self.machine.successors(inside))
-        }
-        rows[OUTSIDE] = [OUTSIDE] * len(self.columns)
-        return [rows[config] for config in configs]
-
-    def outputs(self, configs: Sequence[Config]) -> list[Label]:
-        inside = list(dict.fromkeys(config for config in configs if config is not OUTSIDE))
-        known = dict(zip(inside, self.machine.outputs(inside)))
-        return [known.get(config, self.lost) for config in configs]
-
-    def run(self, word: Word) -> Label:
-        return self.machine.run(word) if set(word) <= set(self.machine.alphabet) else self.lost
-
-
-def search_pairs(
-    a: Side,
-    b: Side,
-    alphabet: Sequence[str],
-    same: Callable[[Label, Label], bool],
-    min_length: int,
-    most_pairs: int,
-    budget: Budget,
-) -> Searched:
+def search_pairs(a: Side, b: Side, min_length: int, most_pairs: int, budget: Budget) -> Searched:
     """Stops at a first shortest witness, when no pair is left, or at the level that passes `most_pairs`."""
-    level = [(a.machine.start, b.machine.start)]
-    seen = set(level) if min_length == 0 else set()
-    parents: list[list[int]] = []  # for each level, the place of each pair among the last level's successors
-    length = pairs = 0
-    at_once = max(1, CHUNK // max(len(alphabet), 1))
-    while level:
-        pairs += len(level)
-        doing = f"comparing: {pairs:,} pairs of configurations, words of length {length}"
-        for offset in range(0, len(level), CHUNK) if length >= min_length else ():
-            budget.tick(doing)
-            ps, qs = zip(*level[offset : offset + CHUNK])
-            for place, outputs in enumerate(zip(a.outputs(ps), b.outputs(qs)), offset):
-                if not same(*outputs):
-                    return Searched(word_to(place, parents, alphabet), length, pairs, False)
-        following: list[tuple[Config, Config]] = []
-        places = []
-        if length < min_length:
-            seen = set()  # a pair that was met on too short a word has not been checked yet
-        for offset in range(0, len(level), at_once):
-            budget.tick(doing)
-            if pairs + len(following) > most_pairs:
-                return Searched(None, length, pairs, False)
-            ps, qs = zip(*level[offset : offset + at_once])
-            place = offset * len(alphabet)
-            for row_a, row_b in zip(a.successors(ps), b.successors(qs)):
-                for pair in zip(row_a, row_b):
-                    if pair not in seen:
-                        seen.add(pair)
-                        following.append(pair)
-                        places.append(place)
-                    place += 1
-        parents.append(places)
-        level, length = following, length + 1
-    return Searched(None, length, pairs, True)
+
+    # A pair that is met on too short a word is not checked, so it is kept apart by the symbols still to come.
+    def successors(nodes: Sequence[Any]) -> Iterator[Iterable[Any]]:
+        ps, qs, lacking = zip(*nodes)
+        for row_a, row_b, count in zip(a.successors(ps), b.successors(qs), lacking):
+            yield zip(row_a, row_b, itertools.repeat(max(count - 1, 0)))
+
+    def tick(pairs: int) -> None:
+        budget.tick(f"comparing: {pairs:,} pairs of configurations, words of length {length}")
+
+    search = Crawl([(a.own.start, b.own.start, min_length)], successors, most_pairs, tick)
+    for length, level in enumerate(search.levels()):
+        if length >= min_length:
+            for offset in range(level.start, level.stop, CHUNK):
+                tick(level.stop)
+                ps, qs, _ = zip(*search.nodes[offset : offset + CHUNK])
+                for number, outputs in enumerate(zip(a.outputs(ps), b.outputs(qs)), offset):
+                    if not same_output(*outputs):
+                        return Searched(tuple(a.alphabet[s] for s in search.path_to(number)), length, level.stop, False)
+        if not search.complete:
+            return Searched(None, length - 1, level.stop, False)
+    return Searched(None, length, len(search.nodes), search.complete)
 
 
-def word_to(place: int, parents: Sequence[Any], alphabet: Sequence[str]) -> Word:
-    word = []
-    for places in reversed(parents):
-        place, symbol = divmod(int(places[place]), len(alphabet))
-        word.append(alphabet[symbol])
-    return tuple(reversed(word))
-
-
-def search_arrays(
-    a: Tabular,
-    b: Tabular,
-    same: Callable[[Label, Label], bool],
-    min_length: int,
-    most_pairs: int,
-    budget: Budget,
-) -> Searched:
-    """Pairs are told apart by a 64-bit hash, so an empty frontier is not taken for a proof."""
+def search_arrays(a: ArrayMachine, b: ArrayMachine, min_length: int, most_pairs: int, budget: Budget) -> Searched:
+    """The same search, for millions of pairs. They are told apart by a hash, so running out of them is no proof."""
     n_tokens, split = len(a.alphabet), 1 + a.n_counters
-    differ = np.array([[not same(x, y) for y in b.labels] for x in paced(a.labels)])
-    stuck = [np.isin(np.arange(m.n_states), list(m.sinks)) for m in (a, b)]
-    bounds = [abs(test.bound) for m in (a, b) for test in getattr(m, "tests", ())]
-    depth = min(max(LEAST_DEPTH, 4 * max(bounds, default=0), 2 * (a.n_states + b.n_states)), MOST_DEPTH)
+    differ = np.array([[not same_output(x, y) for y in b.labels] for x in paced(a.labels)])
+    wanted = max(DEPTH_PER_BOUND * max(a.bounds | b.bounds, default=0), 2 * (a.n_states + b.n_states))
+    depth = min(max(LEAST_DEPTH, wanted), MOST_DEPTH)
     level = np.zeros((1, split + 1 + b.n_counters), dtype=np.int64)
     mixer = np.random.default_rng(0).integers(2**62, size=level.shape[1]) * 2 + 1
     seen: set[int] = set()
@@ -138,15 +75,15 @@ def search_arrays(
         for offset in range(0, len(level), at_once):
             budget.tick(f"comparing: {len(seen):,} pairs of configurations, words of length {len(parents):,}")
             part = level[offset : offset + at_once]
-            rows, symbols = part.repeat(n_tokens, 0), np.tile(np.arange(n_tokens), len(part))
-            left, right = a.advance_all(rows[:, :split], symbols), b.advance_all(rows[:, split:], symbols)
-            places = np.arange(len(rows))
+            places = np.arange(len(part) * n_tokens)
+            left = a.branch(part[:, :split]).reshape(len(places), -1)
+            right = b.branch(part[:, split:]).reshape(len(places), -1)
             if checked:
                 wrong = differ[a.codes_of(left), b.codes_of(right)]
                 if wrong.any():
-                    witness = word_to(int(wrong.argmax()), [*parents, places + offset * n_tokens], a.alphabet)
+                    witness = _word_to(int(wrong.argmax()), [*parents, places + offset * n_tokens], a.alphabet)
                     return Searched(witness, len(parents), len(seen), False)
-                places = places[~(stuck[0][left[:, 0]] & stuck[1][right[:, 0]])]
+                places = places[~(a.is_sink[left[:, 0]] & b.is_sink[right[:, 0]])]
             if len(seen) < most_pairs:  # otherwise this level is the last, and its pairs need not be kept
                 rows = np.hstack([left, right])[places]
                 new = _first_met(rows, mixer, seen)
@@ -155,6 +92,15 @@ def search_arrays(
         parents.append(np.concatenate(kept))
         level = np.concatenate(following)
     return Searched(None, len(parents), len(seen), False)
+
+
+def _word_to(place: int, parents: Sequence[np.ndarray], alphabet: Sequence[str]) -> Word:
+    """`parents` has, for each level, the place of each pair among the successors of the level before."""
+    word = []
+    for places in reversed(parents):
+        place, symbol = divmod(int(places[place]), len(alphabet))
+        word.append(alphabet[symbol])
+    return tuple(reversed(word))
 
 
 def _first_met(rows: np.ndarray, mixer: np.ndarray, seen: set[int]) -> list[int]:

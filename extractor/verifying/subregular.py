@@ -2,24 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
+from functools import partial
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from extractor.budget import Budget
+from extractor.display.progress import running
 from extractor.display.tables import Shown
-from extractor.errors import TooLarge
+from extractor.errors import InputError, TooLarge
+from extractor.files import PathLike
+from extractor.machines.crawl import Crawl, one_by_one
 from extractor.machines.finite import FiniteMachine
-from extractor.words import Word, show_tokens, show_word
+from extractor.targets.resolve import target
+from extractor.words import Alphabet, Symbols, Word, show_tokens, show_word, show_words
 
 BEGINNING, ENDING = "⋊", "⋉"
-MOST_PAIRED_STATES = 3000
-MOST_SEMIGROUP_BYTES = 2**28
+Element = tuple[np.ndarray, Callable[[], Symbols]]  # a map of the states, and what finds a shortest word for it
+# These bound time and memory.
+MOST_PAIRED_STATES = 3000  # locality is decided on a table of all pairs
+MOST_SEMIGROUP_BYTES, BYTES_PER_ELEMENT = 2**28, 400  # the second is what Python needs beside an element's own
 MOST_FACTORS = 50_000  # looked at, in listing the forbidden ones
-FIRST_ELEMENTS = 200
+FIRST_ELEMENTS = 200  # of the semigroup, which show most cycles before the slower tests begin
+LISTED = 40  # tokens or n-grams in a report
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,15 +44,26 @@ class Classification(Shown):
     def rows(self) -> list[tuple[str, str]]:
         name = self.name.replace("strictly local", f"strictly {self.k}-local")
         rows = [("class", "only regular" if name == "regular" else name), ("why", self.evidence)]
-        rows += [("tier", show_tokens(self.tier, 40))] if self.tier else []
+        if self.tier:
+            rows.append(("tier", show_tokens(self.tier, LISTED)))
         if self.k and self.name != "finite":
-            grams = [show_word(gram) for gram in self.forbidden or ()]
-            listed = ", ".join(grams[:40]) + f", … ({len(grams):,} in all)" * (len(grams) > 40)
-            rows.append(("forbidden", "too many to list" if self.forbidden is None else listed or "nothing"))
+            listed = "too many to list" if self.forbidden is None else show_words(self.forbidden, LISTED)
+            rows.append(("forbidden", listed or "nothing"))
         return rows
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
+
+
+def classify(
+    language: Any, alphabet: Alphabet | None = None, *, symbols: PathLike | None = None, timeout: float | None = None
+) -> Classification:
+    """Place a DFA, a result or a target in the subregular hierarchy."""
+    with running(Budget(timeout=timeout)) as budget:
+        dfa = target(getattr(language, "language", language), alphabet, symbols)
+        if not isinstance(dfa, FiniteMachine) or not dfa.is_acceptor:
+            raise InputError(f"Only a DFA can be classified, and this is a {dfa.summary()}.")
+        return classify_dfa(dfa, budget)
 
 
 def classify_dfa(machine: FiniteMachine, budget: Budget) -> Classification:
@@ -79,12 +98,14 @@ def _live(dfa: FiniteMachine) -> np.ndarray:
 
 
 def _longest_word(dfa: FiniteMachine) -> int | None:
-    """None if there is no end to them."""
+    """None if words of any length are accepted, and −1 if none is."""
     import networkx as nx
 
     live = _live(dfa)
-    if live.all() or not live.any():
-        return None if live.any() and dfa.alphabet else int(live.any()) - 1
+    if not live.any():
+        return -1
+    if live.all():
+        return None if dfa.alphabet else 0
     graph = nx.DiGraph((q, to) for q, row in enumerate(dfa.transitions.tolist()) for to in row if live[to])
     return nx.dag_longest_path_length(graph) if nx.is_directed_acyclic_graph(graph) else None
 
@@ -115,7 +136,8 @@ def _forbidden(dfa: FiniteMachine) -> tuple[Word, ...] | None:
     live, rows = frozenset(np.flatnonzero(_live(dfa)).tolist()), dfa.transitions.tolist()
     found: list[Word] = []
     waiting: list[tuple[Word, frozenset[int], frozenset[int] | None]] = [((), live, None)]
-    waiting += [((BEGINNING,), frozenset({0}), live)] * (len(live) > 1)
+    if len(live) > 1:
+        waiting.append(((BEGINNING,), frozenset({0}), live))
     for gram, states, wider in waiting:
         for symbol, token in enumerate(dfa.alphabet):
             after = live & {rows[q][symbol] for q in states}
@@ -131,28 +153,34 @@ def _forbidden(dfa: FiniteMachine) -> tuple[Word, ...] | None:
     return tuple(sorted(found, key=len))
 
 
-def _semigroup(dfa: FiniteMachine, budget: Budget) -> Iterator[tuple[np.ndarray, Word]]:
+def _semigroup(dfa: FiniteMachine, budget: Budget) -> Iterator[Element]:
     """What each non-empty word does to the states, with a shortest word for each."""
     columns = dfa.transitions.T.astype(np.min_scalar_type(dfa.n_states))
-    waiting: list[tuple[np.ndarray, Word]] = [(np.arange(dfa.n_states), ())]
-    seen: set[bytes] = set()
-    for element, word in waiting:
-        budget.tick(f"listing what words do to the states: {len(seen):,} maps")
-        if len(seen) * (2 * columns[0].nbytes + 8 * len(word) + 400) > MOST_SEMIGROUP_BYTES:
-            raise TooLarge(f"This DFA's words act on its states in over {len(seen):,} ways: too many to classify it.")
-        for token, following in zip(dfa.alphabet, columns[:, element]):
-            if following.tobytes() not in seen:
-                seen.add(following.tobytes())
-                waiting.append((following, (*word, token)))
-                yield waiting[-1]
+
+    def extended(element: bytes) -> Iterator[bytes]:
+        states = np.frombuffer(element, columns.dtype) if element else np.arange(dfa.n_states)
+        return (following.tobytes() for following in columns[:, states])
+
+    # The empty word is not the identity map here, which counts only if some other word gives it.
+    search = Crawl([b""], one_by_one(extended), MOST_SEMIGROUP_BYTES // (columns[:1].nbytes + BYTES_PER_ELEMENT))
+    for level in islice(search.levels(), 1, None):
+        for number in level:
+            budget.tick(f"listing what words do to the states: {number:,} maps")
+            yield np.frombuffer(search.nodes[number], columns.dtype), partial(search.path_to, number)
+        if not search.complete:
+            break
+    if not search.complete:
+        ways = len(search.nodes)
+        raise TooLarge(f"This DFA's words act on its states in over {ways:,} ways: too many to classify it.")
 
 
-def _counting(dfa: FiniteMachine, elements: Iterator[tuple[np.ndarray, Word]]) -> Classification | None:
-    for element, word in elements:
+def _counting(dfa: FiniteMachine, elements: Iterator[Element]) -> Classification | None:
+    for element, symbols in elements:
         power = element
         for _ in range(dfa.n_states.bit_length()):
             power = power[power]
         if (element[power] != power).any():
+            word = [dfa.alphabet[s] for s in symbols()]
             why = f"Repeating {show_word(word)} goes round a cycle of states, which no star-free language allows."
             return Classification("regular", why)
     return None

@@ -9,6 +9,8 @@ from extractor.display.tables import as_html
 from extractor.labels import Label, show_output
 from extractor.words import Word, show_word
 
+Names = tuple[str, str]  # what a message calls the two sides
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -29,7 +31,7 @@ class Verdict:
         return f"{self.status}: {self.evidence}"
 
     def _repr_html_(self) -> str:
-        return as_html([("verdict", str(self)), *[("proof", self.proof)] * bool(self.proof)])
+        return as_html([row for row in (("verdict", str(self)), ("proof", self.proof)) if row[1]])
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -43,16 +45,19 @@ class Verdict:
         }
 
 
-def different(
-    word: Word, names: tuple[str, str], outputs: tuple[Label, Label], shortest: bool, remark: str = ""
-) -> Verdict:
+def proved(min_length: int, method: str, proof: str = "") -> Verdict:
+    """The only maker of "equal"."""
+    return Verdict("equal", None, f"Proved for all {from_length(min_length)}, by {method}.", proof=proof)
+
+
+def different(word: Word, names: Names, outputs: tuple[Label, Label], shortest: bool) -> Verdict:
     a, b = (
         f"{name} {show_output(out)}s" if isinstance(out, bool) else f"{name} gives {show_output(out)}"
         for name, out in zip(names, outputs)
     )
     rank = "a shortest such word" if shortest else "the shortest such word found"
     shown = show_word(word) if word else "the empty word"
-    return Verdict("different", word, f"On {shown}, {a} and {b} ({rank}){remark}.", shortest)
+    return Verdict("different", word, f"On {shown}, {a} and {b} ({rank}).", shortest)
 
 
 def from_length(min_length: int) -> str:

@@ -1,36 +1,27 @@
-"""Compares any two things that give outputs along words, on a bounded set of words."""
+"""Testing on words: compares any two things that give outputs, such as machines, predicates and networks."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from extractor.budget import Budget
-from extractor.labels import Label, same_output
+from extractor.budget import Budget, paced
+from extractor.errors import InputError
+from extractor.labels import same_output
 from extractor.machines.base import Machine
-from extractor.machines.sampling import all_words, distinct, exhaustive_length, leading_words, random_words
-from extractor.targets.predicate import Predicate
-from extractor.verifying.equivalence import by_length, first_mismatches, mismatches
-from extractor.verifying.verdict import Verdict, different, from_length
-from extractor.words import Word
+from extractor.machines.sampling import all_words, distinct, exhaustive_length, random_words
+from extractor.targets.labelled import LabelledWords
+from extractor.verifying.sides import Responder, Side
+from extractor.verifying.verdict import Names, Verdict, different, from_length
+from extractor.words import Symbols, Word, counted, percent, show_word
 
-MOST_EXHAUSTIVE = 1024
-MOST_CONFIRMATIONS = 50
-
-
-class Responder(Protocol):
-    """A machine, a predicate or a network."""
-
-    @property
-    def alphabet(self) -> tuple[str, ...]: ...
-
-    def run(self, word: Word) -> Label: ...
-
-    def along(self, words: np.ndarray) -> tuple[np.ndarray, list[Label]]: ...
+# All words of one length are tested if there are no more than this, or than the second if it is the last length.
+LISTED_WORDS, LISTED_TO_THE_END = 1024, 4096
+MOST_CONFIRMATIONS = 50  # differences in batches that are tried again alone. It bounds time
+MISTAKES_KEPT = 10  # in a verdict on labelled words
 
 
 @dataclass(frozen=True)
@@ -41,89 +32,99 @@ class WordSet:
     batches: tuple[np.ndarray, ...]
     complete: int
 
-    @property
-    def longest(self) -> int:
-        return max(batch.shape[1] for batch in self.batches)
-
     def plus(self, words: Iterable[Sequence[int]]) -> WordSet:
-        return WordSet(self.alphabet, (*self.batches, *batched(words)), self.complete)
+        groups = itertools.groupby(by_length(map(tuple, words)), len)
+        more = [np.array(list(group), dtype=np.int64) for length, group in groups if length]
+        return replace(self, batches=(*self.batches, *more))
 
     def extent(self, min_length: int) -> str:
         sampled = sum(len(batch) for batch in self.batches if batch.shape[1] > self.complete)
         listed = f"any of the {from_length(min_length)} up to length {self.complete}"
-        more = f"along {sampled:,} words up to length {self.longest}"
+        more = f"along {sampled:,} words up to length {max(batch.shape[1] for batch in self.batches)}"
         if self.complete < max(min_length, 1):
             return f"No difference {more}."
         return f"No difference on {listed}" + (f", nor {more}." if sampled else ".")
 
 
 def listed_words(n_tokens: int, longest: int) -> np.ndarray:
-    """All the words of the greatest length that can be listed. More are afforded if that gets to `longest`."""
-    most = 4 * MOST_EXHAUSTIVE if n_tokens**longest <= 4 * MOST_EXHAUSTIVE else MOST_EXHAUSTIVE
+    """All the words of the greatest length that can be listed, up to `longest`."""
+    most = LISTED_TO_THE_END if n_tokens**longest <= LISTED_TO_THE_END else LISTED_WORDS
     return all_words(n_tokens, exhaustive_length(n_tokens, most, longest))
 
 
+def sampled_words(
+    alphabet: Sequence[str], count: int, length: int, rng: np.random.Generator, guides: Iterable[object]
+) -> np.ndarray:
+    """`count` random words, and as many from each guide that is a machine within the alphabet."""
+    parts = [random_words(len(alphabet), count, length, rng)]
+    for guide in guides:
+        if isinstance(guide, Machine) and guide.alphabet and set(guide.alphabet) <= set(alphabet):
+            places = np.array([alphabet.index(token) for token in guide.alphabet])
+            parts.append(places[guide.sample(count, length, rng)])
+    return np.concatenate(parts)
+
+
 def word_set(
-    alphabet: Sequence[str],
-    lengths: Sequence[int],
-    count: int,
-    rng: np.random.Generator,
-    guides: Iterable[object] = (),
+    alphabet: Sequence[str], lengths: Sequence[int], count: int, rng: np.random.Generator, guides: Sequence[object] = ()
 ) -> WordSet:
-    """All short words, and at each length `count` random words and as many that each guide leads."""
-    batches = [listed_words(len(alphabet), max(lengths))]
-    complete = batches[0].shape[1]
-    leaders = [g for g in guides if isinstance(g, Machine) and g.alphabet and set(g.alphabet) <= set(alphabet)]
-    for length in (n for n in lengths if n > complete):
-        parts = [random_words(len(alphabet), count, length, rng)]
-        parts += [places(g.alphabet, alphabet)[leading_words(g, count, length, rng)] for g in leaders]
-        batches.append(distinct(np.concatenate(parts)))
-    return WordSet(tuple(alphabet), tuple(batches), complete)
+    """All short words, and `sampled_words` at each greater length."""
+    listed = listed_words(len(alphabet), max(lengths))
+    sampled = [distinct(sampled_words(alphabet, count, n, rng, guides)) for n in lengths if n > listed.shape[1]]
+    return WordSet(tuple(alphabet), (listed, *sampled), listed.shape[1])
 
 
-def batched(words: Iterable[Sequence[int]]) -> list[np.ndarray]:
-    """A batch for each length."""
-    groups = itertools.groupby(by_length(map(tuple, words)), len)
-    return [np.array(list(group), dtype=np.int64) for length, group in groups if length]
+def by_length(words: Iterable[Symbols]) -> list[Symbols]:
+    return sorted(set(words), key=lambda word: (len(word), word))
 
 
-def places(tokens: Sequence[str], alphabet: Sequence[str]) -> np.ndarray:
-    return np.array([alphabet.index(token) for token in tokens])
+def first_mismatches(words: np.ndarray, wrong: np.ndarray) -> list[Symbols]:
+    """For each word that has one, its shortest prefix at which `wrong` is set. The shortest come first."""
+    rows = np.flatnonzero(wrong.any(1))
+    return by_length(tuple(word[:n]) for word, n in zip(words[rows].tolist(), wrong[rows].argmax(1).tolist()))
 
 
-def outputs_along(
-    side: Responder, alphabet: Sequence[str], words: np.ndarray, min_length: int
-) -> tuple[np.ndarray, list[Label]]:
-    """From a token that is not in its own alphabet on, a side rejects or has no output."""
-    own = np.array([side.alphabet.index(token) if token in side.alphabet else -1 for token in alphabet])[words]
-    if not side.alphabet:
-        return np.zeros((len(words), words.shape[1] + 1), dtype=np.int64), [_lost(side)]
-    codes, labels = side.along(own.clip(0), min_length) if isinstance(side, Predicate) else side.along(own.clip(0))
-    if (own >= 0).all():
-        return codes, labels
-    foreign = np.logical_or.accumulate(np.pad(own < 0, ((0, 0), (1, 0))), 1)
-    return np.where(foreign, len(labels), codes), [*labels, _lost(side)]
+def find_witness(
+    a: Side, b: Side, batches: Iterable[np.ndarray], min_length: int, short_enough: float, budget: Budget, doing: str
+) -> Word | None:
+    """The shortest word in the batches on which the sides differ, or the first found that is `short_enough`.
 
-
-def _lost(side: Responder) -> Label:
-    return False if getattr(side, "is_acceptor", True) else None
+    A network's rounding depends on its batch, so a difference counts only once it shows on that word alone.
+    """
+    suspects: set[Symbols] = set()
+    for batch in batches:
+        budget.tick(f"{doing} on words of length {batch.shape[1]:,}")
+        (left, left_labels), (right, right_labels) = a.along(batch, min_length), b.along(batch, min_length)
+        differ = np.array([[not same_output(x, y) for y in right_labels] for x in left_labels])
+        suspects.update(first_mismatches(batch, differ[left, right] & (np.arange(left.shape[1]) >= min_length)))
+        if suspects and min(map(len, suspects)) <= short_enough:
+            break
+    words = (tuple(a.alphabet[s] for s in symbols) for symbols in by_length(suspects)[:MOST_CONFIRMATIONS])
+    return next((word for word in words if not same_output(a.run(word), b.run(word))), None)
 
 
 def compare_on_words(
-    a: Responder, b: Responder, names: tuple[str, str], words: WordSet, min_length: int, budget: Budget
+    a: Responder, b: Responder, names: Names, words: WordSet, min_length: int, budget: Budget
 ) -> Verdict:
-    """A difference in a batch counts only once it shows on that word alone, on both sides."""
-    suspects: set[tuple[int, ...]] = set()
-    for batch in words.batches:
-        budget.tick(f"comparing {names[0]} with {names[1]} on words of length {batch.shape[1]}")
-        left, right = (outputs_along(side, words.alphabet, batch, min_length) for side in (a, b))
-        wrong = mismatches(left, right)
-        suspects.update(first_mismatches(batch, wrong, min_length))
-        if suspects and min(map(len, suspects)) <= words.complete:
-            break
-    for symbols in by_length(suspects)[:MOST_CONFIRMATIONS]:
-        word = tuple(words.alphabet[s] for s in symbols)
-        first, second = (side.run(word) if set(word) <= set(side.alphabet) else _lost(side) for side in (a, b))
-        if not same_output(first, second):
-            return different(word, names, (first, second), len(word) <= max(words.complete + 1, min_length))
-    return Verdict("agrees", None, words.extent(min_length))
+    left, right, doing = Side(a, words.alphabet), Side(b, words.alphabet), f"comparing {names[0]} with {names[1]}"
+    word = find_witness(left, right, words.batches, min_length, words.complete, budget, doing)
+    if word is None:
+        return Verdict("agrees", None, words.extent(min_length))
+    return different(word, names, (left.run(word), right.run(word)), len(word) <= max(words.complete + 1, min_length))
+
+
+def compare_with_labels(responder: Responder, labelled: LabelledWords, words: Sequence[Word], names: Names) -> Verdict:
+    """`words` are those of the labelled ones that count, the shortest first."""
+    if not words:
+        raise InputError(f"There is no word to compare {names[0]} and {names[1]} on, at the lengths that count.")
+    said = zip(paced(words, f"running {len(words):,} labelled words"), Side(responder).run_batch(words))
+    wrong = {word: output for word, output in said if not same_output(output, labelled.labels[word])}
+    accuracy, left_out = 1 - len(wrong) / len(words), len(labelled.labels) - len(words)
+    scope = counted(len(words), "labelled word") + (f" ({left_out:,} more left out)" if left_out else "")
+    if not wrong:
+        return Verdict("agrees", None, f"Right on all {scope}, up to length {len(words[-1])}.", accuracy=1.0)
+    first, *others = mistakes = tuple(wrong)[:MISTAKES_KEPT]
+    verdict = different(first, names, (wrong[first], labelled.labels[first]), False)
+    evidence = f"{verdict.evidence} Right on {len(words) - len(wrong):,} of {scope}: {percent(accuracy)}."
+    if others:
+        evidence += f" The next mistakes: {', '.join(map(show_word, others[:3]))}."
+    return replace(verdict, evidence=evidence, accuracy=accuracy, mistakes=mistakes)

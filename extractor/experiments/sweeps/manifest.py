@@ -13,9 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from extractor.errors import InputError
-from extractor.files import PathLike, read_text
+from extractor.files import CHECKPOINT_ENDINGS, PathLike, read_text
 from extractor.networks.options import ModelOptions, parse_inputs
-from extractor.targets.files import CHECKPOINT_ENDINGS
 
 Job = tuple[str, dict[str, Any]]
 WHOLE = ("bos", "eos", "padding", "accept_class", "min_length", "max_length", "seed", "max_states")

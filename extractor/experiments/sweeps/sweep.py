@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from extractor.budget import Budget
+from extractor.display.progress import running
 from extractor.display.tables import as_grid, as_html_grid
 from extractor.errors import ExtractorError, InputError, first_line, require_choice
 from extractor.experiments.journal import Journal, Row
@@ -112,7 +113,7 @@ def sweep(
     journal.rewrite(list(filter(stands, journal.rows)))
     done = {row["job"]: row for row in journal.rows if row["job"] in jobs}
     resumed, left = len(done), [(key, *_anywhere(job), folder) for key, job in jobs.items() if key not in done]
-    with Budget(progress=progress).running() as budget:
+    with running(Budget(), progress) as budget:
 
         def tick() -> None:
             budget.tick(f"sweeping: {len(done):,} of {len(jobs):,} checkpoints done", len(done) / len(jobs))

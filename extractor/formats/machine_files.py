@@ -1,0 +1,22 @@
+"""The table of the formats of machine files."""
+
+from __future__ import annotations
+
+from extractor.formats.att import ATT
+from extractor.formats.automata import Automaton, Savable, TextFile
+from extractor.formats.dot import DOT
+from extractor.formats.jff import JFF
+from extractor.formats.machine_json import JSON
+
+MACHINE_FORMATS = (JFF, JSON, DOT, ATT)  # the first that recognises a file reads it
+WRITERS = {ending: writer for format in MACHINE_FORMATS for ending, writer in format.writers.items()}
+
+
+def read_automaton(file: TextFile) -> Automaton | None:
+    """None if the file holds no machine."""
+    return next((format.read(file) for format in MACHINE_FORMATS if format.recognises(file)), None)
+
+
+def machine_text(machine: Savable, ending: str) -> str:
+    """JSON, unless the ending names another format."""
+    return WRITERS.get(ending, WRITERS[".json"])(machine)

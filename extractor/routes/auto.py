@@ -1,0 +1,76 @@
+"""The method "auto": observe the network, and tie the machine to a limit where that can be done."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from extractor.errors import TooLarge, UnsupportedModel, tolerating
+from extractor.learning.cells import with_limit_cells
+from extractor.querying.evidence import Evidence
+from extractor.querying.faults import long_words
+from extractor.querying.fidelity import Fidelity, measure_fidelity, verdict_words
+from extractor.querying.limit_machine import Small, machine_vs_limit
+from extractor.querying.task import Task
+from extractor.routes.answer import Answer
+from extractor.routes.hardened import hardened, limit_can_count
+from extractor.routes.limit import by_limit
+from extractor.routes.observed import by_observing
+from extractor.verifying.verdict import Verdict
+
+PROOF_STATES = 50_000  # of a limit that is explored only to prove what was observed. It bounds time
+EASY_STATES = 4  # a counter machine with more seldom hardens, so it gets only one recipe
+
+
+def by_choice(task: Task) -> Answer:
+    """Where no small machine explains the network, its limit may. Only the limit can give a machine with a stack."""
+    answer = by_observing(task)
+    if isinstance(task.network.traced, UnsupportedModel):
+        return answer
+    if not answer.explained or (task.network.graph.circuit.having("stack") and answer.machine.n_counters):
+        with task.budget.attempt("trying the limit as the machine"):
+            answer = _faithful_limit(task, answer) or answer
+    return answer
+
+
+def tied_to_limit(task: Task, answer: Answer, fidelity: Fidelity) -> Answer:
+    """The observed machine as a limit, wherever the limit is that machine or can be hardened into it."""
+    machine = answer.machine
+    if fidelity.verdict is None:
+        lacking = "no discrete limit"
+        if isinstance(task.network.traced, UnsupportedModel):
+            lacking = "no finite graph of steps, and so no limit"
+        return replace(answer, reason=f"{answer.reason} The model has {lacking} to take.")
+    if not answer.explained or answer.method == "limit":
+        return answer
+    if fidelity.faithful and (verdict := _against_limit(task, machine)):  # type: ignore[arg-type]
+        reason = "the limit agrees with the network, and no simpler machine does."
+        machine = with_limit_cells(task, machine)
+        return replace(answer, machine=machine, method="limit", reason=reason, machine_vs_limit=verdict)
+    if machine.n_counters and limit_can_count(task) and task.network.framing.head.kind != "next":
+        return hardened(task, answer, fidelity, persistent=machine.n_counters == 1 and machine.n_states <= EASY_STATES)
+    why = "agrees on short words, but is not as simple" if fidelity.faithful else "is not faithful to it"
+    return replace(answer, reason=f"{answer.reason} Its limit {why}.")
+
+
+def _against_limit(task: Task, machine: Small) -> Verdict | None:
+    """None where long words, or the limit's size, rule out a proof cheaply."""
+    small_task = replace(task, budget=task.budget.with_states(PROOF_STATES))
+    with tolerating(TooLarge, UnsupportedModel):
+        evidence = Evidence(task, task.limit)
+        evidence.add(long_words(task, machine))
+        if not evidence.counterexamples(machine):
+            return machine_vs_limit(small_task, machine)
+    return None
+
+
+def _faithful_limit(task: Task, answer: Answer) -> Answer | None:
+    """Before the limit is explored, it is tested on words, those that the observed machine got wrong among them."""
+    mistakes = answer.agreement.mistakes if answer.agreement else ()
+    if not measure_fidelity(task, verdict_words(task, answer.machine, answer.length).plus(mistakes)).faithful:
+        return None
+    with tolerating(TooLarge, UnsupportedModel):
+        found = by_limit(task)
+        if found.explained:
+            reason = f"no small machine explains the network, but its limit agrees with it; {found.reason}"
+            return replace(found, reason=reason, candidates=answer.candidates)
+    return None
