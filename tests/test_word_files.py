@@ -12,7 +12,7 @@ from test_cli import run
 import extractor
 from extractor import ExtractorError, InputError
 from extractor.demo import CHECKPOINT
-from extractor.formats.word_files import read_words
+from extractor.formats.word_files import read_entries, read_words
 from extractor.targets.files import read_language
 
 WORDS = {"": True, "001": True, "000": False, "1": True, "10001": False}
@@ -48,6 +48,58 @@ def test_every_layout_gives_the_same_words(layout, encoding, newline, tmp_path):
     (tmp_path / "words").write_text(LAYOUTS[layout], encoding, newline=newline)
     assert read_language(tmp_path / "words", "01").labels == {tuple(word): label for word, label in WORDS.items()}
     assert read_words(tmp_path / "words", "01")[-len(WORDS) :] == [tuple(map(int, word)) for word in WORDS]
+
+
+@pytest.mark.parametrize("ending", [".txt", ".csv", ".tsv", ".json", ".jsonl"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_wrong_ending_gives_way_to_the_content(layout, ending, tmp_path):
+    (tmp_path / f"words{ending}").write_text(LAYOUTS[layout])
+    entries = read_entries(tmp_path / f"words{ending}", "01", labelled=True)
+    assert {"".join(e.word).replace(" ", ""): e.label for e in entries if e.label is not None} == WORDS
+
+
+def test_the_ending_comes_before_the_content(tmp_path):
+    for name in ("dyck.csv", "dyck.txt"):
+        (tmp_path / name).write_text("[[]],1\n][,0\n")
+    assert read_words(tmp_path / "dyck.csv", "[]") == [(0, 0, 1, 1), (1, 0)]
+    with pytest.raises(InputError, match="not valid JSON"):
+        read_words(tmp_path / "dyck.txt", "[]")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "alphabet", "format", "words"),
+    [
+        ("w.json", "[[]]\n", "[]", "lines", [(0, 0, 1, 1)]),
+        ("w.txt", "0,1\n1,0\n", "01", None, [(0, 1), (1, 0)]),
+        ("w.txt", "0,1\n1,0\n", "01", "csv", [(0,), (1,)]),
+        ("w.txt", '"01"\n"1"\n', "01", "json", [(0, 1), (1,)]),
+        ("w.txt", "1 0\n0\n", "ab", "flare", [(1, 0), (0,)]),
+        ("w.tok", "1 2\n1 2 0 1\n", "01", "abbadingo", [(0, 1)]),
+    ],
+)
+def test_a_named_format_comes_first(name, text, alphabet, format, words, tmp_path):
+    (tmp_path / name).write_text(text)
+    assert read_words(tmp_path / name, alphabet, format=format) == words
+
+
+@pytest.mark.parametrize(
+    ("format", "cause"),
+    [
+        (None, "both as csv and as abbadingo. Give --format csv or --format abbadingo"),
+        ("json", "line 1: this is not valid JSON"),
+        ("excel", "The format is one of flare, json, abbadingo, csv, lines, not 'excel'"),
+    ],
+)
+def test_a_doubtful_or_wrong_format_is_an_error(format, cause, tmp_path):
+    (tmp_path / "w.csv").write_text("2 1\n1 1 0\n0 2 0 0\n")
+    with pytest.raises(InputError, match=cause):
+        read_entries(tmp_path / "w.csv", "01", labelled=True, format=format)
+
+
+def test_a_named_format_does_not_give_way(tmp_path):
+    (tmp_path / "w.csv").write_text(LAYOUTS["CSV"])
+    with pytest.raises(InputError, match="no words in the format abbadingo"):
+        read_words(tmp_path / "w.csv", "01", format="abbadingo")
 
 
 def test_flare_and_pautomac(tmp_path):
