@@ -6,6 +6,10 @@ from torch import nn
 
 import extractor
 from extractor import InputError, UnsupportedModel
+from extractor.networks.calling.probing import find_convention
+from extractor.networks.calling.signature import candidates
+from extractor.networks.calling.vocabulary import vocabulary_of
+from extractor.networks.options import ModelOptions
 
 WORDS = words_up_to(3, least=3)
 IDS = torch.tensor([[ALPHABET.index(token) for token in word] for word in WORDS])
@@ -64,6 +68,13 @@ def test_accept_class_turns_the_language_round():
     weights = randomized(m.Stock("RNN", outputs=2), 3).state_dict()
     one, zero = (extractor.trace(weights, ALPHABET, accept_class=c).run(WORDS) for c in (1, 0))
     assert one == [not said for said in zero]
+
+
+def test_probing_makes_no_candidate_after_the_one_that_works():
+    module = extractor.RecurrentAcceptor(2).eval()
+    ways = candidates(module, [vocabulary_of(ModelOptions("ab"), 2).as_ids()])
+    assert str(find_convention(module, ways)) == "on ids, batch first"
+    assert next(ways).layout.name == "time first"
 
 
 def test_an_unusual_key_asks_for_the_class():

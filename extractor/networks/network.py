@@ -19,22 +19,19 @@ from extractor.graph.graph import Graph
 from extractor.limit.saturate import marked
 from extractor.networks.architectures import Architecture
 from extractor.networks.calling.convention import Convention
-from extractor.networks.calling.outputs import (
-    as_scores,
-    head_of,
-    output_form,
-    rejecting_scores,
-    scoring,
-    with_short_words,
-)
+from extractor.networks.calling.outputs import Form, as_scores, head_of, output_form, scoring, with_short_words
 from extractor.networks.calling.vocabulary import Vocabulary
 from extractor.networks.options import ModelOptions
 from extractor.networks.stock import StockNetwork
 from extractor.tracing.recording import Recording, Subject
 from extractor.tracing.trace import first_recording, traced_circuit
 
-LONGEST_KERNEL = 17
-LIKELIEST_STEPS = 4
+LONGEST_KERNEL = 17  # a convolution fails on words shorter than its kernel, so lengths are tried up to this
+SAMPLE_WORDS, SAMPLE_EXTRA_LENGTH = 32, 5  # the random words whose outputs tell logits from probabilities
+LIKELIEST_STEPS = 4  # how far `_predicts_nothing` follows the likeliest symbols; chosen by trial
+LEAST_TOTAL_PROBABILITY = 0.5  # of the next symbols; outputs that add up to less are taken for logits
+EMPTY_WORD_TOLERANCE = 1e-4  # for float32 rounding, between the module's scores and the graph's
+INFINITE_SCORE = 1e6  # stands for infinity in a circuit's constants
 # One call of the module cannot be interrupted, so each is kept to a fraction of a second and to some tens of MB.
 CALL_SYMBOLS = 2**16
 CALL_PRODUCTS = 2**32  # symbols times weights
@@ -55,35 +52,44 @@ class Network:
     ) -> None:
         self.module, self.convention, self.vocabulary = module, convention, vocabulary
         self.options, self.name = options, name
-        self.alphabet, self.device = tuple(vocabulary.ids), choose_device(options.device)
+        self.alphabet = tuple(vocabulary.ids)
+        self.device = choose_device(options.device)
         self.n_weights = sum(weight.numel() for weight in module.parameters())
         self.first_tokens: frozenset[str] | None = None  # what may begin a word, where nothing predicts it
         self.failures: dict[int, str] = {}  # what the module raised, by the number of symbols fed
-        n_symbols = len(vocabulary.fed)
-        shortest = next((n for n in range(1, LONGEST_KERNEL) if self._takes(n)), LONGEST_KERNEL)
-        self._subject = Subject(module, self._last, n_symbols, 1 if convention.single else 2, shortest)
+        self._n_framing = len(vocabulary.fed) - len(self.alphabet)  # start and end symbols
         self._taken = 0  # the longest word that the module has been seen to take
         self._longest: int | None = None  # known once it has refused one
-        samples = torch.randint(n_symbols, (32, shortest + 5), generator=torch.Generator().manual_seed(0))
-        outputs = self._call(samples)
+        shortest = next((n for n in range(1, LONGEST_KERNEL) if self._takes(n)), LONGEST_KERNEL)
+        self._subject = Subject(module, self._last, len(vocabulary.fed), 1 if convention.single else 2, shortest)
+        self._assumed = tuple(assumed)
+        self.assumed = self._assumed + self._read_outputs()
+
+    def _read_outputs(self) -> tuple[str, str]:
+        """Sets `form` and `framing` from a sample of the outputs, and says what it assumed."""
+        shape = (SAMPLE_WORDS, self._subject.shortest + SAMPLE_EXTRA_LENGTH)
+        outputs = self._call(torch.randint(self._subject.n_symbols, shape, generator=torch.Generator().manual_seed(0)))
         if outputs.isnan().any():
             raise UnsupportedModel("The model gives NaN on short words", advice="Check its weights and its input.")
         self._n_outputs = outputs.shape[-1]
-        self._recording: Recording | UnsupportedModel
-        try:
-            self._recording = first_recording(self._subject)
-            last_operations = self._recording.last_operations
-        except UnsupportedModel as error:
-            self._recording, last_operations = error, ()
-        self.form = output_form(options.scores, last_operations, outputs)
-        head, reading = head_of(options, outputs.shape[-1], vocabulary.ids, self.form)
-        bos = None if vocabulary.bos is None else len(self.alphabet)
-        self.framing = Framing(self.alphabet, head, bos, None if vocabulary.eos is None else n_symbols - 1)
-        self._n_framing = n_symbols - len(self.alphabet)
+        last_operations = self._recording.last_operations if isinstance(self._recording, Recording) else ()
+        self.form = output_form(self.options.scores, last_operations, outputs)
+        head, reading = head_of(self.options, self._n_outputs, self.vocabulary.ids, self.form)
+        bos = None if self.vocabulary.bos is None else len(self.alphabet)
+        eos = None if self.vocabulary.eos is None else self._subject.n_symbols - 1
+        self.framing = Framing(self.alphabet, head, bos, eos)
+        guessed_probabilities = self.options.scores is None and self.form is Form.PROBABILITIES
         why = ""
-        if options.scores is None and self.form == "probabilities" and head.kind == "next" and self._predicts_nothing():
-            self.form, why = "logits", ", being too small for the probabilities of what comes next (see --scores)"
-        self._assumed, self.assumed = tuple(assumed), (*assumed, f"its outputs are {self.form}{why}", reading)
+        if guessed_probabilities and head.kind == "next" and self._predicts_nothing():
+            self.form, why = Form.LOGITS, ", being too small for the probabilities of what comes next (see --scores)"
+        return f"its outputs are {self.form}{why}", reading
+
+    @cached_property
+    def _recording(self) -> Recording | UnsupportedModel:
+        try:
+            return first_recording(self._subject)
+        except UnsupportedModel as error:
+            return error
 
     def with_module(self, module: nn.Module) -> Network:
         """Another module of the same class, read in the same way."""
@@ -139,11 +145,11 @@ class Network:
             return min(length, self._longest)
         if length <= max(self._taken, self.shortest_word) or (self.is_ours and self.steps):
             return length
-        if self._runs(length + self._n_framing):
+        if self._takes(length + self._n_framing, allow_nan=True):
             self._taken = length
             return length
         lengths = range(max(self._taken, self.shortest_word, 1), length)
-        refused = bisect.bisect(lengths, False, key=lambda n: not self._runs(n + self._n_framing))
+        refused = bisect.bisect(lengths, False, key=lambda n: not self._takes(n + self._n_framing, allow_nan=True))
         self._longest = max(lengths.start + refused - 1, 1)
         return self._longest
 
@@ -178,41 +184,38 @@ class Network:
         if shortest == 1 and self._takes(0):
             own = as_scores(self._last(torch.zeros((2, 0), dtype=torch.int64)), self.form, head)[0]
             traced = Graph(circuit, Framing(self.alphabet, head), torch.device("cpu")).scores([()])[0]
-            if torch.allclose(own, traced, 1e-4, 1e-4):
+            if torch.allclose(own, traced, EMPTY_WORD_TOLERANCE, EMPTY_WORD_TOLERANCE):
                 return circuit
-            return with_short_words(circuit, 1, own.nan_to_num(posinf=1e6, neginf=-1e6).numpy())
+            return with_short_words(circuit, 1, own.nan_to_num(posinf=INFINITE_SCORE, neginf=-INFINITE_SCORE).numpy())
         pools = circuit.having("attend") or any(slot.name.startswith("m") for slot in circuit.slots)
         if head.kind == "accept" and (pools or shortest > 1):
-            return with_short_words(circuit, shortest, rejecting_scores(head, self._n_outputs))
+            return with_short_words(circuit, shortest, self._rejecting_scores())
         return circuit
 
+    def _rejecting_scores(self) -> np.ndarray:
+        rejecting = self.framing.head.labels.index(False)
+        return np.eye(self._n_outputs)[rejecting] if self._n_outputs > 1 else np.array([2.0 * rejecting - 1])
+
     def _predicts_nothing(self) -> bool:
-        """Some symbol must come next. So outputs are not its probabilities if, from every first token, the likeliest
-        way on soon comes to where they add up to less than a half."""
+        """Whether, from every first token, the likeliest path soon has outputs too small to be probabilities."""
         labels = self.framing.head.labels
         columns = [labels.index(token) for token in self.alphabet]
         words = np.arange(len(self.alphabet))[:, None].repeat(max(self._subject.shortest - self._n_framing, 1), 1)
         going, low = np.ones(len(words), dtype=bool), np.zeros(len(words), dtype=bool)
         for _ in range(LIKELIEST_STEPS):
             outputs = self._last(torch.from_numpy(self.framing.framed(words))).numpy()
-            low |= going & (outputs.sum(1) < 0.5)
+            low |= going & (outputs.sum(1) < LEAST_TOTAL_PROBABILITY)
             going &= np.isin(outputs.argmax(1), columns)  # a word that has ended has nothing to predict
             words = np.column_stack([words, outputs[:, columns].argmax(1)])
         return bool(low.all())
 
-    def _takes(self, length: int) -> bool:
+    def _takes(self, length: int, allow_nan: bool = False) -> bool:
+        """NaN on a short word means that it is too short. On a long one it is a fault, to be reported."""
         try:
-            return not self._last(torch.zeros((2, length), dtype=torch.int64)).isnan().any()
+            outputs = self._last(torch.zeros((2, length), dtype=torch.int64))
         except UnsupportedModel:
             return False
-
-    def _runs(self, length: int) -> bool:
-        """Unlike `_takes`, this allows NaN. On a long word that is a fault of the network, to be reported."""
-        try:
-            self._last(torch.zeros((2, length), dtype=torch.int64))
-        except UnsupportedModel:
-            return False
-        return True
+        return allow_nan or not outputs.isnan().any()
 
     def _call(self, symbols: Tensor) -> Tensor:
         rows = max(CALL_PRODUCTS // max(self.n_weights * symbols.shape[1], 1), 2)
@@ -224,10 +227,9 @@ class Network:
         except TimedOut:
             raise
         except Exception as error:
-            self.failures[symbols.shape[1]] = first_line(error)
-            raise UnsupportedModel(
-                f"The model fails on words of length {symbols.shape[1]}", [first_line(error)]
-            ) from error
+            length, cause = symbols.shape[1], first_line(error)
+            self.failures[length] = cause
+            raise UnsupportedModel(f"The model fails on words of length {length}", [cause]) from error
 
     def _last(self, symbols: Tensor) -> Tensor:
         outputs = self._call(symbols)

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from extractor.errors import InputError, UnsupportedModel, first_line
 from extractor.files import PathLike
 from extractor.networks.architectures import Architecture, RecurrentAcceptor, StackAcceptor
-from extractor.networks.calling.convention import Convention, Encoding
+from extractor.networks.calling.convention import EVERY, LAST, Convention
 from extractor.networks.calling.probing import find_convention
 from extractor.networks.calling.signature import candidates, input_widths
 from extractor.networks.calling.vocabulary import Vocabulary, vocabulary_of
@@ -24,7 +24,7 @@ from extractor.networks.loading.checkpoint import Checkpoint, checkpoint_of, loa
 from extractor.networks.loading.module_class import build_module, load_weights, own_architecture, user_code
 from extractor.networks.loading.rebuild import stock_network
 from extractor.networks.network import Network
-from extractor.networks.options import ModelOptions
+from extractor.networks.options import STOCK_KEYWORDS, ModelOptions
 from extractor.networks.stock import StockNetwork, describe, input_of, is_causal
 from extractor.words import show_word
 
@@ -33,40 +33,45 @@ RECORDED = ("alphabet", "bos", "eos", "head", "classes", "accept_class")
 
 def open_network(source: Any, options: ModelOptions) -> Network:
     module, name, assumed = _module_of(source, options)
-    dtype = np.float64 if any(p.dtype == torch.float64 for p in module.parameters()) else np.float32
     if isinstance(module, Architecture):
         options = _as_recorded(module, options)
-    if isinstance(module, StockNetwork) and not options.forward:
-        takes_ids, width = input_of(module)
-        vocabulary = vocabulary_of(options, width)
-        assumed += vocabulary.require_fit(takes_ids, width)
-        encoding = vocabulary.as_ids() if takes_ids else vocabulary.as_rows(width, dtype)
-        convention = Convention(encoding) if is_causal(module) else Convention(encoding, reading="last", causal=False)
-        name = f"{name}: {describe(module)}"
-        assumed += ["one-hot input"] * (not takes_ids and options.inputs is None)
-    elif type(module) in Architecture.kinds.values() and not options.forward:
-        width = module.settings.get("n_tokens", 2)  # type: ignore[operator, union-attr]
-        vocabulary, causal = vocabulary_of(options, width), isinstance(module, RecurrentAcceptor | StackAcceptor)
-        assumed += vocabulary.require_fit(True, width)
-        convention = Convention(vocabulary.as_ids(), reading="every" if causal else "last", causal=causal)
-    else:
-        vocabulary = vocabulary_of(options, next(iter(input_widths(module)), None))
-        convention = _convention_of(module, vocabulary, options, dtype)
-        assumed.append(f"called {convention}")
+    vocabulary, convention, of_input = _way_to_call(module, options)
+    assumed += of_input
     if options.element is not None and convention.output is None:
         raise InputError("The model returns one tensor, so there is no element to choose. Leave --element out.")
     if not isinstance(module, StockNetwork):
-        unused = (
-            key for key in ("nonlinearity", "activation", "padding", "pooling") if getattr(options, key) is not None
-        )
+        unused = [key for key in STOCK_KEYWORDS if getattr(options, key) is not None]
         assumed += [f"the module's own {key}, and not the one given" for key in unused]
+    elif not options.forward:
+        name = f"{name}: {describe(module)}"
     if vocabulary.vectors is None:
         ids = [f"{show_word((token,))}={i}" for token, i in vocabulary.ids.items()]
-        assumed.append("token ids " + ",".join(ids[:8]) + ",…" * (len(ids) > 8))
+        assumed.append("token ids " + ",".join(ids[:8]) + (",…" if len(ids) > 8 else ""))
     network = Network(module, convention, vocabulary, options, name, assumed)
     if isinstance(module, Architecture) and module.conventions.get("min_length") == 0:
         network.shortest_word = 0  # it was built to have an output for the empty word
     return network
+
+
+def _way_to_call(module: Any, options: ModelOptions) -> tuple[Vocabulary, Convention, list[str]]:
+    """With what was assumed. It is known for our own classes, and found by probing for any other."""
+    dtype = np.float64 if any(p.dtype == torch.float64 for p in module.parameters()) else np.float32
+    if isinstance(module, StockNetwork) and not options.forward:
+        takes_ids, width = input_of(module)
+        causal = is_causal(module)
+    elif type(module) in Architecture.kinds.values() and not options.forward:
+        takes_ids, width = True, module.settings.get("n_tokens", 2)
+        causal = isinstance(module, RecurrentAcceptor | StackAcceptor)
+    else:
+        vocabulary = vocabulary_of(options, next(iter(input_widths(module)), None))
+        convention = _probed(module, vocabulary, options, dtype)
+        return vocabulary, convention, [f"called {convention}"]
+    vocabulary = vocabulary_of(options, width)
+    assumed = vocabulary.require_fit(takes_ids, width)
+    if not takes_ids and options.inputs is None:
+        assumed.append("one-hot input")
+    encoding = vocabulary.as_ids() if takes_ids else vocabulary.as_rows(width, dtype)
+    return vocabulary, Convention(encoding, reading=EVERY if causal else LAST, causal=causal), assumed
 
 
 def checkpoint_from(source: Any, options: ModelOptions) -> Checkpoint:
@@ -88,9 +93,8 @@ def private_copy(module: nn.Module) -> nn.Module:
     try:
         duplicate = copy.deepcopy(module, memo).cpu().eval()
     except Exception as error:
-        raise UnsupportedModel(
-            "The model cannot be copied", [first_line(error)], "Take that attribute off it."
-        ) from error
+        advice = "Take that attribute off it."
+        raise UnsupportedModel("The model cannot be copied", [first_line(error)], advice) from error
     for part in duplicate.modules():
         for key, value in vars(part).items():
             if isinstance(value, Tensor) and value.device.type != "cpu":
@@ -108,7 +112,8 @@ def _module_of(source: Any, options: ModelOptions) -> tuple[nn.Module, str, list
         require_finite(dict(source.named_parameters()), type(source).__name__)
         return private_copy(source), _name_of(source), []
     checkpoint = checkpoint_from(source, options)
-    name, assumed = Path(checkpoint.name).name, [f"the weights under {checkpoint.key!r}"] * bool(checkpoint.key)
+    name = Path(checkpoint.name).name
+    assumed = [f"the weights under {checkpoint.key!r}"] if checkpoint.key else []
     if checkpoint.others and options.key is None:
         assumed = [f"the weights under {checkpoint.key!r}, and not {', '.join(checkpoint.others[:4])} (see --key)"]
     if checkpoint.module is not None:
@@ -132,13 +137,13 @@ def _name_of(module: nn.Module) -> str:
 
 def _as_recorded(module: Architecture, options: ModelOptions) -> ModelOptions:
     """What the user says comes first. To name a head sets aside what was recorded about the outputs."""
-    recorded = {key: module.conventions.get(key) for key in RECORDED if getattr(options, key) is None}
+    recorded: dict[str, Any] = {key: module.conventions.get(key) for key in RECORDED if getattr(options, key) is None}
     if options.head or options.classes is not None or options.accept_class is not None:
         recorded = {key: value for key, value in recorded.items() if key in ("alphabet", "bos", "eos")}
-    return replace(options, **recorded)  # type: ignore[arg-type]
+    return replace(options, **recorded)
 
 
-def _convention_of(module: nn.Module, vocabulary: Vocabulary, options: ModelOptions, dtype: type) -> Convention:
+def _probed(module: nn.Module, vocabulary: Vocabulary, options: ModelOptions, dtype: type) -> Convention:
     if options.forward:
         encoding = vocabulary.as_ids() if options.inputs is None else vocabulary.as_rows(0, dtype)
         ways = [Convention(encoding, forward=options.forward, single=single) for single in (False, True)]
@@ -147,10 +152,11 @@ def _convention_of(module: nn.Module, vocabulary: Vocabulary, options: ModelOpti
     needed = max(vocabulary.fed) + 1
     if vocabulary.vectors is not None:
         rows = vocabulary.as_rows(0, dtype)
-        encodings = [rows, *[Encoding(rows.name, rows.table, scalar=True)] * (rows.table.shape[1] == 1)]
+        encodings = [rows, replace(rows, scalar=True)] if rows.table.shape[1] == 1 else [rows]
     else:
         if embeddings and needed > max(embeddings):
             vocabulary.require_fit(True, max(embeddings))
+        # One-hot rows may have spare columns, for a start and an end symbol.
         widths = dict.fromkeys([needed, *(w for w in input_widths(module)[:1] if w > needed), needed + 1, needed + 2])
         encodings = [vocabulary.as_rows(width, dtype) for width in widths]
         encodings.insert(0 if embeddings else 1, vocabulary.as_ids())

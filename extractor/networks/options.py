@@ -9,6 +9,8 @@ from typing import Any
 from extractor.errors import InputError
 from extractor.words import Alphabet
 
+STOCK_KEYWORDS = ("nonlinearity", "activation", "padding", "pooling")  # only for a network rebuilt from its weights
+
 
 @dataclass(frozen=True)
 class ModelOptions:

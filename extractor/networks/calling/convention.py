@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from enum import Enum
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,28 +15,53 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 from extractor.budget import keep_time
 from extractor.errors import TimedOut
 
-# How (batch, length, ...) input is laid out for the module, and how reports say so.
-LAYOUTS: dict[str, Callable[[Tensor], Tensor]] = {
-    "batch first": lambda x: x,
-    "time first": lambda x: x.transpose(0, 1),
-    "channels first": lambda x: x.transpose(1, 2),
-    "one word at a time": lambda x: x[0],
-}
-STEP_LAYOUTS: dict[str, Callable[[Tensor], Tensor]] = {
-    "one step at a time": lambda x: x,
-    "one step at a time, batch first": lambda x: x[:, None],
-    "one step at a time, time first": lambda x: x[None],
-    "one step of one word at a time": lambda x: x[0],
-}
-# How an output tensor becomes (batch, positions, outputs).
-READINGS: dict[str, Callable[[Tensor, int, int], Tensor]] = {
-    "last": lambda y, batch, length: y.reshape(batch, 1, -1),
-    "last, transposed": lambda y, batch, length: y.reshape(-1, batch).T[:, None],
-    "every": lambda y, batch, length: y.reshape(batch, length, -1),
-    "every, time first": lambda y, batch, length: y.reshape(length, batch, -1).transpose(0, 1),
-    "every, channels first": lambda y, batch, length: y.reshape(batch, -1, length).transpose(1, 2),
-}
-MASKS = {"mask": "a mask that is True on tokens", "padding": "a mask that is False on tokens"}
+
+class InputLayout(NamedTuple):
+    """How the module wants (batch, length, ...) input, or if it is `stepped`, each (batch, ...) step of it."""
+
+    name: str  # as reports say it
+    time_axis: int | None = 1  # None if no axis is moved or added
+    stepped: bool = False
+    batched: bool = True
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if self.time_axis is None:
+            return x if self.batched else x[0]
+        return x.unsqueeze(self.time_axis) if self.stepped else x.transpose(1, self.time_axis)
+
+
+class Reading(NamedTuple):
+    """Makes an output (batch, positions, outputs). `axes` says where the module has put each of those three."""
+
+    every_position: bool
+    axes: tuple[int, int, int] = (0, 1, 2)
+
+    def __call__(self, y: Tensor, batch: int, length: int) -> Tensor:
+        sizes = dict(zip(self.axes, (batch, length if self.every_position else 1, -1)))
+        return y.reshape(sizes[0], sizes[1], sizes[2]).permute(self.axes)
+
+
+class Role(Enum):  # of an argument after the first
+    STATE = "a state"
+    LENGTHS = "lengths"
+    MASK = "a mask that is True on tokens"
+    PADDING = "a mask that is False on tokens"
+
+
+Extras = tuple[tuple[str, Role], ...]  # the names and roles of such arguments
+BATCH_FIRST, TIME_FIRST = InputLayout("batch first"), InputLayout("time first", time_axis=0)
+LAYOUTS = (  # the likeliest first
+    BATCH_FIRST,
+    TIME_FIRST,
+    InputLayout("channels first", time_axis=2),
+    InputLayout("one word at a time", time_axis=None, batched=False),
+    InputLayout("one step at a time", time_axis=None, stepped=True),
+    InputLayout("one step at a time, batch first", stepped=True),
+    InputLayout("one step at a time, time first", time_axis=0, stepped=True),
+    InputLayout("one step of one word at a time", time_axis=None, stepped=True, batched=False),
+)
+LAST, EVERY = Reading(every_position=False), Reading(every_position=True)
+READINGS = (LAST, Reading(False, (2, 1, 0)), EVERY, Reading(True, (1, 0, 2)), Reading(True, (0, 2, 1)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,15 +85,13 @@ class InitialState:
 
 @dataclass(frozen=True, eq=False)
 class Convention:
-    """`extras` gives the role of each further argument: "lengths", "mask", "padding" or "state"."""
-
     encoding: Encoding
-    layout: str = "batch first"
-    extras: tuple[tuple[str, str], ...] = ()
+    layout: InputLayout = BATCH_FIRST
+    extras: Extras = ()
     initial: InitialState | None = None
     single: bool = False  # the module takes only batches of one
     output: Any = None  # the key of the output among the results
-    reading: str = "every"
+    reading: Reading = EVERY
     causal: bool = True  # an output for every position, which later symbols do not change
     forward: Callable[..., Any] | None = None
     others: tuple[Any, ...] = ()  # the keys of further results that could have been the output
@@ -77,8 +101,8 @@ class Convention:
         if self.forward:
             parts = ["through the given forward function"]
         else:
-            roles = dict.fromkeys(role for _, role in self.extras if role != "state")
-            parts = [f"on {self.encoding.name}", self.layout, *(f"with {MASKS.get(role, role)}" for role in roles)]
+            roles = dict.fromkeys(role for _, role in self.extras if role is not Role.STATE)
+            parts = [f"on {self.encoding.name}", self.layout.name, *(f"with {role.value}" for role in roles)]
         if self.initial:
             parts.append(f"from {self.initial.name}")
         if self.output is not None:
@@ -93,10 +117,13 @@ class Convention:
             return torch.cat([self(module, row[None]) for row in symbols])
         if len(symbols) == 1 and not self.single:  # a stray squeeze() would drop the batch
             return self(module, symbols.repeat(2, 1))[:1]
-        return self.read(self.results(module, symbols), *symbols.shape)
+        return self.reading(self.results(module, symbols)[self.output], *symbols.shape)
 
-    def read(self, results: Mapping[Any, Tensor], batch: int, length: int) -> Tensor:
-        return READINGS[self.reading](results[self.output], batch, length)
+    def with_masks_either_way(self) -> list[Convention]:
+        """Itself, and then, if it has masks, the same with True and False swapped in them."""
+        swap = {Role.MASK: Role.PADDING, Role.PADDING: Role.MASK}
+        turned = tuple((name, swap.get(role, role)) for name, role in self.extras)
+        return [self] if turned == self.extras else [self, replace(self, extras=turned)]
 
     def results(self, module: nn.Module, symbols: Tensor) -> dict[Any, Tensor]:
         """Every tensor that the module returns. What it stores on itself while it runs is taken off again."""
@@ -111,11 +138,10 @@ class Convention:
     def _results(self, module: nn.Module, x: Tensor) -> dict[Any, Tensor]:
         if self.forward:
             return _tensors(self.forward(module, x))
-        batch, length = x.shape[:2]
-        if self.layout in LAYOUTS:
+        if not self.layout.stepped:
+            batch, length = x.shape[:2]
             state = self.initial.make(module, batch) if self.initial else None
-            laid_out = LAYOUTS[self.layout](x).contiguous()
-            return _tensors(module(laid_out, **self._arguments(batch, length, state)))
+            return _tensors(module(self.layout(x).contiguous(), **self._arguments(batch, length, state)))
         if self.output is not None:
             return self._stepped(module, x, self.output == 0)
         results: dict[Any, Tensor] = {}
@@ -136,29 +162,25 @@ class Convention:
         batch, outputs = len(x), []
         state = self.initial.make(module, batch) if self.initial else None
         for x_t in x.unbind(1):
-            result = module(STEP_LAYOUTS[self.layout](x_t), **self._arguments(batch, 1, state))
+            result = module(self.layout(x_t), **self._arguments(batch, 1, state))
             place = 0 if output_first else len(result) - 1
             outputs.append(result[place].reshape(batch, -1))
             state = _next_state(result[1:] if output_first else result[:-1], state)
         return {place: torch.stack(outputs, 1)}
 
     def _arguments(self, batch: int, length: int, state: Any) -> dict[str, Any]:
-        states = [name for name, role in self.extras if role == "state"]
-        arguments = dict(zip(states, state if len(states) > 1 and state is not None else [state] * len(states)))
-        shape = (length, batch) if self.layout == "time first" else (batch, length)
+        states = [name for name, role in self.extras if role is Role.STATE]
+        is_split = len(states) > 1 and state is not None  # as into h and c
+        arguments = dict(zip(states, state)) if is_split else dict.fromkeys(states, state)
         for name, role in self.extras:
-            if role == "lengths":
+            if role is Role.LENGTHS:
                 arguments[name] = torch.full((batch,), length)
-            elif role != "state":
-                arguments[name] = torch.full(shape, role == "mask")
+            elif role is not Role.STATE:
+                time_axis = 0 if self.layout == TIME_FIRST else 1
+                arguments[name] = torch.full((batch, length) if time_axis else (length, batch), role is Role.MASK)
                 if self.padded:
-                    tail = arguments[name].narrow(int(self.layout != "time first"), length - self.padded, self.padded)
-                    tail.logical_not_()
+                    arguments[name].narrow(time_axis, length - self.padded, self.padded).logical_not_()
         return arguments
-
-
-def with_masks_turned(extras: tuple[tuple[str, str], ...]) -> tuple[tuple[str, str], ...]:
-    return tuple((name, {"mask": "padding", "padding": "mask"}.get(role, role)) for name, role in extras)
 
 
 def _tensors(result: Any) -> dict[Any, Tensor]:
@@ -166,12 +188,11 @@ def _tensors(result: Any) -> dict[Any, Tensor]:
         return {None: result}
     if hasattr(result, "_asdict"):
         result = result._asdict()
-    items = (
-        enumerate(result)
-        if isinstance(result, list | tuple)
-        else (result if isinstance(result, Mapping) else vars(result)).items()
-    )
-    return {key: value for key, value in items if isinstance(value, Tensor)}
+    elif isinstance(result, list | tuple):
+        result = dict(enumerate(result))
+    elif not isinstance(result, Mapping):
+        result = vars(result)
+    return {key: value for key, value in result.items() if isinstance(value, Tensor)}
 
 
 def _next_state(rest: Any, state: Any) -> Any:

@@ -11,16 +11,21 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from extractor.errors import InputError, TimedOut, UnsupportedModel, first_line
+from extractor.errors import InputError, TimedOut, UnsupportedModel, first_line, tolerating
 from extractor.global_state import without_warnings
-from extractor.networks.calling.convention import READINGS, STEP_LAYOUTS, Convention, with_masks_turned
+from extractor.networks.calling.convention import READINGS, Convention
 
-Probes = tuple[tuple[int, int], tuple[int, int]]  # (batch, length), twice: no number divides another
+Probes = tuple[tuple[int, int], tuple[int, int]]  # (batch, length), twice: coprime, so no axis passes for another
 LONG_PROBES, SHORT_PROBES = ((5, 17), (3, 19)), ((5, 7), (3, 8))  # a table of positions may end before the long ones
 ADVICE = "Check that the alphabet fits the model. Otherwise pass forward=lambda model, ids: ..., or inputs=."
-
-
+NOT_REPEATABLE = "The model gives different outputs for the same word, even in eval mode"
+MAKE_REPEATABLE = "Take the randomness out of its forward and of its initial state."
 SCORES_NAME = re.compile(r"(?i)logit|prob|score|pred")
+# Outputs this close count as equal. Chosen by trial: float32 rounds differently as the shape of a call changes.
+SAME_CALL, ACROSS_ROWS, ACROSS_LENGTHS = 1e-6, 1e-4, 1e-3
+NO_MEMORY = 1e-7  # strict, since an untrained model remembers only faintly
+SAMPLE_BATCHES, SAMPLE_ROWS = 4, 8  # of random words, to test memory and masks on
+PADDED = 3  # last positions that are marked as padding, to test a mask
 
 
 def find_convention(module: nn.Module, candidates: Iterable[Convention], element: Any = None) -> Convention:
@@ -31,8 +36,9 @@ def find_convention(module: nn.Module, candidates: Iterable[Convention], element
     errors: dict[str, str] = {}
     forgetful: dict[Probes, Convention] = {}
     offered: list[Any] = []
+    rounds = zip((LONG_PROBES, SHORT_PROBES), itertools.tee(candidates))  # tee makes each candidate on demand
     with torch.no_grad(), without_warnings():
-        for probes, candidate in itertools.product((LONG_PROBES, SHORT_PROBES), candidates):
+        for probes, candidate in ((probes, way) for probes, ways in rounds for way in ways):
             try:
                 readings = _readings(module, candidate, probes)
                 offered = offered or list(readings)
@@ -44,10 +50,7 @@ def find_convention(module: nn.Module, candidates: Iterable[Convention], element
             except TimedOut:
                 raise
             except _NotRepeatable:
-                raise UnsupportedModel(
-                    "The model gives different outputs for the same word, even in eval mode",
-                    advice="Take the randomness out of its forward and of its initial state.",
-                ) from None
+                raise UnsupportedModel(NOT_REPEATABLE, advice=MAKE_REPEATABLE) from None
             except Exception as error:
                 cause = first_line(error, 140)
             errors.setdefault("with the given forward" if candidate.forward else f"on {candidate.encoding.name}", cause)
@@ -61,17 +64,19 @@ def find_convention(module: nn.Module, candidates: Iterable[Convention], element
 
 
 class _NotRepeatable(Exception):
-    pass
+    """The same words gave different outputs."""
 
 
 def _words(convention: Convention, batch: int, length: int, seed: int) -> Tensor:
-    generator = torch.Generator().manual_seed(seed)
-    return torch.randint(
-        len(convention.encoding.table), (1 if convention.single else batch, length), generator=generator
-    )
+    shape = (1 if convention.single else batch, length)
+    return torch.randint(len(convention.encoding.table), shape, generator=torch.Generator().manual_seed(seed))
 
 
-def _close(a: Tensor, b: Tensor, tolerance: float = 1e-6) -> bool:
+def _sample(convention: Convention, length: int) -> Tensor:
+    return torch.cat([_words(convention, SAMPLE_ROWS, length, seed) for seed in range(SAMPLE_BATCHES)])
+
+
+def _close(a: Tensor, b: Tensor, tolerance: float = SAME_CALL) -> bool:
     return a.shape == b.shape and torch.allclose(a.double(), b.double(), tolerance, tolerance, equal_nan=True)
 
 
@@ -84,27 +89,27 @@ def _readings(module: nn.Module, candidate: Convention, probes: Probes) -> dict[
         raise _NotRepeatable
     found: dict[Any, tuple[Convention, Tensor]] = {}
     for key, reading in itertools.product(results[0], READINGS):
-        convention = replace(candidate, output=key, reading=reading)
         try:
-            a, b, c = (convention.read(r, *words.shape) for r, words in zip(results, (first, second, mixed)))
+            a, b, c = (reading(r[key], *words.shape) for r, words in zip(results, (first, second, mixed)))
         except (RuntimeError, KeyError):
             continue
-        if a.shape[2] == b.shape[2] and _close(a[0], c[-1], 1e-4):
-            shorter = convention(module, first[:, :-2]) if a.shape[1] > 1 else None
-            convention = replace(convention, causal=shorter is not None and _close(shorter, a[:, :-2], 1e-3))
+        if a.shape[2] == b.shape[2] and _close(a[0], c[-1], ACROSS_ROWS):
+            convention = replace(candidate, output=key, reading=reading)
+            causal = a.shape[1] > 1 and _close(convention(module, first[:, :-2]), a[:, :-2], ACROSS_LENGTHS)
+            convention = replace(convention, causal=causal)
             if key not in found or (_looks_ahead(found[key][0]) and not _looks_ahead(convention)):
                 found[key] = convention, a
     return found
 
 
 def _looks_ahead(convention: Convention) -> bool:
-    return convention.reading.startswith("every") and not convention.causal
+    return convention.reading.every_position and not convention.causal
 
 
 def _chosen(
     module: nn.Module, readings: dict[Any, tuple[Convention, Tensor]], element: Any, probes: Probes
 ) -> Convention | None:
-    """The scores are floats that are named so, or come last in the computation, or are as wide as a linear layer."""
+    """Prefers floats, then a name such as "logits", then what is computed last, then the width of a linear layer."""
     if element is not None and None not in readings:
         return next((way for key, (way, _) in readings.items() if str(key) == str(element)), None)
     if len(readings) <= 1:
@@ -127,7 +132,7 @@ def _weights_beneath(module: nn.Module, convention: Convention, probes: Probes) 
     weights = [weight for weight in module.parameters() if weight.is_floating_point()]
     frozen = [weight for weight in weights if not weight.requires_grad]
     # From the second step on, an output that is mistaken for the state would feed everything.
-    words = _words(convention, probes[0][0], 1 if convention.layout in STEP_LAYOUTS else probes[0][1], 0)
+    words = _words(convention, probes[0][0], 1 if convention.layout.stepped else probes[0][1], 0)
     try:
         for weight in frozen:
             weight.requires_grad_(True)
@@ -142,26 +147,22 @@ def _weights_beneath(module: nn.Module, convention: Convention, probes: Probes) 
 
 
 def _remembers(module: nn.Module, convention: Convention, length: int) -> bool:
-    words = torch.cat([_words(convention, 8, length, seed) for seed in range(4)])
+    words = _sample(convention, length)
     words[:, -1] = 0
     outputs = convention(module, words)[:, -1]
-    return not _close(outputs, outputs[:1].expand_as(outputs), 1e-7)
+    return not _close(outputs, outputs[:1].expand_as(outputs), NO_MEMORY)
 
 
 def _rightly_masked(module: nn.Module, convention: Convention, length: int) -> Convention:
     """True may mark tokens or padding. Under the right reading, what is marked as padding changes nothing."""
+    ways = convention.with_masks_either_way()
+    return next((way for way in ways if len(ways) > 1 and _ignores_padding(module, way, length)), convention)
 
-    def ignores_padding(way: Convention) -> bool:
-        words = torch.cat([_words(way, 8, length, seed) for seed in range(4)])
-        changed = torch.cat([words[:, :-3], (words[:, -3:] + 1) % len(way.encoding.table)], 1)
-        try:
-            first, second = (replace(way, padded=3)(module, batch)[:, -1] for batch in (words, changed))
-        except TimedOut:
-            raise
-        except Exception:
-            return False
+
+def _ignores_padding(module: nn.Module, convention: Convention, length: int) -> bool:
+    words = _sample(convention, length)
+    changed = torch.cat([words[:, :-PADDED], (words[:, -PADDED:] + 1) % len(convention.encoding.table)], 1)
+    with tolerating(Exception):
+        first, second = (replace(convention, padded=PADDED)(module, batch)[:, -1] for batch in (words, changed))
         return _close(first, second) and not first.isnan().any()
-
-    other = replace(convention, extras=with_masks_turned(convention.extras))
-    turned = other.extras != convention.extras and not ignores_padding(convention) and ignores_padding(other)
-    return other if turned else convention
+    return False

@@ -13,14 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from extractor.networks.calling.convention import (
-    LAYOUTS,
-    STEP_LAYOUTS,
-    Convention,
-    Encoding,
-    InitialState,
-    with_masks_turned,
-)
+from extractor.networks.calling.convention import LAYOUTS, TIME_FIRST, Convention, Encoding, Extras, InitialState, Role
 
 INITIAL_STATE_METHOD = re.compile(
     r"(?i)_?(get_|make_)?(init|initial|initialize|begin|zero|start)_?(hidden|state|h|h0|hx)s?(_?states?)?"
@@ -28,59 +21,60 @@ INITIAL_STATE_METHOD = re.compile(
 STATE_NAME = re.compile(
     r"(?i)(prev_?|last_|init(ial)?_)?(hidden|hid|state|cell|carry|memory|h|c|s|hx|cx|hc)s?(_?(states?|0|t|prev|tm1))?"
 )
+STATE_WIDTHS_TRIED = 6  # for a zero initial state; bounds time
 
 
 def candidates(module: nn.Module, encodings: list[Encoding]) -> Iterator[Convention]:
     required, optional = _further_arguments(module)
     layouts = list(LAYOUTS)
     if any(isinstance(part, nn.RNNBase) and not part.batch_first for part in module.modules()):
-        layouts.insert(0, layouts.pop(1))
-    with_state = required if _count_states(required) else (*required, *(e for e in optional if e[1] == "state"))
-    for single, stepping in itertools.product((False, True), repeat=2):
-        extras = with_state if stepping else required
-        if stepping and not _count_states(extras):
+        layouts.sort(key=lambda layout: layout != TIME_FIRST)
+    with_state = required if _count_states(required) else required + optional
+    for single, stepped in itertools.product((False, True), repeat=2):
+        extras = with_state if stepped else required
+        n_states = _count_states(extras)
+        if stepped and not n_states:
             continue
-        initials = (
-            _initial_states(module, _count_states(extras), extras != required) if _count_states(extras) else [None]
-        )
-        for encoding, initial, layout in itertools.product(encodings, initials, STEP_LAYOUTS if stepping else layouts):
-            if single or "one word" not in layout:
-                for roles in dict.fromkeys([extras, with_masks_turned(extras)]):
-                    yield Convention(encoding, layout, roles, initial, single)
+        initials = _initial_states(module, n_states, optional=extras != required) if n_states else [None]
+        for encoding, initial, layout in itertools.product(encodings, initials, layouts):
+            if layout.stepped == stepped and (single or layout.batched):
+                yield from Convention(encoding, layout, extras, initial, single).with_masks_either_way()
 
 
 def input_widths(module: nn.Module) -> list[int]:
     """The input widths of the module's layers, in the order of their definition."""
-    names = ("num_embeddings", "input_size", "in_channels", "in_features")
-    widths = [getattr(part, name, None) for part in module.modules() for name in names]
+    widths = _sizes(module, "num_embeddings", "input_size", "in_channels", "in_features")
     if isinstance(module, torch.jit.ScriptModule):  # a traced one keeps only its weights
-        widths += [p.shape["emb" not in name] for name, p in module.named_parameters() if p.ndim > 1]
-    return list(dict.fromkeys(width for width in widths if isinstance(width, int)))
+        widths += [p.shape[0 if "emb" in name else 1] for name, p in module.named_parameters() if p.ndim > 1]
+    return list(dict.fromkeys(widths))
 
 
-def _count_states(extras: tuple[tuple[str, str], ...]) -> int:
-    return sum(role == "state" for _, role in extras)
+def _sizes(module: nn.Module, *names: str) -> list[int]:
+    values = (getattr(part, name, None) for part in module.modules() for name in names)
+    return [value for value in values if isinstance(value, int)]
 
 
-def _further_arguments(module: nn.Module) -> tuple[tuple[tuple[str, str], ...], tuple[tuple[str, str], ...]]:
+def _count_states(extras: Extras) -> int:
+    return sum(role is Role.STATE for _, role in extras)
+
+
+def _further_arguments(module: nn.Module) -> tuple[Extras, Extras]:
     """The names and roles of the required arguments after the first, and of the optional states."""
     if isinstance(module, torch.jit.ScriptModule):
         arguments = [(a.name, a.has_default_value()) for a in module.forward.schema.arguments[2:]]  # type: ignore[attr-defined]
     else:
         parameters = list(inspect.signature(module.forward).parameters.values())[1:]
-        arguments = [
-            (p.name, p.default is not p.empty) for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-        ]
+        named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        arguments = [(p.name, p.default is not p.empty) for p in named]
+    required = tuple((name, _role(name)) for name, default in arguments if not default)
+    optional = tuple((name, Role.STATE) for name, default in arguments if default and STATE_NAME.fullmatch(name))
+    return required, optional
 
-    def role(name: str) -> str:
-        if "mask" in name.lower():
-            return "padding" if "pad" in name.lower() else "mask"
-        return "lengths" if re.search(r"(?i)len|sizes", name) else "state"
 
-    required = tuple((name, role(name)) for name, has_default in arguments if not has_default)
-    return required, tuple(
-        (name, "state") for name, has_default in arguments if has_default and STATE_NAME.fullmatch(name)
-    )
+def _role(name: str) -> Role:
+    if "mask" in name.lower():
+        return Role.PADDING if "pad" in name.lower() else Role.MASK
+    return Role.LENGTHS if re.search(r"(?i)len|sizes", name) else Role.STATE
 
 
 def _initial_states(module: nn.Module, count: int, optional: bool) -> list[InitialState | None]:
@@ -92,18 +86,10 @@ def _initial_states(module: nn.Module, count: int, optional: bool) -> list[Initi
         return states
     states.insert(0, InitialState("no initial state", lambda module, batch: None))
     dtype = next((p.dtype for p in module.parameters()), torch.float32)
-    stacks = [
-        (part.num_layers * (1 + part.bidirectional),) for part in module.modules() if isinstance(part, nn.RNNBase)
-    ]
-    sizes = [
-        getattr(part, name, None) for part in module.modules() for name in ("hidden_size", "hidden_dim", "out_features")
-    ]
-    sizes += [size for p in module.parameters() for size in p.shape]
-    for size, stack, parts in itertools.product(
-        list(dict.fromkeys(s for s in sizes if isinstance(s, int)))[:6],
-        [*stacks[:1], ()],
-        {max(count, 1), max(count, 2)},
-    ):
+    stacks = [(p.num_layers * (2 if p.bidirectional else 1),) for p in module.modules() if isinstance(p, nn.RNNBase)]
+    sizes = _sizes(module, "hidden_size", "hidden_dim", "out_features")
+    sizes = list(dict.fromkeys(sizes + [size for p in module.parameters() for size in p.shape]))
+    for size, stack, parts in itertools.product(sizes[:STATE_WIDTHS_TRIED], [*stacks[:1], ()], {count, max(count, 2)}):
         states.append(InitialState("a zero state", partial(_zeros, stack, size, parts, dtype)))
     return states
 

@@ -13,7 +13,8 @@ from extractor.networks.calling.convention import Encoding
 from extractor.networks.options import ModelOptions
 from extractor.words import counted, show_tokens, token_ids
 
-MAX_SYMBOLS = 4096
+MAX_SYMBOLS = 4096  # bounds memory: a machine has a transition for each
+MAX_ID = 10**7  # bounds the width of one-hot rows
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,8 @@ class Vocabulary:
     def as_rows(self, width: int, dtype: type) -> Encoding:
         if self.vectors is not None:
             return Encoding("the given inputs", self.vectors.astype(dtype))
-        return Encoding(
-            f"one-hot rows of width {width}", (np.array(self.fed)[:, None] == np.arange(width)).astype(dtype)
-        )
+        one_hot = np.array(self.fed)[:, None] == np.arange(width)
+        return Encoding(f"one-hot rows of width {width}", one_hot.astype(dtype))
 
     def require_fit(self, takes_ids: bool, width: int) -> list[str]:
         """Check against a model whose input is known. Gives what is being assumed."""
@@ -47,9 +47,9 @@ class Vocabulary:
                 takes = "ids" if takes_ids else f"vectors of width {width}"
                 raise InputError(f"inputs has vectors of width {self.vectors.shape[1]}, and the model takes {takes}.")
             return []
-        has = f"{counted(width, 'embedding')}" if takes_ids else counted(width, "input")
+        has = counted(width, "embedding" if takes_ids else "input")
         if max(self.fed) >= width:
-            bit = " If it is fed each token as a number, give --inputs 0=0,1=1." * (width == 1)
+            bit = " If it is fed each token as a number, give --inputs 0=0,1=1." if width == 1 else ""
             raise InputError(
                 f"The alphabet ({show_tokens(self.ids)}) does not fit the model: it needs id {max(self.fed)}, and "
                 f"the model has {has}. List just the tokens that it was trained on, in id order.{bit}"
@@ -70,13 +70,15 @@ def vocabulary_of(options: ModelOptions, width: int | None) -> Vocabulary:
     for name, special in (("bos", options.bos), ("eos", options.eos)):
         if special is not None and (not isinstance(special, Integral) or special < 0):
             raise InputError(f"{name} is an id: a whole number from 0 up, not {special!r}.")
-    alphabet = options.alphabet if options.alphabet is not None else options.inputs and list(options.inputs)
-    if alphabet is None and width is None:
-        raise InputError("The model's tokens cannot be told from its layers. Give them, as in --alphabet 01.")
-    if alphabet is None:
-        alphabet = {str(i): i for i in range(width or 0) if i not in (options.bos, options.eos)}
+    alphabet = options.alphabet
+    if alphabet is None and options.inputs is not None:
+        alphabet = list(options.inputs)
+    elif alphabet is None:
+        if width is None:
+            raise InputError("The model's tokens cannot be told from its layers. Give them, as in --alphabet 01.")
+        alphabet = {str(i): i for i in range(width) if i not in (options.bos, options.eos)}
     ids = token_ids(alphabet)
-    if len(ids) > MAX_SYMBOLS or max(ids.values()) > 10**7:
+    if len(ids) > MAX_SYMBOLS or max(ids.values()) > MAX_ID:
         raise InputError(f"An alphabet can have {MAX_SYMBOLS:,} tokens. Choose some, as in --alphabet a=4,b=5.")
     clash = [token for token, i in ids.items() if i in (options.bos, options.eos)]
     if clash:
