@@ -13,6 +13,7 @@ from torch.nn import functional
 from extractor.graph.neural_stack import NeuralStack
 
 VERSION = 1  # of what `get_extra_state` gives
+WAVELENGTH = 10_000  # the base of the sinusoidal positions, from Vaswani et al. (2017)
 RECURRENT: dict[str, Any] = {"srn": nn.RNN, "gru": nn.GRU, "lstm": nn.LSTM}
 SQUASHES: dict[str, Any] = {
     "tanh": torch.tanh,
@@ -64,7 +65,8 @@ class RecurrentAcceptor(Architecture):
 
     def __init__(self, n_tokens: int, units: int = 8, cell: str = "gru", layers: int = 1, outputs: int = 1) -> None:
         super().__init__(locals())
-        self.rnn, self.head = RECURRENT[cell](n_tokens, units, layers, batch_first=True), nn.Linear(units, outputs)
+        self.rnn = RECURRENT[cell](n_tokens, units, layers, batch_first=True)
+        self.head = nn.Linear(units, outputs)
 
     def forward(self, ids: Tensor) -> Tensor:
         x = self.one_hot(ids)
@@ -79,9 +81,8 @@ class RecurrentAcceptor(Architecture):
                 if isinstance(self.rnn, nn.LSTM):
                     h, c = torch.lstm_cell(x_t, (h, c + noise), *weights)
                 else:
-                    h = (torch.gru_cell if isinstance(self.rnn, nn.GRU) else torch.rnn_tanh_cell)(
-                        x_t, h + noise, *weights
-                    )
+                    cell = torch.gru_cell if isinstance(self.rnn, nn.GRU) else torch.rnn_tanh_cell
+                    h = cell(x_t, h + noise, *weights)
                 states.append(h)
             x = torch.stack(states, 1)
         return x
@@ -95,7 +96,7 @@ class ConvAcceptor(Architecture):
     ) -> None:
         widths = list(widths)
         super().__init__(locals())
-        self.convs = nn.ModuleList(nn.Conv1d(n_tokens, filters, w, padding=w // 2 * padded) for w in widths)
+        self.convs = nn.ModuleList(nn.Conv1d(n_tokens, filters, w, padding=w // 2 if padded else 0) for w in widths)
         self.head = nn.Linear(filters * len(widths), outputs)
 
     def forward(self, ids: Tensor) -> Tensor:
@@ -161,7 +162,7 @@ class TransformerAcceptor(Architecture):
     def forward(self, ids: Tensor) -> Tensor:
         x = self.embedding(ids)
         columns = torch.arange(x.shape[2], device=x.device)
-        angles = torch.arange(x.shape[1], device=x.device)[:, None] / 10_000 ** (columns // 2 * 2 / x.shape[2])
+        angles = torch.arange(x.shape[1], device=x.device)[:, None] / WAVELENGTH ** (columns // 2 * 2 / x.shape[2])
         return self.head(self.encoder(x + torch.sin(angles + columns % 2 * math.pi / 2).to(x.dtype)).mean(1))
 
 
@@ -170,12 +171,15 @@ class StackAcceptor(Architecture):
 
     def __init__(self, n_tokens: int, units: int = 8, width: int = 2, recurrent: bool = True, outputs: int = 1) -> None:
         super().__init__(locals())
-        self.controller = nn.Linear(n_tokens + width + units * recurrent, units)
-        self.commands, self.stack = nn.Linear(n_tokens + width + units * recurrent, width + 2), NeuralStack()
+        n_seen = n_tokens + width + (units if recurrent else 0)
+        self.controller = nn.Linear(n_seen, units)
+        self.commands = nn.Linear(n_seen, width + 2)  # pop, push, and the vector to push
+        self.stack = NeuralStack()
         self.head = nn.Linear(units + width, outputs)
 
     def forward(self, ids: Tensor) -> Tensor:
-        x, memory, seen_by_head = self.one_hot(ids), None, []
+        x = self.one_hot(ids)
+        memory, seen_by_head = None, []
         h, read = x.new_zeros(len(x), self.settings["units"]), x.new_zeros(len(x), self.settings["width"])
         for x_t in x.unbind(1):
             seen = torch.cat([x_t, read, self.shaken(h, self.noise)] if self.settings["recurrent"] else [x_t, read], 1)

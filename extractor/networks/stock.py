@@ -48,23 +48,22 @@ class StockNetwork(nn.Module):
             holder: Any = self
             for step in path:
                 holder = holder._modules.setdefault(step, nn.Module())
-            kept = (
-                "_modules" if isinstance(part, nn.Module) else "_parameters" if name == layout.tied_bias else "_buffers"
-            )
-            getattr(holder, kept)[last] = part
+            if isinstance(part, nn.Module):
+                holder._modules[last] = part
+            else:
+                (holder._parameters if name == layout.tied_bias else holder._buffers)[last] = part
 
     def forward(self, x: Tensor) -> Tensor:
-        layout, (entry, body, head) = self._layout, stages(self)
+        layout = self._layout
+        entry, body, head = stages(self)
         x = entry(x) if entry else x
         if isinstance(body[0], nn.Conv1d):
             filtered = (NONLINEARITIES[layout.nonlinearity](conv(x.transpose(1, 2))) for conv in body)
             x = torch.cat([POOLINGS[layout.pooling](part.transpose(1, 2)) for part in filtered], 1)
         else:
             for part in body:
-                stepped = isinstance(part, nn.RNNCellBase) or (
-                    layout.nonlinearity == "sigmoid" and isinstance(part, nn.RNN)
-                )
-                x = self._stepped(part, x) if stepped else part(x)[0]
+                has_sigmoid = layout.nonlinearity == "sigmoid" and isinstance(part, nn.RNN)  # which nn.RNN cannot run
+                x = self._stepped(part, x) if has_sigmoid or isinstance(part, nn.RNNCellBase) else part(x)[0]
             x = x if is_causal(self) else POOLINGS[layout.pooling](x)
         for i, part in enumerate(head):
             x = part(ACTIVATIONS[layout.activation](x) if i else x)
@@ -72,19 +71,18 @@ class StockNetwork(nn.Module):
         return x if head else functional.linear(x, entry.weight, bias)
 
     def _stepped(self, part: Any, x: Tensor) -> Tensor:
+        def linear(x: Tensor, name: str) -> Tensor:
+            return functional.linear(x, getattr(part, f"weight_{name}"), getattr(part, f"bias_{name}", None))
+
+        squash = NONLINEARITIES[self._layout.nonlinearity]
         suffixes = [f"_l{i}" for i in range(part.num_layers)] if isinstance(part, nn.RNN) else [""]
         for suffix in suffixes:
-            w_ih, w_hh, b_ih, b_hh = (
-                getattr(part, n + suffix, None) for n in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
-            )
             h = x.new_zeros(len(x), part.hidden_size)
-            state, outputs = (h, torch.zeros_like(h)) if isinstance(part, nn.LSTMCell) else h, []
+            state: Any = (h, torch.zeros_like(h)) if isinstance(part, nn.LSTMCell) else h
+            outputs = []
             for x_t in x.unbind(1):
                 if isinstance(part, nn.RNN | nn.RNNCell):
-                    linear: Any = functional.linear
-                    state = NONLINEARITIES[self._layout.nonlinearity](
-                        linear(x_t, w_ih, b_ih) + linear(state, w_hh, b_hh)
-                    )
+                    state = squash(linear(x_t, f"ih{suffix}") + linear(state, f"hh{suffix}"))
                 else:
                     state = part(x_t, state)
                 outputs.append(state[0] if isinstance(state, tuple) else state)
@@ -94,7 +92,8 @@ class StockNetwork(nn.Module):
 
 def stages(network: StockNetwork) -> tuple[Any, list[Any], list[Any]]:
     found, layout = dict(network.named_modules(remove_duplicate=False)), network._layout
-    return layout.entry and found[layout.entry], [found[n] for n in layout.body], [found[n] for n in layout.head]
+    entry = found[layout.entry] if layout.entry else None
+    return entry, [found[n] for n in layout.body], [found[n] for n in layout.head]
 
 
 def is_causal(network: StockNetwork) -> bool:
@@ -107,7 +106,15 @@ def input_of(network: StockNetwork) -> tuple[bool, int]:
     entry, (first, *_), _ = stages(network)
     if isinstance(entry, nn.Embedding):
         return True, entry.num_embeddings
-    return False, entry.in_features if entry else getattr(first, "input_size", None) or first.in_channels
+    return False, widths_of(entry or first)[0]
+
+
+def widths_of(layer: Any) -> tuple[int, int]:
+    """Of its input and its output."""
+    if isinstance(layer, nn.Linear | nn.Conv1d):
+        return layer.weight.shape[1], layer.weight.shape[0]
+    directions = 2 if getattr(layer, "bidirectional", False) else 1
+    return layer.input_size, directions * (getattr(layer, "proj_size", 0) or layer.hidden_size)
 
 
 def open_choices(network: StockNetwork) -> dict[str, tuple[Any, ...]]:
@@ -115,36 +122,40 @@ def open_choices(network: StockNetwork) -> dict[str, tuple[Any, ...]]:
     _, body, head = stages(network)
     convolves, backwards = isinstance(body[0], nn.Conv1d), getattr(body[-1], "bidirectional", False)
     choices: dict[str, tuple[Any, ...]] = {"pooling": ("max", "mean") if convolves else ("last", "max", "mean")}
-    choices["pooling"] += ("final",) * backwards
+    if backwards:
+        choices["pooling"] += ("final",)
     if convolves or any(isinstance(part, nn.RNN | nn.RNNCell) for part in body):
         choices["nonlinearity"] = tuple(n for n in NONLINEARITIES if not (backwards and n == "sigmoid"))
     if convolves:
-        choices["padding"] = tuple(
-            {0, *(pad for conv in body for pad in (conv.kernel_size[0] // 2, conv.kernel_size[0] - 1))}
-        )
+        kernels = [conv.kernel_size[0] for conv in body]
+        choices["padding"] = tuple({0, *(pad for width in kernels for pad in (width // 2, width - 1))})
     if len(head) > 1:
         choices["activation"] = tuple(ACTIVATIONS)
     return choices
 
 
 def describe(network: StockNetwork) -> str:
-    layout, (entry, body, head) = network._layout, stages(network)
-    if isinstance(entry, nn.Embedding):
-        parts = [f"embedding {entry.num_embeddings}×{entry.embedding_dim}"]
-    else:
-        parts = [f"{input_of(network)[1]} inputs", *([f"linear {entry.out_features}"] if entry else [])]
+    layout = network._layout
+    entry, body, head = stages(network)
+    takes_ids, width = input_of(network)
+    parts = [f"embedding {width}×{entry.embedding_dim}" if takes_ids else f"{width} inputs"]
+    if isinstance(entry, nn.Linear):
+        parts.append(f"linear {entry.out_features}")
     if isinstance(body[0], nn.Conv1d):
-        parts.append(
-            ", ".join(f"{c.out_channels} {layout.nonlinearity} filters of width {c.kernel_size[0]}" for c in body)
-        )
-    for part in body * (not isinstance(body[0], nn.Conv1d)):
-        kind = "bidirectional " * getattr(part, "bidirectional", False)
-        kind += f"{layout.nonlinearity} " * isinstance(part, nn.RNN | nn.RNNCell) + type(part).__name__
-        layers = f"{part.num_layers}×" if getattr(part, "num_layers", 1) > 1 else ""
-        projected = f", projected to {part.proj_size}" if getattr(part, "proj_size", 0) else ""
-        parts.append(f"{kind} {layers}{part.hidden_size}{projected}" + ("" if part.bias else " (no bias)"))
-    parts += [f"{layout.pooling} over time"] * (layout.pooling in ("max", "mean"))
-    parts.append(
-        f" → {layout.activation} → ".join(f"linear {part.out_features}" for part in head) or "the embedding again"
-    )
-    return " → ".join(parts)
+        filters = [f"{conv.out_channels} {layout.nonlinearity} filters of width {conv.kernel_size[0]}" for conv in body]
+        parts.append(", ".join(filters))
+    else:
+        parts += [_describe_recurrent(layer, layout.nonlinearity) for layer in body]
+    if layout.pooling in ("max", "mean"):
+        parts.append(f"{layout.pooling} over time")
+    linears = f" → {layout.activation} → ".join(f"linear {part.out_features}" for part in head)
+    return " → ".join([*parts, linears or "the embedding again"])
+
+
+def _describe_recurrent(layer: Any, nonlinearity: str) -> str:
+    both_ways = "bidirectional " if getattr(layer, "bidirectional", False) else ""
+    units = f"{nonlinearity} " if isinstance(layer, nn.RNN | nn.RNNCell) else ""
+    depth = f"{layer.num_layers}×" if getattr(layer, "num_layers", 1) > 1 else ""
+    projected = f", projected to {layer.proj_size}" if getattr(layer, "proj_size", 0) else ""
+    bias = "" if layer.bias else " (no bias)"
+    return f"{both_ways}{units}{type(layer).__name__} {depth}{layer.hidden_size}{projected}{bias}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -15,7 +15,8 @@ from extractor.files import PathLike
 from extractor.networks.loading.files import SAVE_WEIGHTS, Unread, read_checkpoint, whole_module
 
 StateDict = dict[str, Tensor]
-MAX_WEIGHTS = 50_000_000
+MAX_WEIGHTS = 50_000_000  # bounds memory: a model is copied, and traced in float64
+MAX_NESTING = 8  # of the dicts and lists around a state dict; bounds the search
 USUAL_KEY = re.compile(r"(model|net|network)?_?(state)?_?(dict)?")
 
 
@@ -52,13 +53,12 @@ def checkpoint_of(content: Any, name: str, key: str | None = None, classes: list
         key = (usual or models)[0]
     chosen = found.get(key) or _under_prefix(found, key)
     if chosen is None:
-        raise InputError(
-            f"{name} has no model under {key!r}. It has: {', '.join(m or 'one, with no key' for m in models[:12])}."
-        )
+        places = ", ".join(place or "one, with no key" for place in models[:12])
+        raise InputError(f"{name} has no model under {key!r}. It has: {places}.")
     if sum(tensor.numel() for tensor in chosen.weights.values()) > MAX_WEIGHTS:
         raise TooLarge(f"{name} has more than {MAX_WEIGHTS:,} weights, the limit for a model.")
     require_finite(chosen.weights, name)
-    return Checkpoint(**{**vars(chosen), "others": tuple(place for place in models if not key.startswith(place))})
+    return replace(chosen, others=tuple(place for place in models if not key.startswith(place)))
 
 
 def require_finite(weights: Mapping[str, Any], name: str) -> None:
@@ -88,7 +88,7 @@ def _models(content: Any, name: str, key: str, seen: set[int], depth: int) -> It
         yield Checkpoint(name, tensors, key, module=content)
     if isinstance(content, Unread) and isinstance(content.state, dict) and "_modules" in content.state:
         yield Checkpoint(name, {}, key)
-    if depth > 8 or not isinstance(content, Mapping | list | tuple) or (id(content) in seen and depth > 1):
+    if depth > MAX_NESTING or not isinstance(content, Mapping | list | tuple) or (id(content) in seen and depth > 1):
         return
     seen.add(id(content))
     if isinstance(content, Mapping) and "param_groups" in content:

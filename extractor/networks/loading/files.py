@@ -23,6 +23,9 @@ from extractor.global_state import without_warnings
 MAX_BYTES = 2**30  # of a file, and of an archive once unpacked
 MAX_PICKLE_BYTES = 2**24  # of what describes the tensors
 SAVE_WEIGHTS = "save the weights alone, with torch.save(model.state_dict(), path)"
+TRUST_OR_SAVE = f"If you trust it, add --trust. Or {SAVE_WEIGHTS}."
+LEGACY_PICKLES = 4  # before its tensors, a file that is no zip has a magic number, a version, system facts and content
+RESTRICTED_PROTOCOLS = (2, 3)  # later ones name classes in a way that `_globals_in` does not see
 OLD_NAMES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
 HARMLESS = re.compile(
     r"numpy\.[\w.]*(scalar|dtype|_reconstruct|_frombuffer)|(builtins|collections|datetime)\.(frozenset|range|slice|list|dict|defaultdict|deque|date|datetime|timedelta|timezone)"
@@ -38,17 +41,17 @@ class Unread:
         return OrderedDict() if cls.__name__.lower().endswith("dict") else super().__new__(cls)
 
     def __init__(self, *args: Any) -> None:
-        if not (
-            type(self).__name__.rpartition(".")[2].lstrip("_")[:1].isupper() or HARMLESS.fullmatch(type(self).__name__)
-        ):
-            raise _WouldCall(type(self).__name__)
+        name = type(self).__name__
+        is_class = name.rpartition(".")[2].lstrip("_")[:1].isupper()
+        if not (is_class or HARMLESS.fullmatch(name)):
+            raise _WouldCall(name)
 
     def __setstate__(self, state: Any) -> None:
         self.state = state
 
 
 class _WouldCall(Exception):
-    pass
+    """The pickle would call the function that is named."""
 
 
 def read_checkpoint(path: PathLike, trust: bool = False, user_code: Any = None) -> tuple[Any, list[str]]:
@@ -62,7 +65,7 @@ def read_checkpoint(path: PathLike, trust: bool = False, user_code: Any = None) 
         head = stream.read(9)
     try:
         with without_warnings():
-            if head[8:] == b"{" and head[4:8] == bytes(4):
+            if head[8:] == b"{" and head[4:8] == bytes(4):  # the length of a JSON header, and its start
                 return _safetensors(file), []
             if head.startswith(b"PK"):
                 return _archive(file, name, trust, user_code)
@@ -73,7 +76,7 @@ def read_checkpoint(path: PathLike, trust: bool = False, user_code: Any = None) 
             if trust:
                 return _trusted(file, name, user_code), []
             with file.open("rb") as stream:
-                return _weights_only(file, name, _globals_in(stream, 4, name))
+                return _weights_only(file, name, _globals_in(stream, LEGACY_PICKLES, name))
     except ExtractorError:
         raise
     except Exception as error:
@@ -101,9 +104,7 @@ def _archive(file: Path, name: str, trust: bool, user_code: Any) -> tuple[Any, l
             return _npz(file), []
         if any(member.endswith("/constants.pkl") for member in members):
             if not trust:
-                raise InputError(
-                    f"{name} is TorchScript, which carries code. If you trust it, add --trust. Or {SAVE_WEIGHTS}."
-                )
+                raise InputError(f"{name} is TorchScript, which carries code. {TRUST_OR_SAVE}")
             return torch.jit.load(file, map_location="cpu"), []
         described = [member for member in members if member.partition("/")[2] == "data.pkl"]
         if not described:
@@ -149,11 +150,8 @@ def _globals_in(stream: IO[bytes], pickles: int, name: str) -> list[str]:
                 raise TooLarge(
                     f"{name} holds over {MAX_PICKLE_BYTES >> 20} MB beside its tensors. Save the weights alone."
                 )
-            if op.name == "PROTO" and argument not in (2, 3):
-                raise InputError(
-                    f"{name} uses pickle protocol {argument}, which could run code. If you trust it, add "
-                    f"--trust. Or {SAVE_WEIGHTS}."
-                )
+            if op.name == "PROTO" and argument not in RESTRICTED_PROTOCOLS:
+                raise InputError(f"{name} uses pickle protocol {argument}, which could run code. {TRUST_OR_SAVE}")
             if op.name == "GLOBAL":
                 module, _, attribute = str(argument).partition(" ")
                 found[f"{OLD_NAMES.get(module, module)}.{attribute}"] = None
@@ -162,23 +160,28 @@ def _globals_in(stream: IO[bytes], pickles: int, name: str) -> list[str]:
 
 def _weights_only(file: Path, name: str, named: list[str]) -> tuple[Any, list[str]]:
     """torch's restricted unpickler, with an inert stand-in for each name that it does not allow."""
-    stand_ins = [(type(full_name, (Unread,), {}), full_name) for full_name in named]
-    has_modules = "builtins.set" in named or any(full_name.startswith("torch.nn.modules.") for full_name in named)
-    classes = [n for n in named if not re.match(r"torch\.(_|\w+$)|builtins|collections|numpy|_codecs", n)] * has_modules
+    stand_ins: list[Any] = [(type(full_name, (Unread,), {}), full_name) for full_name in named]
+    pickles_modules = any(full_name.startswith("torch.nn.modules.") for full_name in named)
+    classes = []
+    if pickles_modules or "builtins.set" in named:  # every nn.Module holds a set
+        classes = [n for n in named if not re.match(r"torch\.(_|\w+$)|builtins|collections|numpy|_codecs", n)]
     try:
-        with torch.serialization.safe_globals(stand_ins):  # type: ignore[arg-type]
+        with torch.serialization.safe_globals(stand_ins):
             return torch.load(file, map_location="cpu", weights_only=True), classes
     except (_WouldCall, pickle.UnpicklingError) as error:
-        blocked = re.search(r"GLOBAL (\S+)", str(error))
-        if classes and not blocked and any(c.startswith("torch.nn.modules.") for c in classes):
+        # The file is refused in any case. The reason is only in the text of torch's error.
+        if blocked := re.search(r"GLOBAL (\S+)", str(error)):
+            needs = blocked[1]
+        elif pickles_modules:
             raise whole_module(name, classes) from None
-        if not (isinstance(error, _WouldCall) or blocked or re.search("Can only|SETITEM", str(error))):
+        elif isinstance(error, _WouldCall):
+            needs = str(error)
+        elif re.search("Can only|SETITEM", str(error)):
+            needs = ", ".join(named[-3:])
+        else:
             raise
-        needs = blocked[1] if blocked else error if isinstance(error, _WouldCall) else ", ".join(named[-3:])
-        raise InputError(
-            f"{name} calls on {needs}, and loading that could run code. If you trust the file, add --trust. "
-            f"Or {SAVE_WEIGHTS}."
-        ) from None
+    advice = f"If you trust the file, add --trust. Or {SAVE_WEIGHTS}."
+    raise InputError(f"{name} calls on {needs}, and loading that could run code. {advice}")
 
 
 def _trusted(file: Path, name: str, user_code: Any) -> Any:

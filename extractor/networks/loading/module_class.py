@@ -21,20 +21,16 @@ SPEC = re.compile(r"(.+?\.py)(?::(\w+)\s*(\(.*\))?)?", re.DOTALL)
 FORM = "--module takes file.py:Class, or with arguments 'file.py:Class(8, cell=\"gru\")'."
 
 
-def module_file(spec: Any) -> str | None:
-    match = SPEC.fullmatch(spec) if isinstance(spec, str) else None
-    return match[1] if match else None
-
-
 def user_code(spec: Any) -> Any:
     """The Python module that `spec` names or comes from. A file is run."""
     if not isinstance(spec, str):
         return sys.modules.get(getattr(spec, "__module__", ""))
-    file = module_file(spec)
-    path = Path(file or spec).expanduser()
+    match = SPEC.fullmatch(spec)
+    file = match[1] if match else spec
+    path = Path(file).expanduser()
     location = importlib.util.spec_from_file_location(f"_extractor_user_{path.stem}", path)
     if not path.is_file() or location is None or location.loader is None:
-        raise InputError(f"{file or spec}: no such Python file. {FORM}")
+        raise InputError(f"{file}: no such Python file. {FORM}")
     code = sys.modules[location.name] = importlib.util.module_from_spec(location)
     folder, argv = str(path.resolve().parent), sys.argv
     sys.path.insert(0, folder)
@@ -66,10 +62,9 @@ def build_module(spec: Any, code: Any) -> nn.Module:
 
 def own_architecture(checkpoint: Checkpoint) -> Architecture:
     said, name = checkpoint.description, checkpoint.name
-    if said.get("version") != VERSION:
-        raise InputError(
-            f"{name} has format version {said.get('version')!r}, and this extractor reads {VERSION}. Upgrade extractor."
-        )
+    found = said.get("version")
+    if found != VERSION:
+        raise InputError(f"{name} has format version {found!r}, and this extractor reads {VERSION}. Upgrade extractor.")
     try:
         if not 1 <= said["settings"].get("layers", 1) <= len(checkpoint.weights):
             raise ValueError("too many layers")
@@ -77,9 +72,8 @@ def own_architecture(checkpoint: Checkpoint) -> Architecture:
             model = Architecture.kinds[said["architecture"]](**said["settings"])
         model.conventions = dict(said["conventions"])
     except Exception as error:
-        raise InputError(
-            f"{name} is damaged: it describes no architecture ({first_line(error, 80)}). Save it again."
-        ) from None
+        cause = first_line(error, 80)
+        raise InputError(f"{name} is damaged: it describes no architecture ({cause}). Save it again.") from None
     weights = _fitted(model, checkpoint)
     dtype = torch.float64 if any(t.dtype == torch.float64 for t in weights.values()) else torch.float32
     model.load_state_dict({k: t.to("cpu", dtype, copy=True) for k, t in weights.items()}, strict=False, assign=True)
@@ -101,7 +95,8 @@ def _fitted(module: nn.Module, checkpoint: Checkpoint) -> StateDict:
         weights = {key.replace("_orig_mod.", ""): tensor for key, tensor in weights.items()}
         first = next((key for key in expected if any(k.endswith(key) for k in weights)), "")
         prefixes = [key.removesuffix(first) for key in weights if f".{key}".endswith(f".{first}")]
-        prefix = prefixes[0] if len(prefixes) == 1 else "module." * ("module." in prefixes)
+        wrapper = "module." if "module." in prefixes else ""  # as DataParallel names it
+        prefix = prefixes[0] if len(prefixes) == 1 else wrapper
         weights = {key.removeprefix(prefix): tensor for key, tensor in weights.items() if key.startswith(prefix)}
         stored = {id(expected[key]): tensor for key, tensor in weights.items() if key in expected}
         weights = {key: stored[id(t)] for key, t in expected.items() if id(t) in stored} | weights  # tied weights
@@ -127,9 +122,8 @@ def _named(spec: str, code: Any) -> tuple[Any, list[Any], dict[str, Any]]:
     file, name, arguments = match.groups()
     if not name or not hasattr(code, name):
         classes = [k for k, v in vars(code).items() if isinstance(v, type) and issubclass(v, nn.Module)]
-        raise InputError(
-            f"{file} has no {name or 'class named after a colon'}. Its modules are: {', '.join(classes) or 'none'}."
-        )
+        missing = name or "class named after a colon"
+        raise InputError(f"{file} has no {missing}. Its modules are: {', '.join(classes) or 'none'}.")
     try:
         call: Any = ast.parse(f"f{arguments or '()'}", mode="eval").body
         args = [ast.literal_eval(value) for value in call.args]

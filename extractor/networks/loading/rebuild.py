@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -12,85 +13,78 @@ from torch import nn
 
 from extractor.errors import InputError, UnsupportedModel, require_choice, require_whole
 from extractor.networks.loading.checkpoint import Checkpoint, StateDict
-from extractor.networks.options import ModelOptions
-from extractor.networks.stock import Layout, StockNetwork, describe, open_choices, stages
+from extractor.networks.options import STOCK_KEYWORDS, ModelOptions
+from extractor.networks.stock import Layout, StockNetwork, describe, open_choices, stages, widths_of
 
 RECURRENT_KEY = re.compile(r"(?:(.*)\.)?(?:weight|bias)_(?:ih|hh|hr)(_l\d+(?:_reverse)?)?")
 EMBEDDING_NAME = re.compile(r"(?i)emb|enc|tok|lookup|wte")
 TRAINING_ONLY = re.compile(r"(?i)loss|criterion|metric|acc|step|epoch|n_averaged")
-KINDS = {1: "RNN", 3: "GRU", 4: "LSTM"}
+KINDS = {1: "RNN", 3: "GRU", 4: "LSTM"}  # by the number of weight blocks for each unit
 OWN_CLASS = "Give the class that the weights belong to, with --module file.py:Class."
 READ_AT = {"last": "the last position", "final": "each direction's final state"}
-MOST_ORDERS = 5040
+MOST_LAYER_ORDERS = 5040  # every order of 7 layers; bounds time
+MAX_PADDING = 16  # bounds the work for each word
 
 
 def stock_network(checkpoint: Checkpoint, options: ModelOptions) -> tuple[StockNetwork, list[str]]:
     """The network, and what was assumed of it."""
-    weights = checkpoint.weights
-
-    def refuse(*problems: str) -> UnsupportedModel:
-        tops = [top for top in dict.fromkeys(k.partition(".")[0] for k in weights) if _is_model(weights, top)]
-        several = f"It holds several models: {', '.join(tops)}. Choose one with --key." * (len(tops) > 1)
-        return UnsupportedModel(
-            f"The architecture of {checkpoint.name} cannot be told from its keys", problems, several or OWN_CLASS
-        )
-
-    require_whole(padding=(options.padding, 0, 16))
+    require_whole(padding=(options.padding, 0, MAX_PADDING))
     with torch.device("meta"):
-        try:
-            body = _body(weights, options)
-        except (KeyError, ValueError, IndexError, ZeroDivisionError, TypeError):
-            raise refuse("its recurrent or convolutional weights do not fit together as layers") from None
-        if not body:
-            raise refuse(f"none of them is an RNN, GRU, LSTM or Conv1d weight: {', '.join(list(weights)[:6])}")
-        if "" in body:
-            raise refuse("it holds one layer, and no head that gives an output")
-        found = next(_ends(weights, body), None)
-    if found is None:
-        shapes = ", ".join(f"{name} {tuple(weights[name + '.weight'].shape)}" for name in _tables(weights, 2)[:8])
-        raise refuse(f"beside {', '.join(body)} it has {shapes or 'nothing'}, and not an optional embedding and a head")
-    entry, head = found
-    last = list(body.values())[-1]
-    usual = "max" if isinstance(last, nn.Conv1d) else "final" if getattr(last, "bidirectional", False) else "last"
-    spare = [
-        key
-        for key in weights
-        if weights[key].ndim < 2 and not key.startswith(tuple(f"{n}." for n in {**entry, **body, **head}))
-    ]
-    tied_bias = None if head else next((key for key in spare if "bias" in key), None)
-    kept = {
-        key: torch.empty_like(weights[key], device="meta")
-        for key in spare
-        if key == tied_bias or TRAINING_ONLY.search(key)
-    }
-    kept |= {tied_bias: nn.Parameter(kept[tied_bias])} if tied_bias else {}
-    reading = options.nonlinearity or "tanh", options.activation or "relu", options.pooling or usual
-    layout = Layout(next(iter(entry), None), tuple(body), tuple(head), *reading, tied_bias)
-    network = StockNetwork({**entry, **body, **head, **kept}, layout)
-    expected = network.state_dict()
-    odd = [
-        k
-        for k in {**weights, **expected}
-        if k not in weights or k not in expected or weights[k].shape != expected[k].shape
-    ]
-    if odd:
-        raise refuse(
-            *(f"{key} is {'not part of the usual architecture' if key in weights else 'missing'}" for key in odd[:8])
-        )
+        network = _without_weights(checkpoint, options)
+    weights, expected = checkpoint.weights, network.state_dict()
+    fitting = {key for key in weights if key in expected and weights[key].shape == expected[key].shape}
+    problems = [f"{key} is not part of the usual architecture" for key in weights if key not in fitting]
+    problems += [f"{key} is missing" for key in expected if key not in weights]
+    if problems:
+        raise _unusual(checkpoint, *problems[:8])
     assumed = _assumed(network, options, checkpoint.name)
     dtype = torch.float64 if any(t.dtype == torch.float64 and t.ndim for t in weights.values()) else torch.float32
     network.load_state_dict({key: t.detach().to("cpu", dtype, copy=True) for key, t in weights.items()}, assign=True)
-    first, _, heads = stages(network)
-    if isinstance(first, nn.Embedding) and heads and torch.equal(first.weight, heads[-1].weight):
-        heads[-1].weight = first.weight  # so that hardening keeps them tied
+    entry, _, head = stages(network)
+    if isinstance(entry, nn.Embedding) and head and torch.equal(entry.weight, head[-1].weight):
+        head[-1].weight = entry.weight  # so that hardening keeps them tied
     return network.eval(), assumed
+
+
+def _without_weights(checkpoint: Checkpoint, options: ModelOptions) -> StockNetwork:
+    weights = checkpoint.weights
+    body = _body(checkpoint, options)
+    ends = next(_ends(weights, body), None)
+    if ends is None:
+        shapes = ", ".join(f"{name} {tuple(weights[name + '.weight'].shape)}" for name in _tables(weights, 2)[:8])
+        has = f"beside {', '.join(body)} it has {shapes or 'nothing'}"
+        raise _unusual(checkpoint, f"{has}, and not an optional embedding and a head")
+    entry, head = ends
+    parts = entry | body | head
+    prefixes = tuple(f"{name}." for name in parts)
+    spare = [key for key in weights if weights[key].ndim < 2 and not key.startswith(prefixes)]
+    tied_bias = None if head else next((key for key in spare if "bias" in key), None)
+    parts |= {key: weights[key].detach().to("meta") for key in spare if key == tied_bias or TRAINING_ONLY.search(key)}
+    if tied_bias:
+        parts[tied_bias] = nn.Parameter(parts[tied_bias])
+    pooling = options.pooling or _usual_pooling(list(body.values())[-1])
+    choices = options.nonlinearity or "tanh", options.activation or "relu", pooling
+    return StockNetwork(parts, Layout(next(iter(entry), None), tuple(body), tuple(head), *choices, tied_bias))
+
+
+def _usual_pooling(last: nn.Module) -> str:
+    if isinstance(last, nn.Conv1d):
+        return "max"
+    return "final" if getattr(last, "bidirectional", False) else "last"
+
+
+def _unusual(checkpoint: Checkpoint, *problems: str) -> UnsupportedModel:
+    weights = checkpoint.weights
+    tops = [top for top in dict.fromkeys(key.partition(".")[0] for key in weights) if _is_model(weights, top)]
+    advice = f"It holds several models: {', '.join(tops)}. Choose one with --key." if len(tops) > 1 else OWN_CLASS
+    return UnsupportedModel(f"The architecture of {checkpoint.name} cannot be told from its keys", problems, advice)
 
 
 def _assumed(network: StockNetwork, options: ModelOptions, name: str) -> list[str]:
     choices, layout = open_choices(network), network._layout
-    for keyword in ("nonlinearity", "activation", "padding", "pooling"):
+    for keyword in STOCK_KEYWORDS:
         value = getattr(options, keyword)
-        if value is not None and keyword not in choices and value != "tanh":
+        if value is not None and keyword not in choices and value != "tanh":  # a GRU or LSTM has tanh anyway
             raise InputError(f"{name} is {describe(network)}, which has no {keyword} to choose. Leave it out.")
         if value is not None and keyword in choices and keyword != "padding":
             require_choice(keyword, value, choices[keyword])
@@ -100,12 +94,12 @@ def _assumed(network: StockNetwork, options: ModelOptions, name: str) -> list[st
         "pooling": f"the head reads {READ_AT.get(layout.pooling, 'the maximum over time')}",
         "activation": f"{layout.activation} between the layers of the head",
     }
-    silent = [phrase for keyword, phrase in phrases.items() if keyword in choices and getattr(options, keyword) is None]
-    return (
-        silent
-        + ["a zero initial state"] * ("padding" not in choices)
-        + ["a head tied to the embedding"] * (not layout.head)
-    )
+    assumed = [phrase for key, phrase in phrases.items() if key in choices and getattr(options, key) is None]
+    if not isinstance(stages(network)[1][0], nn.Conv1d):
+        assumed.append("a zero initial state")
+    if not layout.head:
+        assumed.append("a head tied to the embedding")
+    return assumed
 
 
 def _is_model(weights: StateDict, top: str) -> bool:
@@ -117,29 +111,31 @@ def _tables(weights: StateDict, ndim: int) -> list[str]:
     return [key[:-7] for key, t in weights.items() if f".{key}".endswith(".weight") and t.ndim == ndim and t.numel()]
 
 
-def _widths(layer: Any) -> tuple[int, int]:
-    if isinstance(layer, nn.Linear | nn.Conv1d):
-        return layer.weight.shape[1], layer.weight.shape[0]
-    return layer.input_size, (getattr(layer, "proj_size", 0) or layer.hidden_size) * (
-        1 + getattr(layer, "bidirectional", 0)
-    )
-
-
-def _body(weights: StateDict, options: ModelOptions) -> dict[str, Any]:
-    prefixes = dict.fromkeys(match[1] or "" for key in weights if (match := RECURRENT_KEY.fullmatch(key)))
-    if "" in prefixes or "" in _tables(weights, 3):
-        return {"": None}
-    if prefixes:
-        layers = _chained({prefix: _recurrent(weights, prefix, options.nonlinearity) for prefix in prefixes})
-    else:
-        layers = {}
-        for name in _tables(weights, 3):
-            filters, channels, width = weights[f"{name}.weight"].shape
-            padding = width // 2 if options.padding is None else options.padding
-            layers[name] = nn.Conv1d(channels, filters, width, padding=padding, bias=f"{name}.bias" in weights)
-    if layers is None or (not prefixes and len({conv.in_channels for conv in layers.values()}) > 1):
-        raise ValueError
+def _body(checkpoint: Checkpoint, options: ModelOptions) -> dict[str, Any]:
+    """Recurrent layers in the order in which they run, or else convolutions."""
+    weights = checkpoint.weights
+    recurrent = dict.fromkeys(match[1] or "" for match in map(RECURRENT_KEY.fullmatch, weights) if match)
+    convolutions = _tables(weights, 3)
+    if "" in recurrent or "" in convolutions:
+        raise _unusual(checkpoint, "it holds one layer, and no head that gives an output")
+    if not recurrent and not convolutions:
+        keys = ", ".join(list(weights)[:6])
+        raise _unusual(checkpoint, f"none of them is an RNN, GRU, LSTM or Conv1d weight: {keys}")
+    layers = None
+    with suppress(KeyError, ValueError, IndexError, ZeroDivisionError, TypeError):
+        if recurrent:
+            layers = _chained({name: _recurrent(weights, name, options.nonlinearity) for name in recurrent})
+        elif len({weights[f"{name}.weight"].shape[1] for name in convolutions}) == 1:  # they all read the same input
+            layers = {name: _convolution(weights, name, options.padding) for name in convolutions}
+    if layers is None:
+        raise _unusual(checkpoint, "its recurrent or convolutional weights do not fit together as layers")
     return layers
+
+
+def _convolution(weights: StateDict, name: str, padding: int | None) -> nn.Conv1d:
+    filters, channels, width = weights[f"{name}.weight"].shape
+    padding = width // 2 if padding is None else padding
+    return nn.Conv1d(channels, filters, width, padding=padding, bias=f"{name}.bias" in weights)
 
 
 def _recurrent(weights: StateDict, prefix: str, nonlinearity: str | None) -> Any:
@@ -163,8 +159,8 @@ def _recurrent(weights: StateDict, prefix: str, nonlinearity: str | None) -> Any
 
 def _chained(layers: dict[str, Any], width: int | None = None) -> dict[str, Any] | None:
     """In the first order, from that of the keys on, in which each layer fits the one before."""
-    for order in itertools.islice(itertools.permutations(layers), MOST_ORDERS):
-        shapes = [_widths(layers[name]) for name in order]
+    for order in itertools.islice(itertools.permutations(layers), MOST_LAYER_ORDERS):
+        shapes = [widths_of(layers[name]) for name in order]
         if width in (None, shapes[0][0]) and all(a[1] == b[0] for a, b in itertools.pairwise(shapes)):
             return {name: layers[name] for name in order}
     return None
@@ -173,24 +169,27 @@ def _chained(layers: dict[str, Any], width: int | None = None) -> dict[str, Any]
 def _ends(weights: StateDict, body: dict[str, Any]) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
     """What may come before the body, and the head. Where shapes leave a choice, names and order decide."""
     layers, tables, keys = list(body.values()), _tables(weights, 2), list(weights)
-    n_inputs = _widths(layers[0])[0]
-    width = sum(_widths(conv)[1] for conv in layers) if isinstance(layers[0], nn.Conv1d) else _widths(layers[-1])[1]
-    linears = {
-        n: nn.Linear(weights[f"{n}.weight"].shape[1], len(weights[f"{n}.weight"]), bias=f"{n}.bias" in weights)
-        for n in tables
-    }
+    n_inputs = widths_of(layers[0])[0]
+    feeding_head = layers if isinstance(layers[0], nn.Conv1d) else layers[-1:]
+    width = sum(widths_of(layer)[1] for layer in feeding_head)
+    shapes = {name: weights[f"{name}.weight"].shape for name in tables}
+    linears = {name: nn.Linear(n_in, n_out, bias=f"{name}.bias" in weights) for name, (n_out, n_in) in shapes.items()}
     begins = min(i for i, key in enumerate(keys) if key.startswith(f"{next(iter(body))}."))
     early = [name for name in tables if keys.index(f"{name}.weight") < begins]
-    entries: list[tuple[int, dict[str, Any]]] = [(2, {})]
-    for name, linear in linears.items():
-        rank = 0 if EMBEDDING_NAME.search(name) else 1 if early == [name] and len(tables) > 1 else 3
-        if linear.in_features == n_inputs and linear.bias is None:
-            entries.append((rank, {name: nn.Embedding(*linear.weight.shape, _weight=linear.weight)}))
-        elif linear.out_features == n_inputs and (linear.in_features != width or rank == 0):
-            entries.append((rank, {name: linear}))
-    for rank, entry in sorted(entries, key=lambda pair: pair[0]):
-        rest = {name: linear for name, linear in linears.items() if name not in entry}
+    named = [name for name in tables if EMBEDDING_NAME.search(name)]
+    first_of_several = early if len(early) == 1 and len(tables) > 1 else []
+    for name in dict.fromkeys([*named, *first_of_several, None, *tables]):  # None is no entry layer at all
+        entry: dict[str, Any] = {}
+        if name is not None:
+            linear = linears[name]
+            if linear.in_features == n_inputs and linear.bias is None:
+                entry[name] = nn.Embedding(*linear.weight.shape, _weight=linear.weight)
+            elif linear.out_features == n_inputs and (linear.in_features != width or name in named):
+                entry[name] = linear
+            else:
+                continue
+        rest = {other: linear for other, linear in linears.items() if other != name}
         if rest and (head := _chained(rest, width)):
             yield entry, head
-        elif not rest and rank == 0 and n_inputs == width and isinstance(next(iter(entry.values())), nn.Embedding):
-            yield entry, {}
+        elif not rest and name in named and n_inputs == width and isinstance(entry[name], nn.Embedding):
+            yield entry, {}  # the embedding is the head too
