@@ -63,7 +63,8 @@ class StockNetwork(nn.Module):
         else:
             for part in body:
                 has_sigmoid = layout.nonlinearity == "sigmoid" and isinstance(part, nn.RNN)  # which nn.RNN cannot run
-                x = self._stepped(part, x) if has_sigmoid or isinstance(part, nn.RNNCellBase) else part(x)[0]
+                stepped = has_sigmoid or isinstance(part, nn.RNNCellBase)
+                x = self._stepped(part, x) if stepped else part(x)[0]
             x = x if is_causal(self) else POOLINGS[layout.pooling](x)
         for i, part in enumerate(head):
             x = part(ACTIVATIONS[layout.activation](x) if i else x)
