@@ -101,7 +101,7 @@ def extract(
         # 2. Trace the module, and read the target and the data over its alphabet.
         network = open_network(source, options)
         goal = None if target is None else resolve_target(target, network.alphabet, symbols, True, format)
-        words = () if data is None else read_words(data, network.alphabet)
+        words = () if data is None else read_words(data, network.alphabet, format)
         task = Task.of(network, budget, seed, min_length, max_length, words)
         if goal:
             require_comparable(network, goal, task.compared_from)

@@ -220,3 +220,14 @@ def test_two_columns_with_no_header(tmp_path):
     (tmp_path / "blank.tsv").write_text("001\tTRUE\n000\t\n1000\t\n")
     with pytest.raises(extractor.InputError, match="line 2: there is no label"):
         extractor.compare(tmp_path / "blank.tsv", "tomita4")
+
+
+def test_format_reaches_targets_and_data_and_leaves_machines_alone(tmp_path):
+    words, machine = tmp_path / "words.csv", tmp_path / "machine.json"
+    words.write_text("2 1\n1 1 0\n0 3 0 0 0\n")
+    extractor.target("tomita4").save(machine)
+    with pytest.raises(InputError, match="--format abbadingo"):
+        extractor.compare(machine, words)
+    assert extractor.compare(machine, words, format="abbadingo").accuracy == 1
+    result = extractor.extract(CHECKPOINT, "01", words, data=words, format="abbadingo", method="observed")
+    assert result.network_vs_target.accuracy == 1 and set(result.agreement.on_data) == {"accept", "reject"}

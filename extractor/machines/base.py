@@ -33,7 +33,7 @@ class Machine(ABC, Drawable):
     """A complete, deterministic machine that reads a token at each step and has an output after each."""
 
     alphabet: tuple[str, ...]
-    labels: tuple[Label, ...]  # its outputs
+    saved_kinds: tuple[str, ...] = ()  # the values of `kind` in the files that it loads
     is_listed = True  # whether its states can be listed, and so sketched
 
     # What each kind must define.
@@ -58,23 +58,27 @@ class Machine(ABC, Drawable):
     def output(self, config: Config) -> Label: ...
 
     @abstractmethod
-    def sketch(self, state: int) -> Sketch:
-        """The texts of a state and of its edges, for pictures and DOT."""
-
-    @abstractmethod
     def to_dict(self) -> dict[str, Any]:
         """The machine as plain data, as `save` writes it."""
 
-    @classmethod
-    @abstractmethod
-    def from_dict(cls, fields: dict[str, Any]) -> Self: ...
+    # What a kind may add, or do better.
 
     @classmethod
-    @abstractmethod
+    def from_dict(cls, fields: dict[str, Any]) -> Machine:
+        raise NotImplementedError
+
+    @classmethod
     def recognises(cls, fields: dict[str, Any]) -> bool:
-        """Whether a saved machine is of this kind."""
+        return fields["kind"] in cls.saved_kinds
 
-    # What a kind may do better.
+    def sketch(self, state: int) -> Sketch:
+        """The texts of a state and of its edges, for pictures and DOT."""
+        raise InputError(f"The states of an {self.summary()} are not listed.")
+
+    @cached_property
+    def labels(self) -> tuple[Label, ...]:
+        """Its outputs, as far as it can list them."""
+        return (self.output(self.start),)
 
     @property
     def n_counters(self) -> int:

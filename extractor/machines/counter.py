@@ -281,6 +281,7 @@ class CounterMachine(ArrayMachine):
 
     @classmethod
     def recognises(cls, fields: dict[str, Any]) -> bool:
+        """Its `kind` may be that of a finite machine, or of an unreduced one."""
         return "edges" in fields
 
     def _written(self, state: str, token: str, edge: Edge) -> tuple[str, str, str, str, str]:

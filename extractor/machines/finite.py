@@ -37,6 +37,8 @@ class FiniteMachine(ArrayMachine):
     >>> parity = FiniteMachine("01", [[0, 1], [1, 0]], [True, False])
     """
 
+    saved_kinds = ("dfa", "moore")
+
     def __init__(
         self,
         alphabet: Iterable[str],
@@ -231,10 +233,6 @@ class FiniteMachine(ArrayMachine):
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> FiniteMachine:
         return cls(fields["alphabet"], fields["transitions"], map(label_from_json, fields["outputs"]))
-
-    @classmethod
-    def recognises(cls, fields: dict[str, Any]) -> bool:
-        return fields["kind"] in ("dfa", "moore")
 
     def _with(self, transitions: np.ndarray, codes: np.ndarray) -> FiniteMachine:
         return FiniteMachine(self.alphabet, transitions, codes, self.labels.__getitem__)

@@ -47,6 +47,8 @@ class PushdownMachine(Machine):
     `moves` has a row for each situation that can occur, with a move for each token. `outputs` has the same keys.
     """
 
+    saved_kinds = ("pushdown",)
+
     def __init__(
         self, alphabet: Iterable[str], moves: Mapping[Situation, Sequence[Move]], outputs: Mapping[Situation, Label]
     ) -> None:
@@ -175,10 +177,6 @@ class PushdownMachine(Machine):
             key: [Move(int(to), bool(pop), int(push)) for to, pop, push in row] for key, (_, row) in paced(rows.items())
         }
         return cls(fields["alphabet"], moves, {key: label_from_json(output) for key, (output, _) in rows.items()})
-
-    @classmethod
-    def recognises(cls, fields: dict[str, Any]) -> bool:
-        return bool(fields["kind"] == "pushdown")
 
     def _situation(self, config: Config) -> Situation:
         situation = config[0], config[1][-1] if config[1] else EMPTY

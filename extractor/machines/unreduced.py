@@ -14,9 +14,7 @@ from extractor.circuit.exact import ExactEvaluator
 from extractor.circuit.heads import HEADS, Head
 from extractor.circuit.runner import Framing, Runner
 from extractor.display.circuits import by_layer, circuit_dot
-from extractor.display.machines import Sketch
 from extractor.display.pictures import Picture
-from extractor.errors import InputError
 from extractor.labels import Label, label_from_json
 from extractor.machines.base import Machine, checked_alphabet
 
@@ -34,6 +32,7 @@ class ExactCounterMachine(Machine):
     only the least and the greatest of the sets that it may predict.
     """
 
+    saved_kinds = ("counter",)
     is_listed = False
 
     def __init__(self, circuit: Circuit, framing: Framing, cells: Sequence[int], n_states: int) -> None:
@@ -94,9 +93,6 @@ class ExactCounterMachine(Machine):
     def summary(self) -> str:
         return "unreduced " + super().summary().replace(" with ", " with at least ")
 
-    def sketch(self, state: int) -> Sketch:
-        raise InputError(f"The states of an {self.summary()} are not listed.")
-
     def to_dot(self) -> str:
         """The circuit, since a drawing of the states could not be read."""
         return circuit_dot(self.circuit)
@@ -135,10 +131,6 @@ class ExactCounterMachine(Machine):
             machine.show_config(machine.step(machine.start, token))
             machine.run([token])
         return machine
-
-    @classmethod
-    def recognises(cls, fields: dict[str, Any]) -> bool:
-        return bool(fields["kind"] == "counter")
 
     @cached_property
     def _initial(self) -> Vector:

@@ -10,7 +10,7 @@ from extractor.budget import keep_time
 from extractor.errors import InputError
 from extractor.files import CHECKPOINT_ENDINGS, PathLike, read_text
 from extractor.formats.automata import TextFile
-from extractor.formats.machine_files import read_automaton
+from extractor.formats.machine_files import WRITERS, read_automaton
 from extractor.machines.base import Machine
 from extractor.machines.kinds import machine_from
 from extractor.targets.labelled import LabelledWords, read_labelled
@@ -36,8 +36,8 @@ def read_language(
         raise InputError(f"{name} is a checkpoint. Make a machine of it with `extractor extract -o machine.json`.")
     file = TextFile(name, Path(path).expanduser(), read_text(path), symbols)
     keep_time(f"reading {name}")
-    automaton = read_automaton(file)
-    if automaton is not None:
+    may_be_machine = format is None or file.ending in WRITERS
+    if may_be_machine and (automaton := read_automaton(file)) is not None:
         return machine_from(automaton, name)
     words = read_labelled(path, alphabet, strict, format)
     if words is not None:

@@ -25,7 +25,8 @@ class LabelledWords:
 
 def read_labelled(path: PathLike, alphabet: Sequence[str], strict: bool, format: str | None) -> LabelledWords | None:
     """None if the file has no labelled words. With `strict`, a token outside the alphabet is an error."""
-    entries = [entry for entry in paced(read_entries(path, alphabet, labelled=True)) if entry.label is not None]
+    entries = read_entries(path, alphabet, labelled=True, format=format)
+    entries = [entry for entry in paced(entries) if entry.label is not None]
     first: dict[Word, tuple[Label, int]] = {}
     for entry, word in zip(paced_closely(entries), words_of(entries, alphabet, str(path), strict)):
         label, line = first.setdefault(word, (entry.label, entry.line))
