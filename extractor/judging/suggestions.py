@@ -17,7 +17,7 @@ from extractor.networks.network import Network
 from extractor.networks.opening import open_network
 from extractor.networks.stock import StockNetwork, input_of, open_choices
 from extractor.querying.task import Task
-from extractor.targets.labelled import LabelledWords
+from extractor.targets.files import LabelledWords
 from extractor.targets.resolve import Target
 from extractor.verifying.sides import Side
 from extractor.verifying.word_tests import word_set

@@ -12,7 +12,7 @@ from extractor.display.progress import running
 from extractor.errors import InputError
 from extractor.files import PathLike
 from extractor.machines.base import Machine
-from extractor.targets.labelled import LabelledWords
+from extractor.targets.files import LabelledWords
 from extractor.targets.resolve import Language, Target, is_result, refuse_wildcards, resolve_pair
 from extractor.verifying.equivalence import compare_machines
 from extractor.verifying.verdict import Names, Verdict
