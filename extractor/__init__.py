@@ -14,11 +14,12 @@ from extractor.words import END
 
 if TYPE_CHECKING:
     from extractor.api import attend, extract, trace
-    from extractor.experiments.building import cnn_counterexample, compile, example
+    from extractor.experiments.constructions import compile
+    from extractor.experiments.examples import cnn_counterexample, example
+    from extractor.experiments.reproduce import reproduce
     from extractor.experiments.scaling import find_scale
     from extractor.experiments.state_complexity import complexity
     from extractor.experiments.sweeps.sweep import sweep
-    from extractor.experiments.tables import reproduce
     from extractor.experiments.training import train
     from extractor.graph.graph import Graph
     from extractor.graph.neural_stack import NeuralStack
@@ -43,11 +44,12 @@ if TYPE_CHECKING:
 
 _EXPORTS = {
     "api": "attend extract trace",
-    "experiments.building": "cnn_counterexample compile example",
+    "experiments.constructions": "compile",
+    "experiments.examples": "cnn_counterexample example",
+    "experiments.reproduce": "reproduce",
     "experiments.scaling": "find_scale",
     "experiments.state_complexity": "complexity",
     "experiments.sweeps.sweep": "sweep",
-    "experiments.tables": "reproduce",
     "experiments.training": "train",
     "graph.graph": "Graph",
     "graph.neural_stack": "NeuralStack",

@@ -262,7 +262,7 @@ def test_the_tables_run_and_resume(table, models, tmp_path, monkeypatch):
     arguments = "reproduce", table, "--quick", "--json", "-o", tmp_path / "trials.jsonl"
     first = json.loads(run(*arguments).stdout)
     assert len(first["rows"]) == models and all(0 <= trial["limit_first"] <= 100 for trial in first["trials"])
-    monkeypatch.setattr("extractor.experiments.tables._trial", None)
+    monkeypatch.setattr("extractor.experiments.reproduce._trial", None)
     assert json.loads(run(*arguments).stdout) == first
 
 

@@ -14,6 +14,7 @@ from test_cli import run
 import extractor
 from extractor import InputError
 from extractor.demo import CHECKPOINT
+from extractor.experiments.sweeps import identity
 from extractor.experiments.sweeps import sweep as sweeping
 
 
@@ -100,13 +101,13 @@ def test_a_dask_cluster(deadly):
 
 @pytest.mark.parametrize(("name", "field"), [("sweep_v1.csv", "n_states"), ("trials_v1.jsonl", "seed")])
 def test_rows_of_version_1_are_read_whole(name, field, tmp_path):
-    from extractor.experiments import tables
+    from extractor.experiments import reproduce
     from extractor.experiments.journal import Journal
 
     saved = Path(__file__).parent / "saved" / name
     shutil.copy(saved, tmp_path)
     format, columns = (
-        ("extractor-sweep 1", sweeping.COLUMNS) if "sweep" in name else ("extractor-trial 1", tables.COLUMNS)
+        ("extractor-sweep 1", sweeping.COLUMNS) if "sweep" in name else ("extractor-trial 1", reproduce.COLUMNS)
     )
     assert isinstance(Journal(tmp_path / name, format, columns).rows[0][field], int)
     assert (tmp_path / name).read_text() == saved.read_text()
@@ -183,7 +184,7 @@ def test_resuming_notices_a_change_in_any_file_that_is_read(stand_in, options, f
 def test_plain_options_keep_the_digests_of_version_1():
     options = {"alphabet": ["0", "1"], "target": extractor.target("parity"), "data": Path("/none/words"), "seed": 3}
     job = "/none/a.pt", options | {"device": torch.device("cpu"), "bos": np.int64(2)}
-    assert sweeping._identity(job, sweeping._plain) == "x8afcf53dcdf4"
+    assert identity._identity(job, identity._plain) == "x8afcf53dcdf4"
 
 
 def test_a_row_that_was_cut_short_says_so_and_is_retried(stand_in):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from extractor.api import own_torch_modes
 from extractor.budget import Budget
 from extractor.errors import InputError, TooLarge, require_choice
 from extractor.labels import Label, show_output
@@ -17,7 +18,9 @@ from extractor.machines.base import Machine
 from extractor.machines.counter import CounterMachine
 from extractor.machines.finite import FiniteMachine
 from extractor.networks.architectures import Architecture, ConvAcceptor, RecurrentAcceptor
+from extractor.targets.resolve import target
 from extractor.verifying.subregular import BEGINNING, ENDING, classify_dfa
+from extractor.words import Alphabet
 
 GAIN = 16.0  # tanh is 1 in float32 by then, so the network as it stands is its limit
 MOST_UNITS = 4096
@@ -178,3 +181,9 @@ def _sign_configs(machine: CounterMachine, updates: list[tuple[Any, ...]]) -> tu
                 configs += [(state, signs)] * ((state, signs) not in configs)
                 _require_room(len(units))
     return configs, units
+
+
+def compile(language: Any, arch: str = "srn", alphabet: Alphabet | None = None) -> Architecture:
+    """A network whose limit is this machine or target. `arch` is "srn", "gru", "cnn" or "lstm"."""
+    with own_torch_modes():
+        return compiled(target(getattr(language, "language", language), alphabet), arch)

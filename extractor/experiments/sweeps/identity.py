@@ -5,6 +5,8 @@ A sweep's digest takes this in, so that a row is not kept for a predicate that o
 
 from __future__ import annotations
 
+import hashlib
+import json
 import os
 import re
 import site
@@ -12,11 +14,15 @@ import sys
 import sysconfig
 import types
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
+from numbers import Number
 from typing import Any
 
+from extractor.experiments.sweeps.manifest import Job
+from extractor.formats.att import TABLE_ENDINGS
 from extractor.machines.base import Machine
+from extractor.machines.finite import FiniteMachine
 
 MOST_PARTS = 1_000_000
 PICKLE_PROTOCOL = 4
@@ -131,3 +137,62 @@ def _is_installed(module: str | None) -> bool:
 def _library_folders() -> tuple[str, ...]:
     folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
     return tuple(os.path.join(folder, "") for folder in folders)
+
+
+def fingerprint(machine: Machine) -> str:
+    """The same for finite machines that agree on all non-empty words, and for others that are written the same."""
+    if isinstance(machine, FiniteMachine):
+        machine = machine.over(sorted(machine.alphabet))
+        outputs = machine.outputs(range(machine.n_states))
+        table = machine.transitions[[0, *range(machine.n_states)]] + 1  # a new start, which has no output
+        machine = FiniteMachine(machine.alphabet, table, [None, *outputs]).minimized()
+    return _digest(machine.to_dict() | {"cells": None})
+
+
+def _identity(job: Job, plain: Callable[[Any], Any]) -> str:
+    """It changes with the options, and with the size or time of any file that they name."""
+    stamps = [stamp for stamp in map(file_stamp, _files_read(job)) if stamp]
+    return _digest([os.path.abspath(job[0]), stamps, job[1]], plain)
+
+
+def _files_read(job: Job) -> list[str]:
+    """Those that may be files: the checkpoint, what the options name, and what is read from beside the target."""
+    paths = {key: os.fspath(value) for key, value in job[1].items() if isinstance(value, str | os.PathLike)}
+    files = [job[0], *(paths[key] for key in ("target", "data", "symbols") if key in paths)]
+    if source := re.match(r".+?\.py(?=:|$)", paths.get("module", "")):
+        files.append(source[0])
+    stem, suffix = os.path.splitext(paths.get("target", ""))
+    if suffix.lower() == ".tok":
+        files.append(os.path.join(os.path.dirname(stem), "labels.txt"))
+    if suffix.lower() == ".att" and "symbols" not in paths:
+        files += [stem + ending for ending in TABLE_ENDINGS]
+    return files
+
+
+def _plain(value: Any) -> Any:
+    """What stands in a digest for a value that JSON has no form for."""
+    if isinstance(value, Machine):
+        return value.to_dict()
+    if isinstance(getattr(value, "machine", None), Machine) and not callable(value):  # a result
+        return value.machine.to_dict()
+    is_device = (type(value).__module__, type(value).__name__) == ("torch", "device")
+    if is_device or isinstance(value, os.PathLike | Number | range):
+        return str(value)
+    return contents_of(value)
+
+
+def _remembering_plain() -> Callable[[Any], Any]:
+    """`_plain`, once for each object, since thousands of jobs may share one."""
+    known: dict[int, tuple[Any, Any]] = {}  # the object is kept, so that its id stays its own
+
+    def plain(value: Any) -> Any:
+        if id(value) not in known:
+            known[id(value)] = value, _plain(value)
+        return known[id(value)][1]
+
+    return plain
+
+
+def _digest(content: Any, plain: Callable[[Any], Any] = _plain) -> str:
+    digits = hashlib.sha256(json.dumps(content, sort_keys=True, default=plain).encode()).hexdigest()[:12]
+    return "x" + digits  # so that no spreadsheet takes it for a number

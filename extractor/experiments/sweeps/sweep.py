@@ -2,82 +2,31 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import os
-import re
 import threading
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from numbers import Number
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from extractor.budget import Budget
 from extractor.display.progress import running
-from extractor.display.tables import as_grid, as_html_grid
 from extractor.errors import ExtractorError, InputError, first_line, require_choice
 from extractor.experiments.journal import Journal, Row
-from extractor.experiments.sweeps.identity import contents_of, file_stamp
+from extractor.experiments.sweeps.identity import _identity, _remembering_plain, fingerprint
 from extractor.experiments.sweeps.manifest import Job, jobs_of
+from extractor.experiments.sweeps.summary import Sweep
 from extractor.experiments.workers import Lost, finishing
 from extractor.files import PathLike, require_writable
-from extractor.formats.att import TABLE_ENDINGS
-from extractor.machines.base import Machine
-from extractor.machines.finite import FiniteMachine
 from extractor.targets.builtin import find_language
 from extractor.targets.resolve import tokens_named
-from extractor.words import counted, show_word, token_ids
+from extractor.words import show_word, token_ids
 
 VERDICTS = ("machine_vs_target", "network_vs_target", "machine_vs_network", "limit_vs_network")
 COLUMNS: dict[str, type] = {"file": str, "status": str, "group": str, "kind": str, "n_states": int, "n_counters": int}
 COLUMNS |= {"method": str, "explained": bool, **dict.fromkeys(VERDICTS, str), "witness": str, "first_fault": int}
 COLUMNS |= {"error": str, "seconds": float, "job": str}
-LISTED_GROUPS = 20
-LISTED_ERRORS = 5
 ONE_AT_A_TIME = threading.Lock()  # tracing sets torch's global flags, and a Dask worker may have several threads
-
-
-@dataclass(frozen=True, repr=False)
-class Sweep:
-    """`rows` has a dict for each checkpoint, as `pandas.DataFrame` takes them."""
-
-    rows: list[Row]
-    resumed: int  # how many were done already
-
-    @property
-    def groups(self) -> dict[str, list[Row]]:
-        """The checkpoints that are one machine, the largest group first."""
-        groups: dict[str, list[Row]] = {}
-        for row in self.rows:
-            groups.setdefault(row["group"], []).append(row)
-        return {name: rows for name, rows in sorted(groups.items(), key=lambda pair: -len(pair[1])) if name}
-
-    def __repr__(self) -> str:
-        failed = [row for row in self.rows if row["status"] != "ok"]
-        counts = (
-            f"{counted(len(self.rows), 'checkpoint')}: {counted(len(self.groups), 'machine')}, {len(failed):,} failed"
-        )
-        lines = [counts + f", {self.resumed:,} done before" * bool(self.resumed)]
-        cut_short = [row for row in self.rows if row["status"] == "ok" and row["error"]]
-        if cut_short:
-            lines[0] += f", {len(cut_short):,} cut short"
-        lines += [as_grid(self._listed())] if self.groups else []
-        return "\n".join(lines + [f"{row['file']}: {row['error']}" for row in [*failed, *cut_short][:LISTED_ERRORS]])
-
-    def _repr_html_(self) -> str | None:
-        return as_html_grid(self._listed()) if self.groups and not any(row["error"] for row in self.rows) else None
-
-    def _listed(self) -> list[Row]:
-        return [
-            {"group": name, "checkpoints": len(rows), "kind": rows[0]["kind"], "states": rows[0]["n_states"]}
-            | {
-                "vs target": "/".join(sorted({row["machine_vs_target"] or "-" for row in rows})),
-                "such as": rows[0]["file"],
-            }
-            for name, rows in list(self.groups.items())[:LISTED_GROUPS]
-        ]
 
 
 def sweep(
@@ -133,16 +82,6 @@ def _require_sense(options: dict[str, Any]) -> None:
     tokens_named(options.get("target"), tokens)
 
 
-def fingerprint(machine: Machine) -> str:
-    """The same for finite machines that agree on all non-empty words, and for others that are written the same."""
-    if isinstance(machine, FiniteMachine):
-        machine = machine.over(sorted(machine.alphabet))
-        outputs = machine.outputs(range(machine.n_states))
-        table = machine.transitions[[0, *range(machine.n_states)]] + 1  # a new start, which has no output
-        machine = FiniteMachine(machine.alphabet, table, [None, *outputs]).minimized()
-    return _digest(machine.to_dict() | {"cells": None})
-
-
 def _row(task: tuple[str, str, dict[str, Any], str | None]) -> Row:
     from extractor.api import extract
 
@@ -174,55 +113,6 @@ def _row(task: tuple[str, str, dict[str, Any], str | None]) -> Row:
         )
         row = {"status": "error", "error": " ".join(cause.split())}
     return row | {"seconds": round(time.perf_counter() - began, 3)}
-
-
-def _identity(job: Job, plain: Callable[[Any], Any]) -> str:
-    """It changes with the options, and with the size or time of any file that they name."""
-    stamps = [stamp for stamp in map(file_stamp, _files_read(job)) if stamp]
-    return _digest([os.path.abspath(job[0]), stamps, job[1]], plain)
-
-
-def _files_read(job: Job) -> list[str]:
-    """Those that may be files: the checkpoint, what the options name, and what is read from beside the target."""
-    paths = {key: os.fspath(value) for key, value in job[1].items() if isinstance(value, str | os.PathLike)}
-    files = [job[0], *(paths[key] for key in ("target", "data", "symbols") if key in paths)]
-    if source := re.match(r".+?\.py(?=:|$)", paths.get("module", "")):
-        files.append(source[0])
-    stem, suffix = os.path.splitext(paths.get("target", ""))
-    if suffix.lower() == ".tok":
-        files.append(os.path.join(os.path.dirname(stem), "labels.txt"))
-    if suffix.lower() == ".att" and "symbols" not in paths:
-        files += [stem + ending for ending in TABLE_ENDINGS]
-    return files
-
-
-def _plain(value: Any) -> Any:
-    """What stands in a digest for a value that JSON has no form for."""
-    if isinstance(value, Machine):
-        return value.to_dict()
-    if isinstance(getattr(value, "machine", None), Machine) and not callable(value):  # a result
-        return value.machine.to_dict()
-    is_device = (type(value).__module__, type(value).__name__) == ("torch", "device")
-    if is_device or isinstance(value, os.PathLike | Number | range):
-        return str(value)
-    return contents_of(value)
-
-
-def _remembering_plain() -> Callable[[Any], Any]:
-    """`_plain`, once for each object, since thousands of jobs may share one."""
-    known: dict[int, tuple[Any, Any]] = {}  # the object is kept, so that its id stays its own
-
-    def plain(value: Any) -> Any:
-        if id(value) not in known:
-            known[id(value)] = value, _plain(value)
-        return known[id(value)][1]
-
-    return plain
-
-
-def _digest(content: Any, plain: Callable[[Any], Any] = _plain) -> str:
-    digits = hashlib.sha256(json.dumps(content, sort_keys=True, default=plain).encode()).hexdigest()[:12]
-    return "x" + digits  # so that no spreadsheet takes it for a number
 
 
 def _anywhere(job: Job) -> Job:
