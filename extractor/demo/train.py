@@ -11,11 +11,9 @@ from extractor.demo import CHECKPOINT
 class Acceptor(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.embedding, self.gru, self.head = (
-            nn.Embedding(2, 4),
-            nn.GRU(4, 8, batch_first=True),
-            nn.Linear(8, 1),
-        )
+        self.embedding = nn.Embedding(2, 4)
+        self.gru = nn.GRU(4, 8, batch_first=True)
+        self.head = nn.Linear(8, 1)
 
     def forward(self, ids: Tensor) -> Tensor:
         return self.head(self.gru(self.embedding(ids))[0])[..., 0]
@@ -26,7 +24,7 @@ def train(steps: int = 1500) -> Acceptor:
     model = Acceptor()
     optimizer = torch.optim.Adam(model.parameters(), lr=0.02)
     for _ in range(steps):
-        words = (torch.rand(64, 20) < 0.3 + 0.6 * torch.rand(64, 1)).long()
+        words = (torch.rand(64, 20) < 0.3 + 0.6 * torch.rand(64, 1)).long()  # each has its own share of 1s
         ends_in_000 = nn.functional.pad(words, (2, 0), value=1).unfold(1, 3, 1).sum(2) == 0
         loss = nn.functional.binary_cross_entropy_with_logits(model(words), (ends_in_000.cumsum(1) == 0).float())
         optimizer.zero_grad()

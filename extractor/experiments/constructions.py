@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,9 @@ from extractor.budget import Budget
 from extractor.errors import InputError, TooLarge, require_choice
 from extractor.labels import Label, show_output
 from extractor.machines.base import Machine
-from extractor.machines.counter import CounterMachine
+from extractor.machines.counter import Config, CounterMachine
+from extractor.machines.counter_guards import Test
+from extractor.machines.crawl import Crawl, one_by_one
 from extractor.machines.finite import FiniteMachine
 from extractor.networks.architectures import Architecture, ConvAcceptor, RecurrentAcceptor
 from extractor.targets.resolve import target
@@ -23,21 +25,23 @@ from extractor.verifying.subregular import BEGINNING, ENDING, classify_dfa
 from extractor.words import Alphabet
 
 GAIN = 16.0  # tanh is 1 in float32 by then, so the network as it stands is its limit
-MOST_UNITS = 4096
-WIDEST_KERNEL = 15
+MOST_UNITS, WIDEST_KERNEL = 4096, 15  # these bound memory
 ON = math.tanh(1)  # the h of an LSTM cell that holds 1
 
 
-def compiled(machine: Machine, arch: str) -> Architecture:
+def compile(language: Any, arch: str = "srn", alphabet: Alphabet | None = None) -> Architecture:
+    """A network whose limit is this machine or target. `arch` is "srn", "gru", "cnn" or "lstm"."""
+    machine = target(getattr(language, "language", language), alphabet)
     require_choice("arch", arch, ("srn", "gru", "cnn", "lstm"))
     if not machine.alphabet:
         raise InputError("This machine has no tokens, so a network would have no inputs.")
-    if arch == "lstm" and isinstance(machine, FiniteMachine | CounterMachine):
-        return _lstm(CounterMachine.of(machine))
-    if not isinstance(machine, FiniteMachine):
-        way = "Use --arch lstm." if isinstance(machine, CounterMachine) else "Train one with `extractor train`."
-        raise InputError(f"A {machine.summary()} has no construction as {arch.upper()}. {way}")
-    return _cnn(machine) if arch == "cnn" else _recurrent(machine.minimized(), arch)
+    with own_torch_modes():
+        if arch == "lstm" and isinstance(machine, FiniteMachine | CounterMachine):
+            return _lstm(CounterMachine.of(machine))
+        if isinstance(machine, FiniteMachine):
+            return _cnn(machine) if arch == "cnn" else _recurrent(machine.minimized(), arch)
+    way = "Use --arch lstm." if isinstance(machine, CounterMachine) else "Train one with `extractor train`."
+    raise InputError(f"A {machine.summary()} has no construction as {arch.upper()}. {way}")
 
 
 def with_weights(model: Any, weights: dict[str, Any], gain: float = GAIN, **conventions: Any) -> Any:
@@ -56,7 +60,8 @@ def _readout(machine: Machine, outputs: Sequence[Label]) -> tuple[np.ndarray, di
     if machine.is_acceptor:
         return 2.0 * np.array([outputs]) - 1, conventions
     labels = list(dict.fromkeys(outputs))
-    labels += labels * (len(labels) == 1)
+    if len(labels) == 1:
+        labels *= 2  # one logit would be read as accepting or rejecting
     conventions["classes"] = [label if isinstance(label, str | int) else show_output(label) for label in labels]
     return np.array([[1.0 if output == label else -1.0 for output in outputs] for label in labels]), conventions
 
@@ -81,7 +86,7 @@ def _recurrent(machine: FiniteMachine, cell: str) -> Architecture:
     }
     if cell == "gru":  # the reset gate is held open and the update gate shut
         for name, rows in layer.items():
-            level = 2.0 * (name == "bias_ih")
+            level = 2.0 if name == "bias_ih" else 0.0
             layer[name] = np.concatenate([np.full_like(rows, level), np.full_like(rows, -level), rows])
     head, conventions = _readout(machine, machine.outputs(range(n)))
     weights = {f"rnn.{name}_l0": rows for name, rows in layer.items()}
@@ -101,9 +106,10 @@ def _cnn(machine: FiniteMachine) -> Architecture:
         raise TooLarge(f"This language needs too many filters, or ones wider than {WIDEST_KERNEL}. Use --arch srn.")
     grams = [gram for gram in found.forbidden if not {BEGINNING, ENDING}.issuperset(gram)]
     _require_room(len(grams))
-    width, count = max(map(len, grams), default=1) // 2 * 2 + 1, max(len(grams), 1)
+    width = max(map(len, grams), default=1) // 2 * 2 + 1
+    count = max(len(grams), 1)
     kernels, biases = np.zeros((count, n, width)), np.full(count, -1.0)
-    for kernel, i, gram in zip(kernels, itertools.count(), grams):
+    for i, (kernel, gram) in enumerate(zip(kernels, grams)):
         centre = (len(gram) - (gram[0] != BEGINNING)) // 2  # a token, so that the window is there to see it
         for place, token in enumerate(gram, width // 2 - centre):
             kernel[:, place] = -2 if token in (BEGINNING, ENDING) else 2 * (np.arange(n) == int(token))
@@ -120,23 +126,24 @@ def _lstm(machine: CounterMachine) -> Architecture:
     size = max(n + 2 * k, len(units))
     _require_room(size)
     inputs = [np.zeros((4, size, width)) for width in (n, size, size)]  # the gates are i, f, g and o
-    biases, recurrent = np.tile(np.array([-1.0, -1, 1, 1])[:, None], (3, 1, size)), np.zeros((4, size, size))
+    biases = np.tile(np.array([-1.0, -1, 1, 1])[:, None], (3, 1, size))
+    recurrent = np.zeros((4, size, size))
     inputs[0][0, :n], inputs[1][0, :n, :n] = 2 * np.eye(n), 2 / ON * np.eye(n)
     for j, column in enumerate(zip(*updates)):
         inputs[0][:3, n + j] = np.array([[2 * abs(u.amount), 2 * u.keeps, -2 * (u.amount < 0)] for u in column]).T
         inputs[1][0, [n + j, n + k + j], n + j] = 2 / ON, -2 / ON
-    is_in = np.array([[(config == c) - (c == configs[0]) for _, config in units] for c in configs]) / ON
+    is_in = {c: np.array([(config == c) - (c == configs[0]) for _, config in units]) / ON for c in configs}
     for u, ((symbol, (_, signs)), sources) in enumerate(units.items()):
         inputs[2][0, u, symbol] = 2 / ON
         for j, sign in enumerate(signs):
             inputs[2][0, u, [n + j, n + k + j]] = [2 / ON * (1 if sign == side else -1) for side in (1, -1)]
-        recurrent[0, u, : len(units)] = 2 * is_in[sorted(sources)].sum(0)
-        biases[2, 0, u] = 2 * (0 in sources) - 3 - 2 * np.count_nonzero(signs)
+        recurrent[0, u, : len(units)] = 2 * sum(is_in[source] for source in sources)
+        biases[2, 0, u] = 2 * (configs[0] in sources) - 3 - 2 * np.count_nonzero(signs)
     head, conventions = _readout(machine, [machine.output(config) for config in configs])
     weights = {f"rnn.weight_ih_l{i}": rows.reshape(4 * size, -1) for i, rows in enumerate(inputs)}
     weights |= {f"rnn.bias_ih_l{i}": rows.ravel() for i, rows in enumerate(biases)}
     weights |= {"rnn.weight_hh_l2": recurrent.reshape(4 * size, -1), "head.bias": head[:, 0]}
-    weights["head.weight"] = np.pad(head @ is_in, ((0, 0), (0, size - len(units))))
+    weights["head.weight"] = np.pad(head @ np.stack(list(is_in.values())), ((0, 0), (0, size - len(units))))
     return with_weights(RecurrentAcceptor(n, size, "lstm", 3, len(head)), weights, 2 * GAIN, **conventions)
 
 
@@ -145,45 +152,38 @@ def _token_updates(machine: CounterMachine) -> list[tuple[Any, ...]]:
     found = []
     for symbol in range(len(machine.alphabet)):
         edges = [edge for row in machine.edges for edge in row[symbol]]
-        found.append(
-            list(dict.fromkeys(e.updates for e in edges if e.target not in machine.sinks)) or [edges[0].updates]
-        )
-    by_token = all(len(used) == 1 and all(abs(u.amount) <= 1 for u in used[0]) for used in found)
-    by_sign = all(
-        np.count_nonzero(test.weights) == 1
-        and len(
-            {test.holds([side * size] * machine.n_counters) for size in (1, abs(test.bound) or 1, abs(test.bound) + 1)}
-        )
-        == 1
-        for test in machine.tests
-        for side in (1, -1)
-    )
+        found.append({edge.updates for edge in edges if edge.target not in machine.sinks} or {edges[0].updates})
+    by_token = all(len(used) == 1 and all(abs(u.amount) <= 1 for u in next(iter(used))) for used in found)
+    by_sign = all(map(_tests_a_sign, machine.tests))
     if not (by_token and (by_sign or machine.is_simplified)):
         raise InputError(
             "An LSTM is constructed for a simplified counter machine: the token alone must choose +1, −1, reset or "
             "keep for each counter, and guards may test only signs."
         )
-    return [used[0] for used in found]
+    return [used.pop() for used in found]
 
 
-def _sign_configs(machine: CounterMachine, updates: list[tuple[Any, ...]]) -> tuple[list[Any], dict[Any, set[int]]]:
+def _tests_a_sign(test: Test) -> bool:
+    """Whether it reads one counter, and gives one answer on each side of 0."""
+    sizes = 1, abs(test.bound) or 1, abs(test.bound) + 1
+    answers = ({test.holds([side * size] * len(test.weights)) for size in sizes} for side in (1, -1))
+    return np.count_nonzero(test.weights) == 1 and all(len(found) == 1 for found in answers)
+
+
+def _sign_configs(machine: CounterMachine, updates: list[tuple[Any, ...]]) -> tuple[list[Any], dict[Any, set[Any]]]:
     """States with signs for counters; and for each token and such configuration, those that it may follow."""
-    configs = [machine.start]
-    units: dict[Any, set[int]] = {}
-    for source, config in enumerate(configs):
+    units: dict[Any, set[Config]] = {}
+
+    def successors(config: Config) -> Iterator[Config]:
         for symbol, row in enumerate(updates):
-            state = machine.advance(config, symbol)[0]
-            options = [
-                sorted({int(np.sign(s * size * u.keeps + u.amount)) for size in (1, 2)}) for s, u in zip(config[1], row)
-            ]
-            for signs in itertools.product(*options):
-                units.setdefault((symbol, (state, signs)), set()).add(source)
-                configs += [(state, signs)] * ((state, signs) not in configs)
+            state = machine.state_of(machine.advance(config, symbol))
+            # A counter of size 1 may reach 0, and one of size 2 stands for all that cannot.
+            options = [{int(np.sign(s * size * u.keeps + u.amount)) for size in (1, 2)} for s, u in zip(config[1], row)]
+            for signs in itertools.product(*map(sorted, options)):
+                units.setdefault((symbol, (state, signs)), set()).add(config)
                 _require_room(len(units))
-    return configs, units
+                yield state, signs
 
-
-def compile(language: Any, arch: str = "srn", alphabet: Alphabet | None = None) -> Architecture:
-    """A network whose limit is this machine or target. `arch` is "srn", "gru", "cnn" or "lstm"."""
-    with own_torch_modes():
-        return compiled(target(getattr(language, "language", language), alphabet), arch)
+    search = Crawl([machine.start], one_by_one(successors))
+    search.finish()
+    return search.nodes, units

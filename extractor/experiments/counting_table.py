@@ -11,45 +11,46 @@ from torch.nn import functional
 
 from extractor.api import extract
 from extractor.errors import ExtractorError
-from extractor.experiments.training import descend, in_the_limit
+from extractor.experiments.training import descend, in_the_limit, ramp
 from extractor.networks.architectures import RecurrentAcceptor
 
-A, B, C, PAST_THE_END = 0, 1, 2, -100
-MODELS = {
-    f"{cell.upper()}{', noise' * bool(noise)}": (cell, noise) for noise in (0.0, 0.1) for cell in ("srn", "gru", "lstm")
-}
+A, B, C, PAST_THE_END = 0, 1, 2, -100  # cross_entropy ignores the last
+NOISES = {"": 0.0, ", noise": 0.1}  # by the end of a model's name
+MODELS = {cell.upper() + end: (cell, noise) for end, noise in NOISES.items() for cell in ("srn", "gru", "lstm")}
 PAPER = dict(zip(MODELS, zip((100.0, 99.9, 99.9, 49.9, 53.9, 99.9), [100.0] * 6)))
 MEASURES = ("accuracy", "accuracy on c")
-TRIALS = 2
-BATCH = 16
+LEAST_N, HIGHEST_N, TESTED_N = 5, 1000, range(2000, 2201)  # as in the paper
+QUICK_STEPS, QUICK_SECONDS, QUICK_TESTED_N = 40, 2, range(20, 23)  # just enough to run everything
+# The rest were chosen by trial.
+TRIALS, STEPS, BATCH, RATE = 2, 4000, 16, 0.05
+FIRST_HIGHEST_N, N_RAMP = 10, (-1, 3)  # see `ramp`. The range of n grows over the middle third
+RATE_RAMP = 2.02, -2  # it falls over the second half
 
 
 def trial(name: str, seed: int, quick: bool) -> dict[str, Any]:
     """The greatest n of a batch is usually small, and is drawn from a range that grows to the paper's."""
-    steps, highest, tested = (40, 10, range(20, 23)) if quick else (4000, 1000, range(2000, 2201))
+    steps, highest, tested = (QUICK_STEPS, FIRST_HIGHEST_N, QUICK_TESTED_N) if quick else (STEPS, HIGHEST_N, TESTED_N)
     torch.manual_seed(seed)
-    rng, model = np.random.default_rng(seed), RecurrentAcceptor(3, 2, MODELS[name][0], outputs=3)
-    model.noise, model.conventions = MODELS[name][1], {"alphabet": list("abc"), "classes": list("abc")}
+    rng = np.random.default_rng(seed)
+    cell, noise = MODELS[name]
+    model = RecurrentAcceptor(3, 2, cell, outputs=3)
+    model.noise, model.conventions = noise, {"alphabet": list("abc"), "classes": list("abc")}
     optimizer = torch.optim.Adam(model.parameters())
     for step in range(steps):
-        optimizer.param_groups[0]["lr"] = 0.05 * min(1, 2.02 - 2 * step / steps)
-        most = round(10 * (highest / 10) ** (rng.random() ** 2 * min(max(3 * step / steps - 1, 0), 1)))
-        ids, following = _words(rng.integers(5, most + 1, BATCH).tolist())
+        optimizer.param_groups[0]["lr"] = RATE * ramp(step, steps, *RATE_RAMP)
+        most = round(FIRST_HIGHEST_N * (highest / FIRST_HIGHEST_N) ** (rng.random() ** 2 * ramp(step, steps, *N_RAMP)))
+        ids, following = _words(rng.integers(LEAST_N, most + 1, BATCH).tolist())
         with torch.enable_grad():
-            descend(
-                model,
-                optimizer,
-                functional.cross_entropy(model(ids).transpose(1, 2), following, reduction="sum") / BATCH,
-            )
+            loss = functional.cross_entropy(model(ids).transpose(1, 2), following, reduction="sum")
+            descend(model, optimizer, loss / BATCH)
     model.eval()
     try:
-        machine = extract(
-            model, method="limit", device="cpu", timeout=2 if quick else None, progress=False
-        ).machine.summary()
+        result = extract(model, method="limit", device="cpu", timeout=QUICK_SECONDS if quick else None, progress=False)
+        machine = result.machine.summary()
     except ExtractorError as error:
         machine = str(error).splitlines()[0]
     return {
-        "chosen_by": sum(_accuracies(model, range(5, highest + 1, 5))),
+        "chosen_by": sum(_accuracies(model, range(LEAST_N, highest + 1, LEAST_N))),
         **dict(zip(("first", "second"), _accuracies(model, tested))),
         **dict(zip(("limit_first", "limit_second"), _accuracies(in_the_limit(model), tested))),
         "machine": machine,

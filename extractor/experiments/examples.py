@@ -1,4 +1,4 @@
-"""The small networks that the paper and the parity tutorial work out by hand."""
+"""What the paper and the parity tutorial work out by hand: small networks, and a word that a CNN gets wrong."""
 
 from __future__ import annotations
 
@@ -12,14 +12,7 @@ from extractor.api import network_of, own_torch_modes
 from extractor.errors import InputError, require_choice
 from extractor.experiments.constructions import with_weights
 from extractor.limit.filters import window
-from extractor.networks.architectures import (
-    Architecture,
-    AttentionAcceptor,
-    BitPair,
-    BitRnn,
-    GatedSum,
-    StackAcceptor,
-)
+from extractor.networks.architectures import Architecture, AttentionAcceptor, BitPair, BitRnn, GatedSum, StackAcceptor
 from extractor.verifying.verdict import Verdict, different
 from extractor.words import Alphabet
 
@@ -102,5 +95,5 @@ def cnn_counterexample(
         a, b = graph.alphabet[:2]
         words = [((a,) * width + (b,)) * count + (a,) * width for count in (1, 2)]
         said = graph.run(words, scale)
-    wrong = int(np.argmax(np.array(said) != [True, False]))
+    wrong = int(np.argmax(np.array(said) != [True, False]))  # a*ba* has only the first word
     return different(words[wrong], ("the CNN", f"{a}*{b}{a}*"), (said[wrong], wrong == 0), False)

@@ -49,10 +49,10 @@ def reproduce(
     With `quick` the models are barely trained: that shows only that everything runs.
     """
     require_choice("table", table, TABLES)
-    experiment, done = TABLES[table], Journal(journal, "extractor-trial 1", COLUMNS)
-    jobs = [
-        (table, name, seed, quick) for seed in range(1 if quick else experiment.TRIALS) for name in experiment.PAPER
-    ]
+    experiment = TABLES[table]
+    done = Journal(journal, "extractor-trial 1", COLUMNS)
+    seeds = range(1 if quick else experiment.TRIALS)
+    jobs = [(table, name, seed, quick) for seed in seeds for name in experiment.PAPER]
 
     def trials() -> dict[tuple[Any, ...], Row]:
         return {job: row for row in done.rows if (job := tuple(row[key] for key in JOB)) in jobs}
@@ -69,9 +69,7 @@ def reproduce(
             done.add(row)
             tick()
     rows = [trials()[job] for job in jobs]
-    return Table(
-        [_summary(experiment, name, [r for r in rows if r["model"] == name]) for name in experiment.PAPER], rows
-    )
+    return Table([_summary(experiment, name, rows) for name in experiment.PAPER], rows)
 
 
 def _trial(job: tuple[str, str, int, bool]) -> Row:
@@ -83,14 +81,13 @@ def _trial(job: tuple[str, str, int, bool]) -> Row:
 
 def _summary(experiment: Any, name: str, trials: list[Row]) -> Row:
     """The trial that did best on the lengths of training; or, as in Table 2, the maximum of each figure."""
+    trials = [trial for trial in trials if trial["model"] == name]
     if trials[0]["chosen_by"] is not None:
         trials = [max(trials, key=lambda trial: trial["chosen_by"])]
     best = [max(trial[key] for trial in trials) for key in FIGURES]
     row: Row = {"model": name}
-    for i, measure in enumerate(experiment.MEASURES):
-        row |= {
-            f"{measure}: paper": experiment.PAPER[name][i],
-            f"{measure}: ours": best[i],
-            f"{measure}: limit": best[i + 2],
-        }
-    return row | ({"the limit's machine": trials[0]["machine"]} if trials[0]["machine"] else {})
+    for measure, *figures in zip(experiment.MEASURES, experiment.PAPER[name], best[:2], best[2:]):
+        row |= {f"{measure}: {whose}": figure for whose, figure in zip(("paper", "ours", "limit"), figures)}
+    if trials[0]["machine"]:
+        row["the limit's machine"] = trials[0]["machine"]
+    return row

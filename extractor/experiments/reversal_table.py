@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,11 @@ from extractor.experiments.training import descend, in_the_limit
 from extractor.networks.architectures import StackAcceptor
 
 BLANK = 2
-UNITS = 10
 PAPER = {"LSTM": (94.0, 51.6), "LSTM with attention": (100.0, 51.7), "stack": (100.0, 100.0)}
 MEASURES = ("validation", "generalization")
-TRIALS = 10
-BATCH = 32
+UNITS, TRIALS = 10, 10  # as in the paper, like the lengths of the words
+WORD_SETS = (800, 10, 2), (100, 10, 2), (100, 50, 5)  # training, validation and test, as `_batches` takes them
+BATCH, RATE, LSTM_EPOCHS, STACK_EPOCHS = 32, 0.02, 150, 40  # chosen by trial
 
 
 class Seq2Seq(nn.Module):
@@ -28,7 +29,7 @@ class Seq2Seq(nn.Module):
         super().__init__()
         self.encoder, self.decoder = (nn.LSTM(3, UNITS, batch_first=True) for _ in range(2))
         self.query = nn.Linear(UNITS, UNITS, bias=False) if attends else None
-        self.head = nn.Linear(UNITS * (1 + attends), 2)
+        self.head = nn.Linear(2 * UNITS if attends else UNITS, 2)
 
     def forward(self, words: Tensor) -> Tensor:
         values, state = self.encoder(self._one_hot(words))
@@ -63,34 +64,40 @@ class StackReverser(nn.Module):
         return self.network(functional.pad(words, (0, words.shape[1]), value=BLANK))[:, words.shape[1] :]
 
 
+MODELS: dict[str, Any] = dict(zip(PAPER, (partial(Seq2Seq, False), partial(Seq2Seq, True), StackReverser)))
+
+
 def trial(name: str, seed: int, quick: bool) -> dict[str, Any]:
     """All trials see the same words. The epoch with the best validation accuracy is kept."""
     data = np.random.default_rng(0)
-    training, validation, test = (_batches(*shape, data) for shape in ((800, 10, 2), (100, 10, 2), (100, 50, 5)))
+    training, validation, test = (_batches(*shape, data) for shape in WORD_SETS)
     torch.manual_seed(seed)
-    model = StackReverser() if name == "stack" else Seq2Seq("attention" in name)
-    optimizer, best = torch.optim.Adam(model.parameters(), 0.02), (-1.0, model)
-    for _ in range(1 if quick else 40 if name == "stack" else 150):
+    model = MODELS[name]()
+    optimizer = torch.optim.Adam(model.parameters(), RATE)
+    epochs = STACK_EPOCHS if isinstance(model, StackReverser) else LSTM_EPOCHS
+    best, best_accuracy = model, 0.0
+    for _ in range(1 if quick else epochs):
         for i in torch.randperm(len(training)).tolist():
             with torch.enable_grad():
                 logits = model.train()(training[i])
                 descend(model, optimizer, functional.cross_entropy(logits.transpose(1, 2), training[i].flip(1)))
-        if (accuracy := _accuracy(model, validation)) >= best[0]:
-            best = accuracy, copy.deepcopy(model)
-    limit = in_the_limit(best[1])
+        accuracy = _accuracy(model, validation)
+        if accuracy >= best_accuracy:
+            best, best_accuracy = copy.deepcopy(model), accuracy
+    limit = in_the_limit(best)
     return {
-        "first": best[0],
-        "second": _accuracy(best[1], test),
+        "first": best_accuracy,
+        "second": _accuracy(best, test),
         "limit_first": _accuracy(limit, validation),
         "limit_second": _accuracy(limit, test),
     }
 
 
 def _batches(count: int, mean: float, spread: float, rng: np.random.Generator) -> list[Tensor]:
+    """So many words, whose lengths are normally distributed. A batch has one length."""
     lengths, counts = np.unique(rng.normal(mean, spread, count).round().clip(1).astype(int), return_counts=True)
-    return [
-        part for n, k in zip(lengths, counts) for part in torch.from_numpy(rng.integers(2, size=(k, n))).split(BATCH)
-    ]
+    by_length = [torch.from_numpy(rng.integers(2, size=(k, n))) for n, k in zip(lengths, counts)]
+    return [batch for words in by_length for batch in words.split(BATCH)]
 
 
 def _accuracy(model: nn.Module, batches: list[Tensor]) -> float:

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import copy
 import math
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from extractor.api import extract, own_torch_modes
 from extractor.budget import Budget
 from extractor.circuit.torch_backend import choose_device
 from extractor.display.progress import running
-from extractor.errors import InputError, require_choice, require_whole
-from extractor.experiments.training_words import (
-    JITTER,
-    RATE,
-    Course,
-)
+from extractor.errors import MAX_SEED, InputError, require_choice, require_whole
+from extractor.experiments.training_words import Batch, Course
 from extractor.networks.architectures import (
     RECURRENT,
     Architecture,
@@ -32,8 +30,17 @@ from extractor.words import Alphabet
 
 ARCHITECTURES = ("srn", "gru", "lstm", "cnn", "attention", "stack")
 HEADS = ("accept", "next", "next-set")
-CHECK_EVERY = 100
 HUGE = 1e9  # times the weights of one layer on one-hot input, in float64: as good as the limit
+SEED_STRIDE = 1_000_003  # between attempts, so that nearby seeds share none
+# The rest were chosen by trial.
+RATE, LARGEST_GRADIENT = 0.02, 1.0
+CHECK_EVERY, CHECKS_IN_A_ROW = 100, 3  # training stops early once it has made no mistake at so many checks
+JITTER = 1.2  # the most noise on pre-activations, which drives them away from 0
+PULL = 0.5  # of a stack controller toward one code for each move of the target
+PUSHED_BIAS = 3  # every pushed value has this in common, which tells a top from an empty stack
+LENGTH_RAMP = 0.25, 3.75  # see `ramp`. Words grow to their full length over the first fifth
+JITTER_RAMP = -0.75, 2.5  # it rises from 30% of the way to 70%
+RATE_RAMP = 4.2, -4  # it falls over the last fifth
 
 
 def train(
@@ -60,7 +67,9 @@ def train(
     """
     require_choice("arch", arch, ARCHITECTURES)
     require_choice("head", head, HEADS)
-    require_whole(units=(units, 1, 4096), width=(width, 1, 15), length=(length, 1, 500), seed=(seed, 0, 2**62))
+    require_whole(
+        units=(units, 1, 4096), width=(width, 1, 15), length=(length, 1, 500), seed=(seed, 0, MAX_SEED // 2 + 1)
+    )
     require_whole(steps=(steps, 1, 10**8), attempts=(attempts, 1, 1000))
     if not 0 <= noise < math.inf:
         raise InputError(f"noise is a standard deviation, such as 0.1, not {noise}.")
@@ -69,19 +78,20 @@ def train(
         course = Course(language_of(language, alphabet), head, length, arch == "stack", seed, choose_device(device))
         tried = []
         for attempt in range(attempts):
-            torch.manual_seed(seed + attempt * 1_000_003)
+            torch.manual_seed(seed + attempt * SEED_STRIDE)
             model = _untrained(arch, course, units, width).to(course.device)
             model.noise = noise
             if saturate and isinstance(model, AttentionAcceptor) and attempt % 2 == 0:
                 model.query.weight.requires_grad_(False).zero_()  # descent alone never ends in a tie, so in no mean
             _fit(model, course, steps, saturate and arch not in RECURRENT, budget, f"attempt {attempt + 1}")
             if saturate and arch in RECURRENT:
-                _harden(model, progress, seed, course.device)
-            scores = course.accuracy(model), course.accuracy(in_the_limit(model)) if saturate else 1.0
-            tried.append((sum(scores), -attempt, scores, model))
+                hardened = extract(model, method="hardened", seed=seed, device=course.device, progress=progress).model
+                model.load_state_dict(hardened.state_dict())
+            scores = _accuracy(model, course), _accuracy(in_the_limit(model), course) if saturate else 1.0
+            tried.append((scores, model))
             if min(scores) == 1:
                 break
-        *_, scores, model = max(tried, key=lambda entry: entry[:2])
+        scores, model = max(tried, key=lambda entry: sum(entry[0]))
     if course.hinted:
         _keep_outputs(model, course.n_outputs)
     vars(model).update(accuracy=scores[0], limit_accuracy=scores[1] if saturate else None)
@@ -99,12 +109,18 @@ def in_the_limit(model: nn.Module) -> nn.Module:
 def descend(model: nn.Module, optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
     optimizer.zero_grad()
     loss.backward()
-    nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+    nn.utils.clip_grad_norm_(model.parameters(), LARGEST_GRADIENT)
     optimizer.step()
 
 
+def ramp(step: int, steps: int, start: float, rise: float) -> float:
+    """A share that begins at `start` and changes by `rise` over all the steps, kept between 0 and 1."""
+    return min(max(start + rise * step / steps, 0), 1)
+
+
 def _untrained(arch: str, course: Course, units: int | None, width: int) -> Architecture:
-    n, outputs = course.n_inputs, course.n_outputs + course.hinted * course.n_inputs
+    n = course.n_inputs
+    outputs = course.n_outputs + n if course.hinted else course.n_outputs
     model: Architecture
     if arch in RECURRENT:
         model = RecurrentAcceptor(n, units or 16, arch, outputs=outputs)
@@ -114,33 +130,90 @@ def _untrained(arch: str, course: Course, units: int | None, width: int) -> Arch
         model = AttentionAcceptor(n, units or 4, outputs=outputs)
     else:
         model = StackAcceptor(n, units or 16, width, outputs=outputs)
-        model.commands.bias.data[2] = 3  # every value has this in common, which tells a top from an empty stack
+        model.commands.bias.data[2] = PUSHED_BIAS
     model.conventions = course.conventions
     return model
 
 
 def _fit(model: Architecture, course: Course, steps: int, jitter: bool, budget: Budget, doing: str) -> None:
-    """Words grow over the first fifth. It stops once it has been right at three checks in a row."""
-    optimizer, longest, streak = torch.optim.Adam(model.parameters(), RATE), max(course.samples), 0
+    optimizer = torch.optim.Adam(model.parameters(), RATE)
+    stops_early = not (jitter or model.noise or course.head == "next")
+    streak = 0
     for step in range(1, steps + 1):
-        model.jitter = JITTER * min(max(2.5 * step / steps - 0.75, 0), 1) * jitter
-        optimizer.param_groups[0]["lr"] = RATE * min(1, 4.2 - 4 * step / steps)
+        model.jitter = JITTER * ramp(step, steps, *JITTER_RAMP) if jitter else 0.0
+        optimizer.param_groups[0]["lr"] = RATE * ramp(step, steps, *RATE_RAMP)
+        grown = ramp(step, steps, *LENGTH_RAMP)
         with torch.enable_grad():
-            loss = course.loss(model.train(), course.batch(math.ceil(longest * min(0.25 + 3.75 * step / steps, 1))))
+            loss = _loss(model.train(), course, course.batch(math.ceil(course.longest * grown)))
             descend(model, optimizer, loss)
         budget.tick(f"training, {doing}: step {step:,} of {steps:,}, loss {loss.item():.4f}", step / steps)
-        if step % CHECK_EVERY == 0 and 5 * step >= steps and not (jitter or model.noise or course.head == "next"):
-            streak = streak + 1 if course.accuracy(model) == 1 else 0
-            if streak == 3:
+        if stops_early and grown == 1 and step % CHECK_EVERY == 0:
+            streak = streak + 1 if _accuracy(model, course) == 1 else 0
+            if streak == CHECKS_IN_A_ROW:
                 break
     model.eval()
 
 
-def _harden(model: Architecture, progress: bool, seed: int, device: torch.device) -> None:
-    result = extract(model, method="hardened", seed=seed, device=device, progress=progress)
-    model.load_state_dict(result.model.state_dict())
+def _loss(model: Any, course: Course, batch: Batch) -> Tensor:
+    """Where the model answers at every position, every prefix is a word too."""
+    end = batch.ids.shape[1]
+    if course.head != "accept" and not isinstance(model, RecurrentAcceptor | StackAcceptor):
+        end = int(course.rng.integers(end)) + 1
+    commands: list[Tensor] = []
+    controls: list[Tensor] = []
+    with ExitStack() as hooks:
+        if course.hinted:
+            hooks.enter_context(model.commands.register_forward_hook(lambda *call: commands.append(call[2])))
+            hooks.enter_context(model.controller.register_forward_hook(lambda *call: controls.append(call[2])))
+        logits = _logits(model, batch.ids[:, :end])
+    answers = batch.answers[:, end - logits.shape[1] : end]
+    own = logits[..., : course.n_outputs]
+    if answers.ndim == 3:
+        losses = functional.binary_cross_entropy_with_logits(own, answers, reduction="none").mean(-1)
+    else:
+        losses = functional.cross_entropy(own.transpose(1, 2), answers, reduction="none")
+    if batch.hints is not None:
+        said = torch.cat([logits[..., course.n_outputs :], torch.stack(commands, 1)[..., :2]], 2)
+        wrong = functional.binary_cross_entropy_with_logits(said, batch.hints[..., :-1], reduction="none")
+        losses = losses + wrong[..., :-2].mean(2) + wrong[..., -2:].sum(2) * batch.hints[..., -1]
+    if batch.kinds is not None and model.jitter:
+        units = torch.cat([torch.stack(controls, 1), torch.stack(commands, 1)], 2).tanh()
+        losses = losses + PULL * model.jitter / JITTER * _spread(units, batch.kinds)
+    return losses.mean() + losses[:, -1].mean() if course.head == "accept" else losses.mean()
+
+
+def _spread(units: Tensor, kinds: Tensor) -> Tensor:
+    """How far each step's units are from one code for its kind. With that at 0, the limit has few states."""
+    members = functional.one_hot(kinds.flatten()).to(units.dtype)
+    codes = (members.T @ units.detach().flatten(0, 1)).sign()
+    return (units - codes[kinds]).square().mean(2)
+
+
+def _accuracy(model: nn.Module, course: Course) -> float:
+    """On held-out words, balanced as in training. A softmax is right if its likeliest symbol may come next."""
+    errors = []
+    for batch, odds in course.held_out.values():
+        if not odds.any():
+            continue
+        rows = torch.from_numpy(odds > 0).to(course.device)
+        logits = _logits(model.eval(), batch.ids[rows])[..., : course.n_outputs]
+        logits = logits[:, -1:] if course.head == "accept" else logits
+        answers = batch.answers[rows, -logits.shape[1] :]
+        if course.head == "next":
+            good = answers.gather(2, logits.argmax(2, keepdim=True))[..., 0] > 0
+        else:
+            good = ((logits > 0) == (answers > 0)).all(2) if answers.ndim == 3 else logits.argmax(2) == answers
+        errors.append(float(odds[odds > 0] / odds.sum() @ ~good.all(1).cpu().numpy()))
+    return max(1 - sum(errors) / max(len(errors), 1), 0.0)
+
+
+def _logits(model: nn.Module, ids: Tensor) -> Tensor:
+    """(n, positions, outputs), with one position for a model that answers only at the end."""
+    logits = model(ids)
+    return logits if logits.ndim == 3 else logits[:, None]
 
 
 def _keep_outputs(model: Any, count: int) -> None:
+    """Drop those that learned the hints."""
     model.head.weight, model.head.bias = (nn.Parameter(p[:count].detach().clone()) for p in model.head.parameters())
     model.head.out_features = model.settings["outputs"] = count
