@@ -14,8 +14,8 @@ from test_cli import run
 import extractor
 from extractor import InputError
 from extractor.demo import CHECKPOINT
-from extractor.experiments.sweeps import identity
 from extractor.experiments.sweeps import sweep as sweeping
+from extractor.experiments.sweeps.identity import by_digest
 
 
 @pytest.fixture
@@ -184,7 +184,7 @@ def test_resuming_notices_a_change_in_any_file_that_is_read(stand_in, options, f
 def test_plain_options_keep_the_digests_of_version_1():
     options = {"alphabet": ["0", "1"], "target": extractor.target("parity"), "data": Path("/none/words"), "seed": 3}
     job = "/none/a.pt", options | {"device": torch.device("cpu"), "bos": np.int64(2)}
-    assert identity._identity(job, identity._plain) == "x8afcf53dcdf4"
+    assert list(by_digest([job])) == ["x8afcf53dcdf4"]
 
 
 def test_a_row_that_was_cut_short_says_so_and_is_retried(stand_in):

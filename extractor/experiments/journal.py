@@ -21,11 +21,8 @@ class Journal:
     """Every row has `format`, which ends in its version. `columns` gives the type of each other field."""
 
     def __init__(self, path: PathLike | None, format: str, columns: dict[str, type]) -> None:
-        self.path, self.format, self.columns = (
-            Path(path).expanduser() if path else None,
-            format,
-            {**columns, "format": str},
-        )
+        self.path = Path(path).expanduser() if path else None
+        self.format, self.columns = format, {**columns, "format": str}
         self.rows: list[Row] = []
         if not self.path:
             return
@@ -52,7 +49,7 @@ class Journal:
     def rewrite(self, rows: Sequence[Row]) -> None:
         self.rows = list(rows)
         if self.path:
-            header = self._line({key: key for key in self.columns}) * self.is_csv
+            header = self._line({key: key for key in self.columns}) if self.is_csv else ""
             write_atomically(self.path, header + "".join(map(self._line, rows)))
 
     def _line(self, row: Row) -> str:
@@ -70,13 +67,16 @@ class Journal:
         try:
             if self.is_csv:
                 header, *records = csv.reader(io.StringIO(text))
-                rows = [dict(zip(header, record)) for record in records if record]
                 ours = header == list(self.columns)
-                rows = rows[:-1] if rows and rows[-1].get("format") != self.format and not text.endswith("\n") else rows
-                rows = [{key: self._typed(key, cell) for key, cell in row.items()} for row in rows] if ours else rows
+                rows = [dict(zip(header, record)) for record in records if record]
+                if rows and rows[-1].get("format") != self.format and not text.endswith("\n"):
+                    rows.pop()
+                rows = [{key: self._typed(key, cell) for key, cell in row.items()} for row in rows]
             else:
                 *whole, last = text.split("\n")
-                rows = [json.loads(line) for line in [*whole, last * last.endswith("}")] if line.strip()]
+                if last.endswith("}"):
+                    whole.append(last)
+                rows = [json.loads(line) for line in whole if line.strip()]
                 ours = bool(rows) or last.startswith('{"' + next(iter(self.columns)))
             if ours and all(row["format"] == self.format and row.keys() == self.columns.keys() for row in rows):
                 return rows
@@ -86,12 +86,8 @@ class Journal:
 
     def _typed(self, key: str, cell: str) -> Any:
         kind = self.columns[key]
-        return (
-            None
-            if not cell
-            else cell.removeprefix("'")
-            if kind is str
-            else cell == "True"
-            if kind is bool
-            else kind(cell)
-        )
+        if not cell:
+            return None
+        if kind is str:
+            return cell.removeprefix("'")
+        return cell == "True" if kind is bool else kind(cell)

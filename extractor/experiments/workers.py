@@ -15,7 +15,8 @@ from typing import Any
 from extractor.errors import InputError, first_line, require_whole
 
 Tick = Callable[[], None]
-CONNECT_SECONDS = 10
+CONNECT_SECONDS = 10  # so that a wrong address fails soon
+TICK_SECONDS = 0.2  # so that the progress line keeps moving
 
 
 @dataclass(frozen=True)
@@ -46,13 +47,13 @@ def _locally(function: Callable[[Any], Any], jobs: Sequence[Any], workers: int |
     running: dict[Future[Any], tuple[Any, Any]] = {}
 
     def start(pool: Any = None) -> None:
-        if waiting and pool is None:
-            pools.append(
-                pool := loky.ProcessPoolExecutor(1, initializer=_begin, initargs=(os.getpid(),), env=one_thread)
-            )
-        if waiting:
-            job = waiting.pop()
-            running[pool.submit(function, job)] = job, pool
+        if not waiting:
+            return
+        if pool is None:
+            pool = loky.ProcessPoolExecutor(1, initializer=_begin, initargs=(os.getpid(),), env=one_thread)
+            pools.append(pool)
+        job = waiting.pop()
+        running[pool.submit(function, job)] = job, pool
 
     warnings.filterwarnings("ignore", "A worker was restarted")  # loky frees a worker's memory that way
     try:
@@ -60,7 +61,7 @@ def _locally(function: Callable[[Any], Any], jobs: Sequence[Any], workers: int |
             start()
         while running:
             tick()
-            for future in wait(running, 0.2, FIRST_COMPLETED).done:
+            for future in wait(running, TICK_SECONDS, FIRST_COMPLETED).done:
                 job, pool = running.pop(future)
                 died = isinstance(future.exception(), BrokenExecutor)
                 start(None if died else pool)
@@ -91,9 +92,8 @@ def _on_dask(function: Callable[[Any], Any], jobs: Sequence[Any], scheduler: str
     try:
         client = distributed.Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise InputError(
-            f"No Dask scheduler answers at {scheduler} ({first_line(error, 80)}). Check the address."
-        ) from None
+        cause = first_line(error, 80)
+        raise InputError(f"No Dask scheduler answers at {scheduler} ({cause}). Check the address.") from None
     with client, client.as_current():
         waiting = list(reversed(jobs))
         running: dict[Any, Any] = {}
@@ -104,7 +104,7 @@ def _on_dask(function: Callable[[Any], Any], jobs: Sequence[Any], scheduler: str
                 future = client.submit(function, waiting[-1], pure=False)
                 running[future] = waiting.pop()
             try:
-                done = distributed.wait(list(running), 0.2, "FIRST_COMPLETED").done
+                done = distributed.wait(list(running), TICK_SECONDS, "FIRST_COMPLETED").done
             except TimeoutError:
                 continue
             for future in done:

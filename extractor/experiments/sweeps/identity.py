@@ -1,6 +1,6 @@
-"""What a function or an object holds, as plain data that is the same in every process.
+"""Digests, the same in every process. A sweep resumes by those of jobs, and groups by those of machines.
 
-A sweep's digest takes this in, so that a row is not kept for a predicate that only has the same name.
+A job's takes in what its functions and objects hold, so that no row is kept for a predicate that only has its name.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import sys
 import sysconfig
 import types
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from numbers import Number
 from typing import Any
@@ -23,28 +23,84 @@ from extractor.experiments.sweeps.manifest import Job
 from extractor.formats.att import TABLE_ENDINGS
 from extractor.machines.base import Machine
 from extractor.machines.finite import FiniteMachine
+from extractor.targets.resolve import is_result
 
-MOST_PARTS = 1_000_000
-PICKLE_PROTOCOL = 4
+MOST_PARTS = 1_000_000  # of one object. It bounds time
+PICKLE_PROTOCOL, DIGITS = 4, 12  # saved rows depend on these
 ATOMS = (type(None), bool, int, float, complex, str, bytes, range, types.EllipsisType)
 BOOKKEEPING = ("__dict__", "__weakref__", "__slotnames__", "_abc_impl", "__dataclass_fields__", "__annotations__")
 
 
-def file_stamp(path: str | os.PathLike[str]) -> tuple[int, int] | None:
+def by_digest(jobs: Iterable[Job]) -> dict[str, Job]:
+    """A job's digest changes with its options, and with the size or time of any file that they name."""
+    known: dict[int, tuple[Any, Any]] = {}  # the object is kept, so that its id stays its own
+
+    def plain(value: Any) -> Any:
+        """Once for each object, since thousands of jobs may share one."""
+        if id(value) not in known:
+            known[id(value)] = value, _plain(value)
+        return known[id(value)][1]
+
+    def digest(file: str, options: dict[str, Any]) -> str:
+        stamps = [stamp for stamp in map(_file_stamp, _files_read(file, options)) if stamp]
+        return _digest([os.path.abspath(file), stamps, options], plain)
+
+    return {digest(*job): job for job in jobs}
+
+
+def fingerprint(machine: Machine) -> str:
+    """The same for finite machines that agree on all non-empty words, and for others that are written the same."""
+    if isinstance(machine, FiniteMachine):
+        machine = machine.over(sorted(machine.alphabet))
+        outputs = machine.outputs(range(machine.n_states))
+        table = machine.transitions[[0, *range(machine.n_states)]] + 1  # a new start, which has no output
+        machine = FiniteMachine(machine.alphabet, table, [None, *outputs]).minimized()
+    return _digest(machine.to_dict() | {"cells": None}, _plain)
+
+
+def _digest(content: Any, plain: Callable[[Any], Any]) -> str:
+    digits = hashlib.sha256(json.dumps(content, sort_keys=True, default=plain).encode()).hexdigest()[:DIGITS]
+    return "x" + digits  # so that no spreadsheet takes it for a number
+
+
+def _file_stamp(path: str | os.PathLike[str]) -> tuple[int, int] | None:
     """The size and time of a file, if there is one."""
     file = os.path.expanduser(path)
     return (os.stat(file).st_size, os.stat(file).st_mtime_ns) if os.path.isfile(file) else None
 
 
-def contents_of(value: Any) -> Any:
-    """For an object that cannot be looked into, it is new each time, so that no row is taken to be its own."""
+def _files_read(file: str, options: dict[str, Any]) -> list[str]:
+    """Those that may be files: the checkpoint, what the options name, and what is read from beside the target."""
+    paths = {key: os.fspath(value) for key, value in options.items() if isinstance(value, str | os.PathLike)}
+    files = [file, *(paths[key] for key in ("target", "data", "symbols") if key in paths)]
+    if source := re.match(r".+?\.py(?=:|$)", paths.get("module", "")):
+        files.append(source[0])
+    stem, suffix = os.path.splitext(paths.get("target", ""))
+    if suffix.lower() == ".tok":
+        files.append(os.path.join(os.path.dirname(stem), "labels.txt"))
+    if suffix.lower() == ".att" and "symbols" not in paths:
+        files += [stem + ending for ending in TABLE_ENDINGS]
+    return files
+
+
+def _plain(value: Any) -> Any:
+    """What stands in a digest for a value that JSON has no form for."""
+    if isinstance(value, Machine):
+        return value.to_dict()
+    if is_result(value) and not callable(value):
+        return value.machine.to_dict()
+    is_device = (type(value).__module__, type(value).__name__) == ("torch", "device")
+    if is_device or isinstance(value, os.PathLike | Number | range):
+        return str(value)
     try:
         return _Walk().describe(value)
     except Exception:  # anything that a user's object raises, and a RecursionError
-        return uuid.uuid4().hex
+        return uuid.uuid4().hex  # new each time, so that no row is taken to be this object's
 
 
 class _Walk:
+    """Describes what a function or an object holds, as plain data."""
+
     def __init__(self) -> None:
         self.open: list[int] = []  # the objects that are being described, so that a cycle ends
         self.parts = 0
@@ -74,7 +130,7 @@ def _parts(value: Any) -> list[Any]:
     if isinstance(value, Machine):
         return [value.to_dict()]
     if isinstance(value, os.PathLike):
-        return [os.fspath(value), file_stamp(value)]
+        return [os.fspath(value), _file_stamp(value)]
     if isinstance(value, re.Pattern):
         return [value.pattern, value.flags]
     if isinstance(value, types.ModuleType):
@@ -137,62 +193,3 @@ def _is_installed(module: str | None) -> bool:
 def _library_folders() -> tuple[str, ...]:
     folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
     return tuple(os.path.join(folder, "") for folder in folders)
-
-
-def fingerprint(machine: Machine) -> str:
-    """The same for finite machines that agree on all non-empty words, and for others that are written the same."""
-    if isinstance(machine, FiniteMachine):
-        machine = machine.over(sorted(machine.alphabet))
-        outputs = machine.outputs(range(machine.n_states))
-        table = machine.transitions[[0, *range(machine.n_states)]] + 1  # a new start, which has no output
-        machine = FiniteMachine(machine.alphabet, table, [None, *outputs]).minimized()
-    return _digest(machine.to_dict() | {"cells": None})
-
-
-def _identity(job: Job, plain: Callable[[Any], Any]) -> str:
-    """It changes with the options, and with the size or time of any file that they name."""
-    stamps = [stamp for stamp in map(file_stamp, _files_read(job)) if stamp]
-    return _digest([os.path.abspath(job[0]), stamps, job[1]], plain)
-
-
-def _files_read(job: Job) -> list[str]:
-    """Those that may be files: the checkpoint, what the options name, and what is read from beside the target."""
-    paths = {key: os.fspath(value) for key, value in job[1].items() if isinstance(value, str | os.PathLike)}
-    files = [job[0], *(paths[key] for key in ("target", "data", "symbols") if key in paths)]
-    if source := re.match(r".+?\.py(?=:|$)", paths.get("module", "")):
-        files.append(source[0])
-    stem, suffix = os.path.splitext(paths.get("target", ""))
-    if suffix.lower() == ".tok":
-        files.append(os.path.join(os.path.dirname(stem), "labels.txt"))
-    if suffix.lower() == ".att" and "symbols" not in paths:
-        files += [stem + ending for ending in TABLE_ENDINGS]
-    return files
-
-
-def _plain(value: Any) -> Any:
-    """What stands in a digest for a value that JSON has no form for."""
-    if isinstance(value, Machine):
-        return value.to_dict()
-    if isinstance(getattr(value, "machine", None), Machine) and not callable(value):  # a result
-        return value.machine.to_dict()
-    is_device = (type(value).__module__, type(value).__name__) == ("torch", "device")
-    if is_device or isinstance(value, os.PathLike | Number | range):
-        return str(value)
-    return contents_of(value)
-
-
-def _remembering_plain() -> Callable[[Any], Any]:
-    """`_plain`, once for each object, since thousands of jobs may share one."""
-    known: dict[int, tuple[Any, Any]] = {}  # the object is kept, so that its id stays its own
-
-    def plain(value: Any) -> Any:
-        if id(value) not in known:
-            known[id(value)] = value, _plain(value)
-        return known[id(value)][1]
-
-    return plain
-
-
-def _digest(content: Any, plain: Callable[[Any], Any] = _plain) -> str:
-    digits = hashlib.sha256(json.dumps(content, sort_keys=True, default=plain).encode()).hexdigest()[:12]
-    return "x" + digits  # so that no spreadsheet takes it for a number

@@ -13,8 +13,8 @@ from extractor.budget import Budget
 from extractor.display.progress import running
 from extractor.errors import ExtractorError, InputError, first_line, require_choice
 from extractor.experiments.journal import Journal, Row
-from extractor.experiments.sweeps.identity import _identity, _remembering_plain, fingerprint
-from extractor.experiments.sweeps.manifest import Job, jobs_of
+from extractor.experiments.sweeps.identity import by_digest, fingerprint
+from extractor.experiments.sweeps.manifest import FILE_KEYWORDS, Job, jobs_of
 from extractor.experiments.sweeps.summary import Sweep
 from extractor.experiments.workers import Lost, finishing
 from extractor.files import PathLike, require_writable
@@ -49,25 +49,29 @@ def sweep(
     if output is not None:
         require_writable(Path(output), sources)
     _require_sense(options)
-    plain = _remembering_plain()
-    jobs = {_identity(job, plain): job for job in jobs_of(sources, options)}
+    jobs = by_digest(jobs_of(sources, options))
     folder = None if machines is None else _folder(machines)
-    journal, files = Journal(output, "extractor-sweep 1", COLUMNS), {file for file, _ in jobs.values()}
+    journal = Journal(output, "extractor-sweep 1", COLUMNS)
+    files = {file for file, _ in jobs.values()}
 
     def stands(row: Row) -> bool:
+        if row["job"] not in jobs:
+            return row["file"] not in files
         unsaved = folder and row["group"] and not Path(folder, row["group"] + ".json").exists()
         failed = row["status"] == "lost" or (retry and (row["status"] != "ok" or row["error"]))
-        return not (failed or unsaved) if row["job"] in jobs else row["file"] not in files
+        return not (failed or unsaved)
 
     journal.rewrite(list(filter(stands, journal.rows)))
     done = {row["job"]: row for row in journal.rows if row["job"] in jobs}
-    resumed, left = len(done), [(key, *_anywhere(job), folder) for key, job in jobs.items() if key not in done]
+    resumed = len(done)
+    left = [(key, *_with_whole_paths(*job), folder) for key, job in jobs.items() if key not in done]
     with running(Budget(), progress) as budget:
 
         def tick() -> None:
             budget.tick(f"sweeping: {len(done):,} of {len(jobs):,} checkpoints done", len(done) / len(jobs))
 
-        for (key, *_), row in finishing(_row, left, workers, scheduler, tick) if left else ():
+        finished = finishing(_row, left, workers, scheduler, tick) if left else []  # with no work, no cluster is asked
+        for (key, *_), row in finished:
             row = {"status": "lost", "error": row.cause} if isinstance(row, Lost) else row
             journal.add(row | {"file": jobs[key][0], "job": key})
             done[key] = journal.rows[-1]
@@ -77,7 +81,10 @@ def sweep(
 
 def _require_sense(options: dict[str, Any]) -> None:
     """A slip that would fail every checkpoint is refused once."""
-    require_choice("method", options.get("method") or "auto", ("auto", "limit", "observed", "hardened"))
+    if (options.get("method") or "auto") != "auto":
+        from extractor.routes.methods import METHODS  # it loads torch, which otherwise only the workers need
+
+        require_choice("method", options["method"], METHODS)
     tokens = [] if options.get("alphabet") is None else list(token_ids(options["alphabet"]))
     tokens_named(options.get("target"), tokens)
 
@@ -85,49 +92,41 @@ def _require_sense(options: dict[str, Any]) -> None:
 def _row(task: tuple[str, str, dict[str, Any], str | None]) -> Row:
     from extractor.api import extract
 
-    (_, file, options, folder), began = task, time.perf_counter()
+    _, file, options, folder = task
+    began = time.perf_counter()
     try:
         with ONE_AT_A_TIME:
             result = extract(file, **options, progress=False)
-        machine, verdicts = result.machine, {name: getattr(result, name) for name in VERDICTS}
-        witness = next(
-            (v.witness for v in list(verdicts.values())[:2] if v is not None and v.witness is not None), None
-        )
-        row: Row = {"status": "ok", "group": fingerprint(machine)}
-        row |= {key: getattr(machine, key) for key in ("kind", "n_states", "n_counters")}
-        row |= {name: None if verdict is None else verdict.status for name, verdict in verdicts.items()}
-        row |= {
-            "method": result.method,
-            "explained": result.explained,
-            "witness": None if witness is None else show_word(witness, None),
-        }
+        machine = result.machine
+        row: Row = {"status": "ok", "group": fingerprint(machine), "error": " ".join(result.cut_short) or None}
+        row |= {"kind": machine.kind, "n_states": machine.n_states, "n_counters": machine.n_counters}
+        row |= {"method": result.method, "explained": result.explained}
+        row |= {name: getattr(result, name).status for name in VERDICTS if getattr(result, name) is not None}
+        for verdict in result.machine_vs_target, result.network_vs_target:
+            if verdict is not None and verdict.witness is not None:
+                row.setdefault("witness", show_word(verdict.witness, None))
         # Where the machine does not explain the network, a difference between them may be the machine's own error.
-        fault = result.faults.shortest if result.explained and result.faults is not None else None
-        row["first_fault"] = None if fault is None else len(fault)
-        row["error"] = " ".join(result.cut_short) or None
+        if result.explained and result.faults is not None and result.faults.shortest is not None:
+            row["first_fault"] = len(result.faults.shortest)
         if folder:
             machine.save(Path(folder, row["group"] + ".json"))
+    except ExtractorError as error:
+        row = {"status": "error", "error": " ".join(str(error).split())}
     except Exception as error:
-        cause = (
-            str(error) if isinstance(error, ExtractorError) else f"This is a bug in extractor ({first_line(error)})."
-        )
-        row = {"status": "error", "error": " ".join(cause.split())}
+        row = {"status": "error", "error": f"This is a bug in extractor ({' '.join(first_line(error).split())})."}
     return row | {"seconds": round(time.perf_counter() - began, 3)}
 
 
-def _anywhere(job: Job) -> Job:
-    """With whole paths, since a worker may run in another folder."""
-    paths = {
-        k: v
-        for k, v in job[1].items()
-        if k in ("target", "data", "symbols", "module") and isinstance(v, str | os.PathLike)
-    }
-    whole = {
-        k: os.path.join(os.getcwd(), os.path.expanduser(v))
-        for k, v in paths.items()
-        if k != "target" or (os.path.isfile(v) and not find_language(str(v)))
-    }
-    return os.path.abspath(job[0]), job[1] | whole
+def _with_whole_paths(file: str, options: dict[str, Any]) -> Job:
+    """A worker may run in another folder."""
+    options = dict(options)
+    for key in FILE_KEYWORDS:
+        path = options.get(key)
+        if not isinstance(path, str | os.PathLike):
+            continue
+        if key != "target" or (os.path.isfile(path) and not find_language(str(path))):
+            options[key] = os.path.join(os.getcwd(), os.path.expanduser(path))
+    return os.path.abspath(file), options
 
 
 def _folder(path: PathLike) -> str:
