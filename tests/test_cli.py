@@ -142,3 +142,11 @@ def test_the_report_keeps_every_field_of_version_1():
 
     saved = json.loads((Path(__file__).parent / "reports/report_v1.json").read_text())
     assert fields(saved) <= fields(json.loads(run("demo", "--json").stdout))
+
+
+@pytest.mark.parametrize(("arch", "flags", "status"), [("srn", ["--max-states", 2], 3), ("gru", [], 2)])
+def test_the_status_says_whether_more_states_could_prove_a_scale(arch, flags, status, tmp_path):
+    torch.save(extractor.compile("tomita4", arch).state_dict(), tmp_path / "model.pt")
+    done = run("scale", tmp_path / "model.pt", "--length", 3, "--json", "-o", tmp_path / "scaled.pt", *flags)
+    assert done.exit_code == status and "was not written" in done.stderr
+    assert list(json.loads(done.stdout)) == ["length", "agreement", "sufficient", "proved", "margin", "why_unproved"]

@@ -12,9 +12,11 @@ from typing import Any
 import typer
 
 from extractor.display.tables import as_text
-from extractor.errors import ExtractorError, debugging, first_line
+from extractor.errors import ExtractorError, TooLarge, debugging, first_line
 
-BUG, INTERRUPTED = 4, 130
+DIFFERENT, UNFINISHED, BUG, INTERRUPTED = 1, TooLarge.exit_status, 4, 130  # exit statuses
+WIDEST_REPORT = 120  # columns, since longer lines are hard to read
+STYLES = {r"(?m)^\S+( \S+)*": "bold", r"  (equal|agrees):": "green", r"  different:": "red"}
 
 
 @contextmanager
@@ -26,7 +28,7 @@ def handled() -> Iterator[None]:
     except KeyboardInterrupt as interrupt:
         _stop(str(interrupt) or "Interrupted.", INTERRUPTED)
     except MemoryError:
-        _stop("error: Out of memory. Lower --max-states.", 3)
+        _stop("error: Out of memory. Lower --max-states.", UNFINISHED)
     except Exception as error:
         if debugging():
             raise
@@ -37,17 +39,13 @@ def handled() -> Iterator[None]:
 
 def show_rows(rows: Sequence[tuple[str, str]]) -> None:
     if not sys.stdout.isatty():
-        print(as_text(rows, 10**6))
+        print(as_text(rows, sys.maxsize))
         return
     from rich.console import Console
     from rich.text import Text
 
-    text = Text(as_text(rows, min(shutil.get_terminal_size().columns, 120)))
-    for pattern, style in (
-        (r"(?m)^\S+( \S+)*", "bold"),
-        (r"  (equal|agrees):", "green"),
-        (r"  different:", "red"),
-    ):
+    text = Text(as_text(rows, min(shutil.get_terminal_size().columns, WIDEST_REPORT)))
+    for pattern, style in STYLES.items():
         text.highlight_regex(pattern, style)
     Console(soft_wrap=True).print(text)
 

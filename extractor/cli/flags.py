@@ -1,14 +1,15 @@
 """The options that several commands share, and how their texts are read."""
 
 import functools
-import inspect
 from collections.abc import Callable
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from extractor.cli.console import handled
+from extractor.networks.options import parse_inputs
 
 MODEL, LIMITS = "The model", "Lengths and limits"
 
@@ -17,17 +18,25 @@ def option(help: str, metavar: str | None = None, panel: str | None = None, *nam
     return Option(*names, help=help, rich_help_panel=panel, metavar=metavar, show_default=False)
 
 
+def argument(help: str) -> Any:
+    return Argument(help=help, show_default=False)
+
+
+def switch(name: str, help: str, panel: str | None = None) -> Any:
+    return option(help, None, panel, name)
+
+
 def output(help: str) -> Any:
     return option(help, "FILE", None, "--output", "-o")
 
 
-Checkpoint = Annotated[Path, Argument(help="A checkpoint: .pt, .pth, safetensors or .npz.", show_default=False)]
-Language = Annotated[str, Argument(help="A file, a built-in name or a regex.", show_default=False)]
+Checkpoint = Annotated[Path, argument("A checkpoint: .pt, .pth, safetensors or .npz.")]
+Language = Annotated[str, argument("A file, a built-in name or a regex.")]
 Alphabet = Annotated[str | None, option("The tokens in id order: 01, or open,close, or 0=4,1=5.", "TOKENS")]
 MoreTokens = Annotated[str | None, option("More tokens, for regexes.", "TOKENS")]
 Target = Annotated[str | None, option("A built-in name, a file or a regex to compare with.", "LANGUAGE")]
 Symbols = Annotated[Path | None, option("The symbol table of an .att file.", "FILE")]
-Json = Annotated[bool, Option("--json", help="Print the report as JSON.")]
+Json = Annotated[bool, switch("--json", "Print the report as JSON.")]
 Outputs = Annotated[
     list[Path] | None, output("Write .json, .dot, .att, .jff, .svg, .png, .pdf or an .html report. Can be repeated.")
 ]
@@ -44,7 +53,7 @@ MODEL_FLAGS = {
     ],
     "key": Annotated[str | None, option("Which model, where the file holds several.", "NAME", MODEL)],
     "trust": Annotated[
-        bool, option("Load a whole pickled module or TorchScript, which runs its code.", None, MODEL, "--trust")
+        bool, switch("--trust", "Load a whole pickled module or TorchScript, which runs its code.", MODEL)
     ],
     "bos": Annotated[int | None, option("An id that is fed before each word.", "ID", MODEL)],
     "eos": Annotated[int | None, option("An id that is fed, or predicted, after each word.", "ID", MODEL)],
@@ -91,23 +100,21 @@ def command(*groups: dict[str, Any]) -> Callable[[Callable[..., None]], Callable
 
     def decorate(function: Callable[..., None]) -> Callable[..., None]:
         shared = {name: kind for group in groups for name, kind in group.items()}
-        own = [p for p in inspect.signature(function).parameters.values() if p.kind != p.VAR_KEYWORD]
+        own = [p for p in signature(function).parameters.values() if p.kind != p.VAR_KEYWORD]
         added = [
-            inspect.Parameter(
-                name, inspect.Parameter.KEYWORD_ONLY, default=False if name == "trust" else None, annotation=kind
-            )
+            Parameter(name, Parameter.KEYWORD_ONLY, default=False if name == "trust" else None, annotation=kind)
             for name, kind in shared.items()
         ]
 
         @functools.wraps(function)
         def run(**given: Any) -> None:
-            from extractor.networks.options import parse_inputs
-
             with handled():
                 given = {name: value for name, value in given.items() if name not in shared or value is not None}
-                function(**given | ({"inputs": parse_inputs(given["inputs"])} if "inputs" in given else {}))
+                if "inputs" in given:
+                    given["inputs"] = parse_inputs(given["inputs"])
+                function(**given)
 
-        vars(run)["__signature__"] = inspect.Signature([*own, *added])
+        vars(run)["__signature__"] = Signature([*own, *added])
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *added)}
         return run
 

@@ -3,16 +3,17 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
 import extractor
 from extractor.cli import flags as f
 from extractor.cli.console import note, show, show_json, show_rows
 from extractor.cli.outputs import WEIGHTS, check_outputs, write_plot, write_weights
 from extractor.display.pictures import IMAGES
 from extractor.errors import InputError, TooLarge
+from extractor.words import percent
 
 Weights = Annotated[Path, f.output("Where to write the checkpoint.")]
+Taught = Annotated[str, f.option("A built-in name, a file or a regex.", "LANGUAGE", None, "--language", "--target")]
+Trials = Annotated[Path | None, f.output("Where trials are kept, to resume from. Default: TABLE-trials.jsonl.")]
 TRAINING_FLAGS = {
     "alphabet": f.MoreTokens,
     "head": Annotated[str | None, f.option("accept (default); or next or next-set, for a language model.", "KIND")],
@@ -29,23 +30,17 @@ TRAINING_FLAGS = {
 
 @f.command(TRAINING_FLAGS)
 def train(
-    language: Annotated[
-        str, f.option("A built-in name, a file or a regex.", "LANGUAGE", None, "--language", "--target")
-    ],
+    language: Taught,
     output: Weights,
     arch: Annotated[str, f.option("srn, gru (default), lstm, cnn, attention or stack.", "NAME")] = "gru",
-    saturate: Annotated[bool, f.option("Train toward a limit that is faithful.", None, None, "--saturate")] = False,
+    saturate: Annotated[bool, f.switch("--saturate", "Train toward a limit that is faithful.")] = False,
     **options: Any,
 ) -> None:
     """Train one of the paper's architectures on a language. `extract` reads the checkpoint with no flag."""
-    from extractor.words import percent
-
     check_outputs([output], WEIGHTS, [language])
     model: Any = extractor.train(language, arch, saturate=saturate, **options)
-    shares = {"the network": model.accuracy, "its limit": model.limit_accuracy}
-    show_rows(
-        [(name, f"right on {percent(share)} of held-out words") for name, share in shares.items() if share is not None]
-    )
+    shares = [("the network", model.accuracy), ("its limit", model.limit_accuracy)]
+    show_rows([(who, f"right on {percent(share)} of held-out words") for who, share in shares if share is not None])
     write_weights(model, output)
 
 
@@ -63,17 +58,19 @@ def compile(
 
 @f.command()
 def example(
-    name: Annotated[str | None, typer.Argument(help="With none, they are listed.", show_default=False)] = None,
+    name: Annotated[str | None, f.argument("With none, they are listed.")] = None,
     output: Annotated[Path | None, f.output("Where to write the checkpoint.")] = None,
 ) -> None:
     """One of the small networks that the paper and the parity tutorial work out by hand."""
     from extractor.experiments.examples import EXAMPLES
 
     if name is None:
-        return print("\n".join(EXAMPLES))
-    check_outputs([output] if output else [], WEIGHTS, [])
-    model = extractor.example(name)
-    return write_weights(model, output) if output else show(extractor.extract(model), False)
+        print("\n".join(EXAMPLES))
+    elif output:
+        check_outputs([output], WEIGHTS, [])
+        write_weights(extractor.example(name), output)
+    else:
+        show_rows(extractor.extract(extractor.example(name)).rows())
 
 
 @f.command(f.MODEL_FLAGS, f.LIMIT_FLAGS, {"seed": f.Seed})
@@ -106,24 +103,23 @@ def scale(
     check_outputs(output, (*IMAGES, *WEIGHTS), [checkpoint], "matplotlib")
     found = extractor.find_scale(checkpoint, length=length, **options)
     show(found, as_json)
-    for path in sorted(output or (), key=lambda path: path.suffix.lower() in WEIGHTS):
+    for path in sorted(
+        output or (), key=lambda path: path.suffix.lower() in WEIGHTS
+    ):  # plots first, in case no N is proved
         if path.suffix.lower() in IMAGES:
             write_plot(found.plot, path)
         elif found.model is None:
-            raise (TooLarge if "max_states" in found.why_unproved else InputError)(
-                f"{path} was not written: an N for every length was {found.why_unproved}"
-            )
+            error = TooLarge if found.too_large else InputError
+            raise error(f"{path} was not written: an N for every length was {found.why_unproved}")
         else:
             write_weights(found.model, path)
 
 
 @f.command()
 def reproduce(
-    table: Annotated[str, typer.Argument(help="counting (Table 1) or reversal (Table 2).", show_default=False)],
-    quick: Annotated[bool, f.option("Barely train, only to see that it runs.", None, None, "--quick")] = False,
-    output: Annotated[
-        Path | None, f.output("Where trials are kept, to resume from. Default: TABLE-trials.jsonl.")
-    ] = None,
+    table: Annotated[str, f.argument("counting (Table 1) or reversal (Table 2).")],
+    quick: Annotated[bool, f.switch("--quick", "Barely train, only to see that it runs.")] = False,
+    output: Trials = None,
     workers: Annotated[int | None, f.option("Processes. Default: one for each core.", "N")] = None,
     as_json: f.Json = False,
 ) -> None:
@@ -131,4 +127,7 @@ def reproduce(
     journal = output or (None if quick else Path(f"{table}-trials.jsonl"))
     found = extractor.reproduce(table, quick=quick, journal=journal, workers=workers)
     note("These models were barely trained: the figures mean nothing." if quick else f"The trials are in {journal}")
-    show_json({"rows": found.rows, "trials": found.trials}) if as_json else print(found)
+    if as_json:
+        show_json({"rows": found.rows, "trials": found.trials})
+    else:
+        print(found)

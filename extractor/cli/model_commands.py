@@ -7,8 +7,10 @@ import typer
 
 import extractor
 from extractor.cli import flags as f
-from extractor.cli.console import note, show, show_json, show_rows
-from extractor.cli.outputs import WEIGHTS, check_outputs, machine_endings, write_all, write_weights
+from extractor.cli.console import UNFINISHED, note, show, show_json, show_rows
+from extractor.cli.outputs import MACHINE_ENDINGS, WEIGHTS, check_outputs, write_all, write_weights
+from extractor.demo import ALPHABET, CHECKPOINT, TARGET
+from extractor.networks.options import ModelOptions
 
 Method = Annotated[str, f.option("auto (default), limit, observed or hardened.", "NAME")]
 EVERY_FLAG = f.MODEL_FLAGS, f.EXTRACTION_FLAGS, f.LIMIT_FLAGS
@@ -19,8 +21,7 @@ def extract(
     checkpoint: f.Checkpoint, method: Method = "auto", output: f.Outputs = None, as_json: f.Json = False, **options: Any
 ) -> None:
     """Say which automaton a checkpoint is, and compare it with a target."""
-
-    check_outputs(output, (*machine_endings(), ".html"), [checkpoint, *options.values()])
+    check_outputs(output, (*MACHINE_ENDINGS, ".html"), [checkpoint, *options.values()])
     try:
         result = extractor.extract(checkpoint, method=method, **options)
     except extractor.TooLarge as error:
@@ -29,7 +30,9 @@ def extract(
         raise
     show(result, as_json)
     write_all(result, output)
-    raise typer.Exit(result.exit_status or 3 * (method == "hardened" and not result.hardened))
+    if method == "hardened" and not result.hardened:
+        raise typer.Exit(result.exit_status or UNFINISHED)
+    raise typer.Exit(result.exit_status)
 
 
 @f.command(*EVERY_FLAG)
@@ -45,7 +48,7 @@ def harden(
     show(result, as_json)
     if not result.hardened:
         note(f"Hardening did not get there, so {output} was not written. Another --seed may.")
-        raise typer.Exit(3)
+        raise typer.Exit(UNFINISHED)
     write_weights(result.model, output)
     raise typer.Exit(result.exit_status)
 
@@ -54,22 +57,21 @@ def harden(
 def inspect(checkpoint: f.Checkpoint, as_json: f.Json = False, **options: Any) -> None:
     """Describe a checkpoint: its tensors, its architecture and its graph."""
     from extractor.networks.opening import describe_checkpoint
-    from extractor.networks.options import ModelOptions
 
     facts = describe_checkpoint(checkpoint, ModelOptions(**options, device="cpu"))
     if as_json:
-        return show_json(facts)
-    width = max(map(len, facts["tensors"]), default=0)
-    facts["tensors"] = "\n".join(
-        f"{key:{width}}  {'×'.join(map(str, shape))}" for key, shape in facts["tensors"].items()
-    )
-    return show_rows([(key, f"{text:,}" if isinstance(text, int) else text) for key, text in facts.items()])
+        show_json(facts)
+        return
+    shapes = facts["tensors"]
+    width = max(map(len, shapes), default=0)
+    facts["tensors"] = "\n".join(f"{key:{width}}  {'×'.join(map(str, shape))}" for key, shape in shapes.items())
+    show_rows([(key, f"{text:,}" if isinstance(text, int) else text) for key, text in facts.items()])
 
 
 @f.command(f.MODEL_FLAGS)
 def attend(
     checkpoint: f.Checkpoint,
-    word: Annotated[str, typer.Argument(help='Such as 0110, or "open close".', show_default=False)],
+    word: Annotated[str, f.argument('Such as 0110, or "open close".')],
     scale: Annotated[float | None, f.option("Multiply the scores by this N. Default: the limit.", "N")] = None,
     as_json: f.Json = False,
     **options: Any,
@@ -80,37 +82,23 @@ def attend(
 
 @f.command(*EVERY_FLAG)
 def sweep(
-    sources: Annotated[
-        list[str], typer.Argument(help="Checkpoints, folders, globs, or a .csv or .jsonl manifest.", show_default=False)
-    ],
+    sources: Annotated[list[str], f.argument("Checkpoints, folders, globs, or a .csv or .jsonl manifest.")],
     output: Annotated[Path, f.output("A .csv or .jsonl file for the rows. Rows that are in it are not redone.")],
     method: Method = "auto",
     machines: Annotated[Path | None, f.option("Save each group's machine in this folder.", "FOLDER")] = None,
     workers: Annotated[int | None, f.option("Local processes. Default: one for each core.", "N")] = None,
     scheduler: Annotated[str | None, f.option("Use the Dask cluster at this address.", "ADDRESS")] = None,
-    retry: Annotated[bool, f.option("Run those again that failed or were cut short.", None, None, "--retry")] = False,
+    retry: Annotated[bool, f.switch("--retry", "Run those again that failed or were cut short.")] = False,
     **options: Any,
 ) -> None:
     """Extract from many checkpoints, write a row for each, and group those that are the same machine."""
     check_outputs([output], (".csv", ".jsonl"), options.values())
-    print(
-        extractor.sweep(
-            sources,
-            output,
-            machines=machines,
-            workers=workers,
-            scheduler=scheduler,
-            retry=retry,
-            method=method,
-            **options,
-        )
-    )
+    options |= {"method": method, "machines": machines, "workers": workers, "scheduler": scheduler, "retry": retry}
+    print(extractor.sweep(sources, output, **options))
 
 
 def demo(output: f.Outputs = None, as_json: f.Json = False) -> None:
     """Run the whole pipeline on a small network that ships with extractor."""
-    from extractor.demo import ALPHABET, CHECKPOINT, TARGET
-
     note('A GRU that was trained on "no 000":')
     note(f"  extractor extract {CHECKPOINT} --alphabet {ALPHABET} --target {TARGET}\n")
     extract(checkpoint=CHECKPOINT, alphabet=ALPHABET, target=TARGET, output=output, as_json=as_json)

@@ -10,19 +10,16 @@ from extractor.cli.console import note
 from extractor.display.pictures import IMAGES, require_installed
 from extractor.errors import InputError
 from extractor.files import require_writable, write_atomically
+from extractor.formats.machine_files import WRITERS
 
 WEIGHTS = (".pt", ".pth", ".ckpt", ".bin")
-
-
-def machine_endings() -> tuple[str, ...]:
-    from extractor.formats.machine_files import WRITERS
-
-    return (*WRITERS, *IMAGES)
+MACHINE_ENDINGS = (*WRITERS, *IMAGES)
 
 
 def check_outputs(
     paths: Iterable[Path] | None, endings: Collection[str], inputs: Iterable[object], drawn_by: str = "pygraphviz"
 ) -> None:
+    """No output may overwrite an input. Those include the file of FILE.py:CLASS, and the labels beside a .tok."""
     files = [re.sub(r"(?<=\.py):.*", "", str(given), flags=re.DOTALL) for given in inputs if given is not None]
     files += [str(Path(file).with_name("labels.txt")) for file in files if file.endswith(".tok")]
     for path in paths or ():

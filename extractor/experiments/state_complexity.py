@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from itertools import islice
 from typing import Any
@@ -13,13 +15,17 @@ from extractor.api import network_of, own_torch_modes
 from extractor.budget import Budget
 from extractor.display.progress import running
 from extractor.display.tables import Shown
-from extractor.errors import TimedOut, TooLarge, UnsupportedModel, require_whole
-from extractor.experiments.configurations import is_bounded, levels, node_names
+from extractor.errors import MAX_SEED, TooLarge, UnsupportedModel, require_whole, tolerating
+from extractor.experiments.configurations import Level, is_bounded, levels, node_names
 from extractor.graph.graph import Graph
 from extractor.words import Alphabet
 
-MOST_STATES = 100_000  # at one length
-LONGEST_PERIOD = 4
+MOST_STATES_AT_A_LENGTH = 100_000  # by default. It bounds time
+FEWEST_COUNTS = 3  # that a fit is made to
+# These were chosen by trial.
+LONGEST_PERIOD = 4  # of counts that follow several polynomials in turn
+LEAST_EXPONENT = 4  # growth is exponential only if the fit multiplies the count by e to this power, over all lengths
+REDRAWN_SHARES = (0.1, 0.3, 1.0)  # of the weights, in one step of the search
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,22 +49,23 @@ class Complexity(Shown):
 
     def rows(self) -> list[tuple[str, str]]:
         shown = [n for n in self.counts if n <= 8 or n == max(self.counts) or not n & (n - 1)]
-        growth = self.growth + f" of degree {self.degree}" * bool(self.degree) + f", as {self.order}" * bool(self.base)
+        growth = self.growth
+        if self.degree:
+            growth += f" of degree {self.degree}"
+        if self.base:
+            growth += f", as {self.order}"
+        basis = "proved for these weights" if self.proved else f"fitted up to n = {max(self.counts)}"
         rows = [
             ("node", f"{self.node} (of {', '.join(self.nodes)})"),
             ("configurations", ", ".join(f"{self.counts[n]:,} at n = {n}" for n in shown)),
-            (
-                "growth",
-                f"{growth}: {'proved for these weights' if self.proved else f'fitted up to n = {max(self.counts)}'}",
-            ),
-            ("stopped", self.stopped),
-            (
-                "general complexity",
-                f"at least this: the most found over {self.searched} other settings of the weights"
-                * bool(self.searched),
-            ),
+            ("growth", f"{growth}: {basis}"),
         ]
-        return [row for row in rows if row[1]]
+        if self.stopped:
+            rows.append(("stopped", self.stopped))
+        if self.searched:
+            bound = f"at least this: the most found over {self.searched} other settings of the weights"
+            rows.append(("general complexity", bound))
+        return rows
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -66,7 +73,8 @@ class Complexity(Shown):
     def plot(self, ax: Any = None, label: str | None = None) -> Any:
         from extractor.display.charts import growth
 
-        return growth(self.counts, label or f"{self.node}: {'at least ' * bool(self.searched)}order {self.order}", ax)
+        order = "at least order" if self.searched else "order"
+        return growth(self.counts, label or f"{self.node}: {order} {self.order}", ax)
 
 
 def complexity(
@@ -85,34 +93,37 @@ def complexity(
 
     With `search`, that many other settings of the weights are tried too, for a lower bound on general complexity.
     """
-    require_whole(length=(length, 3, 1000), search=(search, 0, 10**6), seed=(seed, 0, 2**63 - 1))
-    with running(Budget(max_states or MOST_STATES, timeout)) as budget, own_torch_modes():
+    require_whole(length=(length, FEWEST_COUNTS, 1000), search=(search, 0, 10**6), seed=(seed, 0, MAX_SEED))
+    with running(Budget(max_states or MOST_STATES_AT_A_LENGTH, timeout)) as budget, own_torch_modes():
         graph = model if isinstance(model, Graph) else network_of(model, alphabet, options).graph
         found = _fixed(graph, node, length, budget)
         return _searched(graph, found, search, budget, np.random.default_rng(seed)) if search else found
 
 
+def _counted(graph: Graph, node: str, length: int, budget: Budget) -> Iterator[Level]:
+    for n, (count, key) in enumerate(islice(levels(graph, node, budget), length), 1):
+        budget.tick(f"counting configurations: {count:,} at length {n}")
+        yield count, key
+
+
 def _fixed(graph: Graph, node: str, length: int, budget: Budget) -> Complexity:
-    counts: dict[int, int] = {}
-    seen: set[bytes | None] = set()
-    repeats, stopped = (
-        False,
-        f"one length has over {budget.max_states:,} states, or too many for memory. See --max-states.",
-    )
+    counts, keys, stopped = [], [], ""
     try:
-        for n, (count, key) in enumerate(islice(levels(graph, node, budget), length), 1):
-            budget.tick(f"counting configurations: {count:,} at length {n}")
-            counts[n], repeats = count, repeats or (key is not None and key in seen)
-            seen.add(key)
+        for count, key in _counted(graph, node, length, budget):
+            counts.append(count)
+            keys.append(key)
     except UnsupportedModel as error:
-        if len(counts) < 3:
+        if len(counts) < FEWEST_COUNTS:
             raise
         stopped = str(error)
-    if len(counts) < 3:
+    if len(counts) < FEWEST_COUNTS:
         raise budget.too_many_states()
+    if len(counts) < length and not stopped:
+        stopped = f"one length has over {budget.max_states:,} states, or too many for memory. See --max-states."
+    repeats = any(key is not None and times > 1 for key, times in Counter(keys).items())
     proved = repeats or is_bounded(graph, node)
-    growth = ("constant", None, None) if proved else fitted_growth(list(counts.values()))
-    return Complexity(node, counts, *growth, proved, stopped * (len(counts) < length), nodes=tuple(node_names(graph)))
+    growth = ("constant", None, None) if proved else fitted_growth(counts)
+    return Complexity(node, dict(enumerate(counts, 1)), *growth, proved, stopped, nodes=tuple(node_names(graph)))
 
 
 def fitted_growth(counts: list[int]) -> tuple[str, int | None, float | None]:
@@ -125,38 +136,38 @@ def fitted_growth(counts: list[int]) -> tuple[str, int | None, float | None]:
             differences = counts[n // 4 :]
             for _ in range(degree + 1):
                 differences = [b - a for a, b in zip(differences, differences[period:])]
-            if len(differences) >= 3 and not any(differences):
+            if len(differences) >= FEWEST_COUNTS and not any(differences):
                 return "polynomial", degree, None
-    lengths, logs = np.arange(half + 1, n + 1), np.log(np.maximum.accumulate(np.array(counts, dtype=float)))[half:]
-    fits = [np.polyfit(x, logs, 1, full=True) for x in (lengths, np.log(lengths))]
-    if fits[0][1].sum() <= fits[1][1].sum() and fits[0][0][0] * n > 4:
-        return "exponential", None, math.exp(fits[0][0][0])
-    return "polynomial", max(round(fits[1][0][0]), 1), None
+    lengths = np.arange(half + 1, n + 1)
+    logs = np.log(np.maximum.accumulate(np.array(counts, dtype=float)))[half:]
+    (rate, _), exponential_error, *_ = np.polyfit(lengths, logs, 1, full=True)
+    (power, _), polynomial_error, *_ = np.polyfit(np.log(lengths), logs, 1, full=True)
+    if exponential_error.sum() <= polynomial_error.sum() and rate * n > LEAST_EXPONENT:
+        return "exponential", None, math.exp(rate)
+    return "polynomial", max(round(power), 1), None
 
 
 def _searched(graph: Graph, own: Complexity, trials: int, budget: Budget, rng: np.random.Generator) -> Complexity:
     """Climbs by redrawing some of the weights, and now and then all of them."""
-    best, counts = (graph, own.counts[max(own.counts)]), own.counts
+    counts = list(own.counts.values())
+    best, most = graph, counts[-1]
     for trial in range(trials):
         budget.tick(f"searching the weights: {trial} of {trials}", trial / trials)
-        share = rng.choice([0.1, 0.3, 1.0])
+        share = rng.choice(REDRAWN_SHARES)
         nodes = tuple(
             replace(n, data=np.where(rng.random(n.width) < share, rng.normal(size=n.width).astype(np.float32), n.data))
             if n.op == "weight"
             else n
-            for n in best[0].circuit.nodes
+            for n in best.circuit.nodes
         )
         other = replace(graph, circuit=replace(graph.circuit, nodes=nodes))
-        try:
-            found = _fixed(other, own.node, max(len(counts), 3), budget)
-        except TimedOut:
-            raise
-        except (UnsupportedModel, TooLarge):
-            continue
-        if not found.stopped or found.stopped.startswith("one length"):
-            counts = {n: max(count, found.counts[n]) for n, count in counts.items() if n in found.counts}
-            if found.counts[max(found.counts)] >= best[1]:
-                best = other, found.counts[max(found.counts)]
-    bounded = is_bounded(graph, own.node) and is_bounded(best[0], own.node)
-    growth = ("constant", None, None) if bounded else fitted_growth(list(counts.values()))
-    return Complexity(own.node, counts, *growth, searched=trials, nodes=own.nodes)
+        found = []
+        with tolerating(UnsupportedModel, TooLarge):
+            found = [count for count, _ in _counted(other, own.node, len(counts), budget)]
+        if len(found) >= FEWEST_COUNTS:
+            counts = list(map(max, counts, found))
+            if found[-1] >= most:
+                best, most = other, found[-1]
+    bounded = is_bounded(graph, own.node) and is_bounded(best, own.node)
+    growth = ("constant", None, None) if bounded else fitted_growth(counts)
+    return Complexity(own.node, dict(enumerate(counts, 1)), *growth, searched=trials, nodes=own.nodes)
