@@ -172,6 +172,7 @@ def test_an_object_that_cannot_be_looked_into_is_never_resumed(stand_in):
         ({"symbols": "table.txt"}, "table.txt"),
         ({"target": Path("m.att")}, "m.syms"),
         ({"target": Path("main.tok")}, "labels.txt"),
+        ({"target": Path("main.txt"), "format": "flare"}, "labels.txt"),
     ],
 )
 def test_resuming_notices_a_change_in_any_file_that_is_read(stand_in, options, file):
@@ -179,6 +180,14 @@ def test_resuming_notices_a_change_in_any_file_that_is_read(stand_in, options, f
     assert [resumes(**options), resumes(**options)] == [False, True]
     Path(file).write_text("another")
     assert not resumes(**options)
+
+
+def test_a_format_comes_from_the_manifest_or_else_from_the_flag(stand_in, monkeypatch):
+    formats = []
+    monkeypatch.setattr("extractor.api.extract", lambda _, **given: formats.append(given["format"]) or stand_in)
+    Path("list.csv").write_text("file,format\na.pt,abbadingo\nb.pt,\n")
+    assert run("sweep", "list.csv", "-o", "rows.csv", "--workers", 0, "--format", "csv").exit_code == 0
+    assert formats == ["abbadingo", "csv"]
 
 
 def test_plain_options_keep_the_digests_of_version_1():

@@ -36,6 +36,7 @@ Alphabet = Annotated[str | None, option("The tokens in id order: 01, or open,clo
 MoreTokens = Annotated[str | None, option("More tokens, for regexes.", "TOKENS")]
 Target = Annotated[str | None, option("A built-in name, a file or a regex to compare with.", "LANGUAGE")]
 Symbols = Annotated[Path | None, option("The symbol table of an .att file.", "FILE")]
+Format = Annotated[str | None, option("Of a file of words, where its ending does not say.", "NAME")]
 Json = Annotated[bool, switch("--json", "Print the report as JSON.")]
 Outputs = Annotated[
     list[Path] | None, output("Write .json, .dot, .att, .jff, .svg, .png, .pdf or an .html report. Can be repeated.")
@@ -87,6 +88,7 @@ EXTRACTION_FLAGS = {
     "target": Target,
     "symbols": Symbols,
     "data": Annotated[Path | None, option("Words like those of training.", "FILE")],
+    "format": Format,
     "min_length": MinLength,
     "max_length": Annotated[
         int | None, option("The length up to which the network is believed and tested.", "N", LIMITS)

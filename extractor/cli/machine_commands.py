@@ -16,12 +16,13 @@ from extractor.labels import label_to_json, show_output
 from extractor.words import parse_word, show_tokens, show_word
 
 LANGUAGE_FLAGS = {"alphabet": f.MoreTokens, "symbols": f.Symbols}
+COMPARISON_LIMITS = {"min_length": f.MinLength, "seed": f.Seed, "max_states": f.MaxStates, "timeout": f.Timeout}
 Converted = Annotated[
     list[Path], f.output("Write .json, .dot, .att, .syms, .jff, .svg, .png or .pdf. Can be repeated.")
 ]
 
 
-@f.command(LANGUAGE_FLAGS, {"min_length": f.MinLength, "seed": f.Seed, "max_states": f.MaxStates, "timeout": f.Timeout})
+@f.command(LANGUAGE_FLAGS, {"format": f.Format}, COMPARISON_LIMITS)
 def compare(a: f.Language, b: f.Language, as_json: f.Json = False, **options: Any) -> None:
     """Compare two machines or targets. A difference comes with a shortest witness."""
     verdict = extractor.compare(a, b, **options)

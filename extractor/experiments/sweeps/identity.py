@@ -76,7 +76,7 @@ def _files_read(file: str, options: dict[str, Any]) -> list[str]:
     if source := re.match(r".+?\.py(?=:|$)", paths.get("module", "")):
         files.append(source[0])
     stem, suffix = os.path.splitext(paths.get("target", ""))
-    if suffix.lower() == ".tok":
+    if suffix.lower() == ".tok" or (stem and options.get("format") == "flare"):
         files.append(os.path.join(os.path.dirname(stem), "labels.txt"))
     if suffix.lower() == ".att" and "symbols" not in paths:
         files += [stem + ending for ending in TABLE_ENDINGS]

@@ -22,7 +22,7 @@ WHOLE = ("bos", "eos", "padding", "accept_class", "min_length", "max_length", "s
 READERS: dict[str, Any] = {**dict.fromkeys(WHOLE, int), "threshold": float, "timeout": float, "inputs": parse_inputs}
 READERS["trust"] = lambda text: text.lower() in ("true", "1", "yes")
 FILE_KEYWORDS = ("target", "data", "symbols", "module")  # those that may name a file
-KEYWORDS = {*(field.name for field in fields(ModelOptions)), *READERS, *FILE_KEYWORDS, "method"}
+KEYWORDS = {*(field.name for field in fields(ModelOptions)), *READERS, *FILE_KEYWORDS, "method", "format"}
 HEADER_LINES = 10  # searched for the header, since a title may come first
 FILE_COLUMN = re.compile(r"(?i)file|path|checkpoint")
 
