@@ -26,8 +26,9 @@ their argument on.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
@@ -54,14 +55,30 @@ class Node:
         self.data.setflags(write=False)
 
 
+class Role(Enum):
+    """What a slot is for. A saved machine keeps no roles, since it is only run."""
+
+    PLAIN = auto()
+    HIDDEN = auto()  # units of the model, as of the last symbol
+    POOL = auto()  # such units that a maximum reads, as in max-pooling
+    COUNT = auto()  # how often attention has met each value
+    START = auto()  # the flag of the first step, which a rewrite may use in place of adding its own
+    STACK_TOP = auto()
+    STACK_COMMAND = auto()  # the last value, pop and push
+
+
 @dataclass(frozen=True)
 class Slot:
-    """A named part of the state: the nodes that read it, give its first value, and give its next."""
+    """A part of the state: the nodes that read it, give its first value, and give its next."""
 
-    name: str
+    name: str  # only for display
     node: int
     initial: int
     next: int
+    role: Role = field(default=Role.PLAIN, kw_only=True)
+
+    def moved(self, new: Sequence[int] | Mapping[int, int]) -> Slot:
+        return replace(self, node=new[self.node], initial=new[self.initial], next=new[self.next])
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,13 +131,38 @@ class Circuit:
     def having(self, *ops: str) -> list[int]:
         return [index for index, node in enumerate(self.nodes) if node.op in ops]
 
-    def cone(self, targets: Iterable[int]) -> list[int]:
-        """The nodes that the targets depend on within one step, in the order of evaluation."""
-        needed = set(targets)
-        for index in range(max(needed, default=-1), -1, -1):
-            if index in needed:
-                needed.update(self.nodes[index].args)
-        return sorted(needed)
+    def slots_with(self, role: Role) -> list[Slot]:
+        return [slot for slot in self.slots if slot.role is role]
+
+    def cone(self, targets: Iterable[int], stop: Callable[[int], bool] = lambda index: False) -> list[int]:
+        """What the targets depend on within one step, down to and with any `stop`, in the order of evaluation."""
+        return sorted(closure(targets, lambda index: () if stop(index) else self.nodes[index].args))
+
+    def slots_beneath(self, targets: Iterable[int], stop: str = "") -> list[Slot]:
+        """The slots on which the targets depend, over any number of steps, without passing the operation `stop`."""
+        below = {index: node.args for index, node in enumerate(self.nodes) if node.op != stop}
+        below |= {slot.node: (slot.next,) for slot in self.slots}
+        reached = closure(targets, lambda index: below.get(index, ()))
+        return [slot for slot in self.slots if slot.node in reached]
+
+    def units_of(self, slots: Sequence[Slot]) -> np.ndarray:
+        """A mask over the flat state vector."""
+        return np.repeat([slot in slots for slot in self.slots], [self.nodes[slot.node].width for slot in self.slots])
+
+    def span_of(self, role: Role) -> slice:
+        (slot,) = self.slots_with(role)
+        return self.spans[slot.node]
+
+
+def closure(starts: Iterable[int], below: Callable[[int], Iterable[int]]) -> set[int]:
+    """The starts, and all that repeating `below` leads to."""
+    reached, waiting = set(), list(starts)
+    while waiting:
+        index = waiting.pop()
+        if index not in reached:
+            reached.add(index)
+            waiting += below(index)
+    return reached
 
 
 class Builder:
@@ -176,12 +218,9 @@ class Builder:
 
     def inline(self, circuit: Circuit, targets: Sequence[int], known: dict[int, int]) -> list[int]:
         """Copy what the targets need of another circuit, down to the nodes that are `known`, which grows."""
-        needed = set(targets)
-        for index in reversed(range(len(circuit.nodes))):
-            if index in needed and index not in known:
-                needed.update(circuit.nodes[index].args)
-        for index in sorted(needed - known.keys()):
-            known[index] = self.copy(circuit.nodes[index], (known[arg] for arg in circuit.nodes[index].args))
+        for index in circuit.cone(targets, stop=known.__contains__):
+            if index not in known:
+                known[index] = self.copy(circuit.nodes[index], (known[arg] for arg in circuit.nodes[index].args))
         return [known[target] for target in targets]
 
     def times(self, vector: int, matrix: np.ndarray) -> int:
@@ -191,48 +230,22 @@ class Builder:
     def sign(self, x: int) -> int:
         return self.add(Node("switch", self.width(x), (x,), np.array([-1.0, 0.0, 1.0]), "sign"))
 
-    def clock(self, slots: list[Slot], time: int) -> int:
+    def clock(self, slots: list[Slot], time: int, first: Role = Role.PLAIN) -> int:
         """A flag that is set after just `time` symbols. The slots that it takes are added to `slots`."""
         while len(slots) <= time:
             if slots:
                 slots.append(Slot(f"after{len(slots)}", self.add(Node("state", 1)), self.constant([0]), slots[-1].node))
             else:
-                slots.append(self.start_flag())
+                slots.append(self.start_flag(first))
         return slots[time].node
 
-    def start_flag(self) -> Slot:
+    def start_flag(self, role: Role = Role.START) -> Slot:
         """A slot that is 1 before the first symbol and 0 ever after."""
-        node = self.add(Node("state", 1))
-        return Slot("start", node, self.constant([1]), self.constant([0]))
+        return Slot("start", self.add(Node("state", 1)), self.constant([1]), self.constant([0]), role=role)
 
     def finish(self, slots: Sequence[Slot], output: int, n_symbols: int) -> Circuit:
         whole = Circuit(tuple(self.nodes), tuple(slots), output, n_symbols)
         kept = whole.cone([output, *(i for s in slots for i in (s.node, s.initial, s.next))])
         new = {old: i for i, old in enumerate(kept)}
         nodes = tuple(replace(self.nodes[i], args=tuple(new[a] for a in self.nodes[i].args)) for i in kept)
-        moved = tuple(Slot(s.name, new[s.node], new[s.initial], new[s.next]) for s in slots)
-        return Circuit(nodes, moved, new[output], n_symbols)
-
-
-def stack_spans(circuit: Circuit) -> tuple[slice, slice]:
-    """Where the state holds the top of the stack, and the last value, pop and push."""
-    spans = {slot.name: circuit.spans[slot.node] for slot in circuit.slots}
-    return spans["read"], spans["command"]
-
-
-def slots_beneath(circuit: Circuit, nodes: list[int], stop: str = "") -> list[Slot]:
-    """The slots on which these nodes depend, over any number of steps, without passing a `stop` node."""
-    nexts, seen, waiting = {slot.node: slot.next for slot in circuit.slots}, set(), list(nodes)
-    while waiting:
-        index = waiting.pop()
-        if index not in seen and circuit.nodes[index].op != stop:
-            seen.add(index)
-            waiting += [nexts[index]] if index in nexts else circuit.nodes[index].args
-    return [slot for slot in circuit.slots if slot.node in seen]
-
-
-def units_of(circuit: Circuit, slots: list[Slot]) -> np.ndarray:
-    mask = np.zeros(len(circuit.units), dtype=bool)
-    for slot in slots:
-        mask[circuit.spans[slot.node]] = True
-    return mask
+        return Circuit(nodes, tuple(slot.moved(new) for slot in slots), new[output], n_symbols)

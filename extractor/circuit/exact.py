@@ -170,16 +170,10 @@ def _state_grid(circuit: Circuit, initial: np.ndarray) -> np.ndarray:
     """The finest power of two that each unit may reach: a few ties past the numbers that make it."""
     grid = np.minimum(grid_of(initial), 0)
     for slot in circuit.slots:
-        waiting, seen = [slot.next], set()
-        while waiting:
-            index = waiting.pop()
-            node = circuit.nodes[index]
-            if node.op in ("constant", "weight", "switch"):
-                span = circuit.spans[slot.node]
-                grid[span] = np.minimum(grid[span], grid_of(node.data).min())
-            elif node.op != "hardmax" and index not in seen:
-                seen.add(index)
-                waiting += node.args
+        span = circuit.spans[slot.node]
+        for index in circuit.cone([slot.next], stop=lambda index: circuit.nodes[index].op in SWITCHES):
+            if circuit.nodes[index].op in ("constant", "weight", "switch"):
+                grid[span] = np.minimum(grid[span], grid_of(circuit.nodes[index].data).min())
         if circuit.nodes[slot.next].op != "switch":
-            grid[circuit.spans[slot.node]] -= MAX_HALVINGS
+            grid[span] -= MAX_HALVINGS
     return grid

@@ -11,7 +11,7 @@ import numpy as np
 
 from extractor.budget import Budget
 from extractor.circuit.backends import NUMPY
-from extractor.circuit.circuit import SWITCHES, Builder, Circuit, Node, Slot, slots_beneath
+from extractor.circuit.circuit import SWITCHES, Builder, Circuit, Node, Role, Slot
 from extractor.circuit.evaluate import Evaluator
 from extractor.circuit.exact import EverFiner, ExactEvaluator
 from extractor.errors import InputError, UnsupportedModel
@@ -24,16 +24,18 @@ from extractor.limit.saturate import frozen, weighted_elements, with_switches
 from extractor.machines.pushdown import PushdownMachine
 
 Level = tuple[int, bytes | None]  # a count, and what fixes every later count, where that is small enough to keep
-ALIASES = {"memory1": "values", "attend1": "summary", "stack1": "stack"}
+WHOLE_STATE = -1  # in place of the index of a node
+ALIASES = {"memory": "values", "attend": "summary"}  # the paper's names, for the first node of each operation
 
 
 def node_names(graph: Graph) -> dict[str, int]:
     """What can be counted. "values" is the whole matrix that attention reads, and "stack" the whole stack."""
     circuit = graph.circuit
     if circuit.having("stack"):
-        return {"state": -1, "stack": -1}
-    named = {ALIASES.get(name, name): index for index, name in sorted(circuit.names.items()) if not name.endswith("'")}
-    return {"state": -1} | {name: index for name, index in named.items() if circuit.nodes[index].op != "shares"}
+        return {"state": WHOLE_STATE, "stack": WHOLE_STATE}
+    names = circuit.names | {index: alias for op, alias in ALIASES.items() for index in circuit.having(op)[:1]}
+    left_out = {*circuit.nexts, *circuit.having("shares")} - circuit.spans.keys()
+    return {"state": WHOLE_STATE} | {names[index]: index for index in sorted(names.keys() - left_out)}
 
 
 def levels(graph: Graph, node: str, budget: Budget) -> Iterator[Level]:
@@ -54,16 +56,16 @@ def _probed(graph: Graph, index: int) -> Circuit:
     """The limit, with this node as its output. What N multiplies goes to ±∞ or stays 0, so its sign stands for it."""
     circuit = graph.circuit
     builder, slots = Builder(circuit.nodes), list(circuit.slots)
-    if index < 0:
+    if index == WHOLE_STATE:
         output = builder.concat([slot.node for slot in slots])
     else:
         output = builder.sign(index) if weighted_elements(circuit)[index].all() else index
-    if index >= 0 and index not in circuit.spans and index in circuit.cone(circuit.nexts):
+    if index not in circuit.spans and index in circuit.cone(circuit.nexts):
         kept = builder.add(Node("state", builder.width(index)))
         slots.append(Slot("probe", kept, builder.constant(np.zeros(builder.width(index))), output))
         output = kept
     whole = builder.finish(slots, output, circuit.n_symbols)
-    needed = slots_beneath(whole, [whole.output]) or [whole.slots[0]]
+    needed = whole.slots_beneath([whole.output]) or [whole.slots[0]]
     return frozen(
         with_switches(with_discrete_state(Builder(whole.nodes).finish(needed, whole.output, whole.n_symbols)))
     )
@@ -131,15 +133,12 @@ def _stacks(graph: Graph, with_controller: bool, budget: Budget) -> Iterator[Lev
 
 def is_bounded(graph: Graph, node: str) -> bool:
     """Whether the node depends only on switches and their maxima, which can take only so many values."""
-    if (
-        graph.circuit.having("stack")
-        or node in ("values", "summary")
-        or (node == "state" and graph.circuit.having("memory"))
-    ):
+    grows = node in ("values", "summary") or (node == "state" and graph.circuit.having("memory"))
+    if grows or graph.circuit.having("stack"):
         return False
     circuit = _probed(graph, node_names(graph)[node])
+    if circuit.nodes[circuit.output].op == "switch":
+        return True
     steps = replace(circuit, nodes=tuple(replace(n, args=()) if n.op in SWITCHES else n for n in circuit.nodes))
-    feeding_back = [slot for slot in steps.slots if slot in slots_beneath(steps, [slot.next])]
-    return circuit.nodes[circuit.output].op == "switch" or (
-        not circuit.having("attend") and all(slot.name.startswith("m") for slot in feeding_back)
-    )
+    feeding_back = [slot for slot in steps.slots if slot in steps.slots_beneath([slot.next])]
+    return not circuit.having("attend") and all(slot.role is Role.POOL for slot in feeding_back)

@@ -14,7 +14,7 @@ import numpy as np
 
 from extractor.budget import Budget
 from extractor.circuit.backends import NUMPY
-from extractor.circuit.circuit import BEYOND_STATE, SWITCHES, WIRING, Circuit, slots_beneath
+from extractor.circuit.circuit import BEYOND_STATE, SWITCHES, WIRING, Circuit, closure
 from extractor.circuit.evaluate import RULES, Evaluator
 from extractor.errors import UnsupportedModel
 from extractor.graph.graph import Graph
@@ -64,16 +64,15 @@ def margins(graph: Graph, budget: Budget) -> Margins:
 
 def scaled_weights(circuit: Circuit) -> set[str]:
     """The weights that N multiplies: those of the last linear layer before each saturated unit."""
-    names, seen = set(), set()
-    waiting = [node.args[0] for node in circuit.nodes if node.saturated]
-    while waiting:
-        index = waiting.pop()
-        node = circuit.nodes[index]
-        if index not in seen:
-            seen.add(index)
-            names.update([node.name] * (node.op == "weight"))
-            waiting += node.args if node.op in (*WIRING, "add", "sub") else node.args[1:] * (node.op == "matmul")
-    return names
+    nodes = circuit.nodes
+
+    def below(index: int) -> tuple[int, ...]:
+        if nodes[index].op == "matmul":
+            return nodes[index].args[1:]
+        return nodes[index].args if nodes[index].op in (*WIRING, "add", "sub") else ()
+
+    reached = closure((node.args[0] for node in nodes if node.saturated), below)
+    return {nodes[index].name for index in reached if nodes[index].op == "weight"}
 
 
 def _unproved(why: str) -> UnsupportedModel:
@@ -149,7 +148,7 @@ def _bounds(circuit: Circuit) -> list[Bounds]:
 
 
 def _is_soft(circuit: Circuit, node: int) -> bool:
-    cone = circuit.cone([node, *(slot.next for slot in slots_beneath(circuit, [node]))])
+    cone = circuit.cone([node, *(slot.next for slot in circuit.slots_beneath([node]))])
     return any(circuit.nodes[index].op in SWITCHES for index in cone)
 
 

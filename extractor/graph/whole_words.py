@@ -6,7 +6,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from extractor.circuit.circuit import slots_beneath, stack_spans, units_of
+from extractor.circuit.circuit import Role
 from extractor.circuit.evaluate import Evaluator
 from extractor.graph.neural_stack import stack_step
 
@@ -17,7 +17,7 @@ def read_words(evaluator: Evaluator, words: Tensor, scale: float = 1) -> Tensor:
     history = states_along(evaluator, words)
     states = history[-1]
     if circuit.having("reverse"):
-        backward = torch.from_numpy(units_of(circuit, slots_beneath(circuit, circuit.having("reverse"))))
+        backward = torch.from_numpy(circuit.units_of(circuit.slots_beneath(circuit.having("reverse"))))
         states = torch.where(backward.to(states.device), states_along(evaluator, words.flip(1))[-1], states)
     if circuit.having("attend") and words.shape[1]:
         return _attended(evaluator, states, torch.stack(history[1:], 1), scale)
@@ -27,10 +27,11 @@ def read_words(evaluator: Evaluator, words: Tensor, scale: float = 1) -> Tensor:
 def states_along(evaluator: Evaluator, words: Tensor) -> list[Tensor]:
     circuit, memory = evaluator.circuit, None
     history = [evaluator.initial().expand(len(words), -1)]
-    read, command = stack_spans(circuit) if circuit.having("stack") else (None, None)
+    has_stack = bool(circuit.having("stack"))
     for symbols in words.T:
         states = evaluator.step(history[-1], symbols)
-        if read and command:
+        if has_stack:
+            read, command = map(circuit.span_of, (Role.STACK_TOP, Role.STACK_COMMAND))
             orders, states = states[:, command], states.clone()
             states[:, read], memory = stack_step(memory, orders[:, :-2], orders[:, -2], orders[:, -1])
         history.append(states)

@@ -12,7 +12,7 @@ import numpy as np
 
 from extractor.budget import Budget
 from extractor.circuit.backends import NUMPY, NumpyBackend
-from extractor.circuit.circuit import Builder, Circuit, Node, Slot
+from extractor.circuit.circuit import Builder, Circuit, Node, Role, Slot
 from extractor.circuit.evaluate import Evaluator
 from extractor.circuit.exact import ExactEvaluator
 from extractor.circuit.heads import Head
@@ -38,13 +38,11 @@ def counted_attention(limit: Circuit, xp: NumpyBackend) -> CountedAttention:
     samples, memos = states[entered][sample], np.zeros((len(states), len(sample)))
     memos[np.flatnonzero(entered), memo_of.ravel()] = 1
 
-    builder, slots, unique = Builder(), [], True
+    builder, unique = Builder(), True
     known: dict[int, int] = {}
-    for slot in limit.slots:
-        slots.append(Slot(slot.name, *builder.inline(limit, [slot.node, slot.initial, slot.next], known)))
-    now, following = (
-        _which(builder, builder.concat(nodes), states) for nodes in zip(*((s.node, s.next) for s in slots))
-    )
+    slots = _copied_slots(builder, limit, known)
+    now = _which(builder, builder.concat([slot.node for slot in slots]), states)
+    following = _which(builder, builder.concat([slot.next for slot in slots]), states)
     for number, index in enumerate(limit.having("attend"), 1):
         terms, *shares = limit.nodes[index].args
         _require_plain(limit, index)
@@ -66,7 +64,7 @@ def counted_attention(limit: Circuit, xp: NumpyBackend) -> CountedAttention:
         if counted.any():
             counts = builder.add(Node("state", int(counted.sum())))
             more = builder.binary("add", counts, builder.times(following, memos[:, counted]))
-            slots.append(Slot(f"n{number}", counts, builder.constant(np.zeros(counted.sum())), more))
+            slots.append(Slot(f"n{number}", counts, builder.constant(np.zeros(counted.sum())), more, role=Role.COUNT))
             spread = builder.times(counts, np.eye(len(samples))[counted])
             weights = builder.binary("mul", weights, builder.binary("add", spread, builder.constant(~counted)))
         known[index] = builder.times(weights, values)
@@ -74,6 +72,12 @@ def counted_attention(limit: Circuit, xp: NumpyBackend) -> CountedAttention:
             known[index] = builder.binary("ratio", known[index], builder.times(weights, np.ones(values.shape)))
     (output,) = builder.inline(limit, [limit.output], known)
     return CountedAttention(builder.finish(slots, output, limit.n_symbols), unique)
+
+
+def _copied_slots(builder: Builder, limit: Circuit, known: dict[int, int]) -> list[Slot]:
+    for slot in limit.slots:
+        builder.inline(limit, [slot.node, slot.initial, slot.next], known)
+    return [slot.moved(known) for slot in limit.slots]
 
 
 def _encoder_states(limit: Circuit, xp: NumpyBackend) -> tuple[np.ndarray, np.ndarray]:
@@ -143,11 +147,9 @@ def _ranks(limit: Circuit, shares: int, states: np.ndarray, samples: np.ndarray)
 
 def _comparison(limit: Circuit, memory: int, score: int) -> Circuit:
     """On three states side by side: the sign of the second's score minus the third's, for the first's query."""
-    builder, slots = Builder(), []
+    builder = Builder()
     copies: list[dict[int, int]] = [{}, {}, {}]
-    for known in copies:
-        for slot in limit.slots:
-            slots.append(Slot(slot.name, *builder.inline(limit, [slot.node, slot.initial, slot.next], known)))
+    slots = [slot for known in copies for slot in _copied_slots(builder, limit, known)]
     states = {slot.node: copies[0][slot.node] for slot in limit.slots}
     a, b = (
         builder.inline(limit, [score], states | {memory: builder.inline(limit, [memory], c)[0]})[0] for c in copies[1:]

@@ -9,10 +9,10 @@ import networkx as nx
 import numpy as np
 
 from extractor.circuit.backends import NUMPY
-from extractor.circuit.circuit import SWITCHES, Builder, Circuit, Node, Slot
+from extractor.circuit.circuit import SWITCHES, Builder, Circuit, Node, Role, Slot
 from extractor.circuit.evaluate import Evaluator
 from extractor.errors import UnsupportedModel
-from extractor.limit.saturate import is_squash, moved
+from extractor.limit.saturate import is_squash
 
 ADVICE = 'The method "observed" finds the machine of the network itself, and needs no limit.'
 SMOOTH = ("function", "softmax", "log_softmax", "layer_norm", "div", "weight")
@@ -76,15 +76,12 @@ def _require_limit(circuit: Circuit) -> None:
 
 def _soft_region(circuit: Circuit, top: int, soft: set[int]) -> tuple[list[int], list[int]]:
     """The soft and constant nodes beneath `top`, and the discrete nodes that feed them."""
-    region, causes, waiting = set(), set(), [top]
-    while waiting:
-        index = waiting.pop()
-        if index not in soft and circuit.reads[index]:
-            causes.add(index)
-        elif index not in region:
-            region.add(index)
-            waiting += circuit.nodes[index].args
-    return sorted(region), sorted(causes)
+
+    def is_cause(index: int) -> bool:
+        return index not in soft and bool(circuit.reads[index])
+
+    cone = circuit.cone([top], stop=is_cause)
+    return [index for index in cone if not is_cause(index)], list(filter(is_cause, cone))
 
 
 def _replace_by_causes(circuit: Circuit, slot: Slot, soft: set[int]) -> Circuit:
@@ -101,32 +98,19 @@ def _replace_by_causes(circuit: Circuit, slot: Slot, soft: set[int]) -> Circuit:
     flags = []
     value = held[slot.next]
     if not _starts_right(circuit, slot, region, causes):
-        flags = [] if any(s.name == "start" for s in kept) else [builder.start_flag()]
-        flag = flags[0].node if flags else next(states[s.node] for s in kept if s.name == "start")
-        first: dict[int, int] = {}
-        for index in circuit.cone([slot.initial]):
-            first[index] = builder.copy(circuit.nodes[index], (first[arg] for arg in circuit.nodes[index].args))
-        value = builder.choose(flag, first[slot.initial], value)
+        flag = next((states[s.node] for s in circuit.slots_with(Role.START)), None)
+        if flag is None:
+            flags.append(builder.start_flag())
+            flag = flags[0].node
+        (first,) = builder.inline(circuit, [slot.initial], {})
+        value = builder.choose(flag, first, value)
 
-    new: list[int] = []
-    for index, node in enumerate(circuit.nodes):
-        new.append(
-            value
-            if index == slot.node
-            else states[index]
-            if index in states
-            else builder.copy(node, (new[a] for a in node.args))
-        )
-    extra = [
-        Slot(
-            _name(circuit, slot, index, len(added)),
-            held[index],
-            builder.constant(np.zeros(circuit.nodes[index].width)),
-            new[index],
-        )
-        for index in added
-    ]
-    return builder.finish([*moved(kept, new), *extra, *flags], new[circuit.output], circuit.n_symbols)
+    new = builder.inline(circuit, range(len(circuit.nodes)), states | {slot.node: value})
+    slots = [s.moved(new) for s in kept]
+    for index in added:
+        zeros = builder.constant(np.zeros(circuit.nodes[index].width))
+        slots.append(Slot(_name(circuit, slot, index, len(added)), held[index], zeros, new[index]))
+    return builder.finish([*slots, *flags], new[circuit.output], circuit.n_symbols)
 
 
 def _starts_right(circuit: Circuit, slot: Slot, region: list[int], causes: list[int]) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from extractor.circuit.circuit import Builder, Circuit, Slot, slots_beneath
+from extractor.circuit.circuit import Builder, Circuit, Slot
 from extractor.circuit.exact import ExactEvaluator
 from extractor.machines.sampling import all_words, exhaustive_length
 from extractor.words import Word
@@ -23,7 +23,7 @@ def filters(limit: Circuit, alphabet: tuple[str, ...]) -> dict[str, tuple[Word, 
             continue
         builder = Builder(limit.nodes)
         kept = builder.copy(limit.nodes[slot.node], ())
-        slots = [*slots_beneath(limit, [detector]), Slot("fired", kept, slot.initial, detector)]
+        slots = [*limit.slots_beneath([detector]), Slot("fired", kept, slot.initial, detector)]
         evaluator, words = (
             ExactEvaluator(builder.finish(slots, kept, limit.n_symbols)),
             all_words(len(alphabet), length),
@@ -52,7 +52,7 @@ def window(circuit: Circuit) -> int | None:
     """The most symbols that a filter sees. None unless the model is max-pooled filters and nothing else."""
     pools = list(_pools(circuit))
     pooled, lengths = {slot for slot, _, _ in pools}, [length for _, _, length in pools]
-    recurs = any(slot in slots_beneath(circuit, [slot.next]) for slot in circuit.slots if slot not in pooled)
+    recurs = any(slot in circuit.slots_beneath([slot.next]) for slot in circuit.slots if slot not in pooled)
     return None if not pools or recurs or None in lengths else max(filter(None, lengths), default=1)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from extractor.budget import Budget
-from extractor.circuit.circuit import WIRING, Circuit
+from extractor.circuit.circuit import WIRING, Circuit, Role
 from extractor.circuit.exact import ExactEvaluator
 from extractor.circuit.runner import Framing, Runner
 from extractor.errors import TimedOut, TooLarge
@@ -31,7 +31,7 @@ class _NotLinear(Exception):
 
 def linear_machine(circuit: Circuit, framing: Framing, budget: Budget) -> FiniteMachine | CounterMachine | None:
     """`circuit` is that of `counted_attention`. None if it has no such machine of a size that can be read."""
-    counts = [slot for slot in circuit.slots if slot.name[0] == "n"]
+    counts = circuit.slots_with(Role.COUNT)
     if len(counts) != 1 or framing.head.predicts:
         return None
     span, runner = circuit.spans[counts[0].node], Runner(ExactEvaluator(circuit), framing)

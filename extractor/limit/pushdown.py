@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from extractor.budget import Budget
-from extractor.circuit.circuit import stack_spans
+from extractor.circuit.circuit import Role
 from extractor.circuit.runner import Runner
 from extractor.errors import UnsupportedModel
 from extractor.labels import Label
@@ -24,7 +24,8 @@ def pushdown_machine(limit: Runner, budget: Budget) -> PushdownMachine:
 def pushdown_tables(limit: Runner, budget: Budget) -> tuple[Moves, Outputs]:
     """A situation is a state of the controller and the top of the stack. After a pop, any symbol that was ever
     beneath the top may be the top."""
-    framing, xp, (read, command) = limit.framing, limit.xp, stack_spans(limit.circuit)
+    framing, xp = limit.framing, limit.xp
+    read, command = map(limit.circuit.span_of, (Role.STACK_TOP, Role.STACK_COMMAND))
     start = xp.to_numpy(limit.start())[0]
     if framing.bos is not None or framing.eos is not None or framing.head.predicts or start[read].any():
         problem = "it has a start or end symbol, a next-symbol head, or a first read that is not zero"

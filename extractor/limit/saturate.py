@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from extractor.circuit.backends import NUMPY
-from extractor.circuit.circuit import BEYOND_STATE, WIRING, Builder, Circuit, Node, Slot
+from extractor.circuit.circuit import BEYOND_STATE, WIRING, Builder, Circuit, Node
 from extractor.circuit.evaluate import RULES, Evaluator
 from extractor.circuit.functions import FUNCTIONS
 from extractor.circuit.heads import Head
@@ -34,7 +34,7 @@ def marked(circuit: Circuit) -> Circuit:
             for place, saturated in zip(places, (True, False))
         ]
         new.append(builder.pick(builder.concat(parts), np.argsort(np.concatenate(places))))
-    return builder.finish(moved(circuit.slots, new), new[circuit.output], circuit.n_symbols)
+    return builder.finish([slot.moved(new) for slot in circuit.slots], new[circuit.output], circuit.n_symbols)
 
 
 def with_switches(circuit: Circuit) -> Circuit:
@@ -78,10 +78,6 @@ def frozen(circuit: Circuit) -> Circuit:
         values = fixed[slot.initial]  # in the model's own precision, as the model would work them out
         slots.append(replace(slot, initial=builder.constant(values.astype(np.float32) if single else values)))
     return builder.finish(slots, circuit.output, circuit.n_symbols)
-
-
-def moved(slots: tuple[Slot, ...], new: list[int]) -> list[Slot]:
-    return [Slot(slot.name, new[slot.node], new[slot.initial], new[slot.next]) for slot in slots]
 
 
 def weighted_elements(circuit: Circuit) -> list[np.ndarray]:

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from extractor.budget import Budget
-from extractor.circuit.circuit import slots_beneath, units_of
 from extractor.circuit.runner import Runner
 from extractor.errors import TooLarge, UnsupportedModel
 from extractor.limit.discrete_state import ADVICE
@@ -25,8 +24,8 @@ def two_way_machine(limit: Runner, budget: Budget) -> FiniteMachine:
     backward layer in, how that layer would end."""
     circuit, framing = limit.circuit, limit.framing
     sides = (
-        (slots_beneath(circuit, [circuit.output], stop="reverse"), framing),
-        (slots_beneath(circuit, circuit.having("reverse")), replace(framing, bos=framing.eos, eos=framing.bos)),
+        (circuit.slots_beneath([circuit.output], stop="reverse"), framing),
+        (circuit.slots_beneath(circuit.having("reverse")), replace(framing, bos=framing.eos, eos=framing.bos)),
     )
     tables, ends = [], []
     for slots, frame in sides:
@@ -38,13 +37,13 @@ def two_way_machine(limit: Runner, budget: Budget) -> FiniteMachine:
         tables.append(machine.transitions)
         ends.append(limit.start(machine.n_states) + 0)
         if slots:
-            ends[-1][:, units_of(circuit, slots)] = part.feed(vectors(), frame.eos)
+            ends[-1][:, circuit.units_of(slots)] = part.feed(vectors(), frame.eos)
     if len(ends[0]) * len(ends[1]) > MOST_PAIRS:
         raise TooLarge(
             f"The two directions have {len(ends[0]):,} and {len(ends[1]):,} states: too many pairs. {ADVICE}"
         )
 
-    backward, rows = torch.from_numpy(units_of(circuit, sides[1][0])).to(ends[0].device), []
+    backward, rows = torch.from_numpy(circuit.units_of(sides[1][0])).to(ends[0].device), []
     for chunk in ends[0].split(max(1, 2**16 // len(ends[1]))):
         budget.tick(f"reading out {len(ends[0]) * len(ends[1]):,} pairs of states")
         joint = torch.where(backward, ends[1], chunk[:, None]).flatten(0, 1)

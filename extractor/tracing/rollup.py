@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import numpy as np
 
-from extractor.circuit.circuit import WIRING, Builder, Circuit, Node, Slot
+from extractor.circuit.circuit import WIRING, Builder, Circuit, Node, Role, Slot
 from extractor.tracing.alignment import Alignment
 from extractor.tracing.emitter import Emitter
 from extractor.tracing.tape import NONE, Tape, by_value
@@ -50,7 +50,7 @@ class Roller:
         return self._emit(length or self.last + 1, [scalars], stepping=False, given=self.given)[0]
 
     def at(self, time: int) -> int:
-        return self.builder.clock(self.clock, time)
+        return self.builder.clock(self.clock, time, Role.START)
 
     def slots(self) -> list[Slot]:
         """Once everything has been read."""
@@ -63,9 +63,9 @@ class Roller:
                 initial = builder.constant(np.zeros(len(register.history)))
             else:
                 (initial,) = self._emit(0, [register.initial], stepping=False)
-            for lag, node in enumerate(register.lags):
-                name = ("x" if register is self.symbols else "h") + "_old" * (lag > 0)
-                slots.append(Slot(name, node, initial, register.lags[lag - 1] if lag else first_next))
+            name, role = ("x", Role.PLAIN) if register is self.symbols else ("h", Role.HIDDEN)
+            slots += [Slot(name, node, initial, first_next, role=role) for node in register.lags[:1]]
+            slots += [Slot(name + "_old", node, initial, newer) for newer, node in pairwise(register.lags)]
         return [*slots, *self.clock]
 
     def _registers(self, alignment: Alignment) -> tuple[list[Register], int]:
@@ -133,7 +133,7 @@ def finished(builder: Builder, slots: list[Slot], output: int, n_symbols: int) -
     if not slots:
         raise NoSteadyStep
     circuit = builder.finish(slots, output, n_symbols)
-    return _named(_with_command(circuit) if circuit.having("stack") else circuit)
+    return _with_roles(_with_command(circuit) if circuit.having("stack") else circuit)
 
 
 def _with_command(circuit: Circuit) -> Circuit:
@@ -143,20 +143,26 @@ def _with_command(circuit: Circuit) -> Circuit:
     builder, command = Builder(circuit.nodes), circuit.nodes[stack].args[0]
     if others or len(reading) != 1 or builder.width(reading[0].next) != builder.width(command) - 2:
         raise NoSteadyStep
-    slots = [replace(slot, name="read") if slot in reading else slot for slot in circuit.slots]
+    slots = [replace(slot, name="read", role=Role.STACK_TOP) if slot in reading else slot for slot in circuit.slots]
     kept, zeros = builder.add(Node("state", builder.width(command))), builder.constant(np.zeros(builder.width(command)))
-    return builder.finish([*slots, Slot("command", kept, zeros, command)], circuit.output, circuit.n_symbols)
+    slots.append(Slot("command", kept, zeros, command, role=Role.STACK_COMMAND))
+    return builder.finish(slots, circuit.output, circuit.n_symbols)
 
 
-def _named(circuit: Circuit) -> Circuit:
-    """A state that no matrix reads is a cell, c, and a running maximum is m. Shared names are numbered."""
-    read: set[int] = set()
-    for index in reversed(range(len(circuit.nodes))):
-        node = circuit.nodes[index]
-        if node.op == "matmul" or (index in read and node.op in (*WIRING, "mul")):
-            read.update(node.args)
-    pooled = {arg for index in circuit.having("max") for arg in circuit.nodes[index].args}
-    letters = ("m" if slot.node in pooled else "h" if slot.node in read else "c" for slot in circuit.slots)
-    names = [re.sub("^h(?!_old)", letter, slot.name) for letter, slot in zip(letters, circuit.slots)]
-    numbered = [name + str(names[:i].count(name) + 1) * (names.count(name) > 1) for i, name in enumerate(names)]
-    return replace(circuit, slots=tuple(replace(slot, name=name) for slot, name in zip(circuit.slots, numbered)))
+def _with_roles(circuit: Circuit) -> Circuit:
+    """A running maximum is a pool, m, and units that no matrix reads are a cell, c. Shared names are numbered."""
+    nodes = circuit.nodes
+    factors = (arg for index in circuit.having("matmul") for arg in nodes[index].args)
+    read = circuit.cone(factors, stop=lambda index: nodes[index].op not in (*WIRING, "mul"))
+    pooled = {arg for index in circuit.having("max") for arg in nodes[index].args}
+    slots = list(circuit.slots)
+    for i, slot in enumerate(slots):
+        if slot.role is Role.HIDDEN and slot.node in pooled:
+            slots[i] = replace(slot, name="m" + slot.name[1:], role=Role.POOL)
+        elif slot.role is Role.HIDDEN and slot.node not in read:
+            slots[i] = replace(slot, name="c" + slot.name[1:])
+    names = [slot.name for slot in slots]
+    for i, name in enumerate(names):
+        if names.count(name) > 1:
+            slots[i] = replace(slots[i], name=f"{name}{names[:i].count(name) + 1}")
+    return replace(circuit, slots=tuple(slots))

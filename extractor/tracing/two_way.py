@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from extractor.circuit.circuit import Builder, Circuit, Node
+from extractor.circuit.circuit import Builder, Circuit, Node, Role
 from extractor.tracing.alignment import alignments
 from extractor.tracing.recording import Recording, Subject
 from extractor.tracing.rollup import Roller, finished
@@ -35,7 +35,10 @@ def two_way_circuit(subject: Subject, recording: Recording) -> Circuit | None:
     forwards, backwards = Roller(tape, ahead, last, builder), Roller(mirror.tape, behind, last, builder)
     forwards.given.append((from_behind, builder.add(Node("reverse", len(long), (backwards.read(long),)))))
     output = forwards.read(recording.long)
-    slots = [*forwards.slots(), *(replace(slot, name=slot.name + "_back") for slot in backwards.slots())]
+    slots = forwards.slots()
+    for slot in backwards.slots():
+        role = Role.PLAIN if slot.role is Role.START else slot.role  # it marks the other end of the word
+        slots.append(replace(slot, name=slot.name + "_back", role=role))
     return finished(builder, slots, output, tape.n_symbols)
 
 
