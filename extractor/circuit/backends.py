@@ -14,15 +14,15 @@ Array = Any  # a numpy array or a torch tensor
 class NumpyBackend:
     """Also the interface that other backends follow."""
 
-    tanh: Any = staticmethod(np.tanh)
-    exp: Any = staticmethod(np.exp)
-    log: Any = staticmethod(np.log)
-    sqrt: Any = staticmethod(np.sqrt)
-    sign: Any = staticmethod(np.sign)
-    clip: Any = staticmethod(np.clip)
-    maximum: Any = staticmethod(np.maximum)
-    broadcast_to: Any = staticmethod(np.broadcast_to)
-    erf: Any = staticmethod(np.vectorize(math.erf, otypes=[float]))
+    def __getattr__(self, name: str) -> Any:
+        """Any other function is the library's own of that name. It is kept, so that it is looked up only once."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        setattr(self, name, self._from_library(name))
+        return getattr(self, name)
+
+    def _from_library(self, name: str) -> Any:
+        return getattr(np, name, None) or np.vectorize(getattr(math, name), otypes=[float])
 
     def floats(self, values: Any) -> Array:
         return np.array(values, dtype=np.float64)

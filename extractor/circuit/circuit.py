@@ -36,9 +36,14 @@ import numpy as np
 
 from extractor.budget import keep_time
 
+INPUTS = ("symbol", "state")
+LITERALS = ("constant", "weight")
+WIRING = ("pick", "concat")
+ELEMENTWISE = ("add", "sub", "mul", "div", "max")
+OVER_VECTOR = ("softmax", "log_softmax", "layer_norm")
 SWITCHES = ("switch", "hardmax")
 BEYOND_STATE = ("memory", "shares", "attend", "reverse", "stack")
-WIRING = ("pick", "concat")
+OPERATIONS = (*LITERALS, *WIRING, *ELEMENTWISE, "matmul", "function", *OVER_VECTOR, *SWITCHES, "ratio", *BEYOND_STATE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +115,7 @@ class Circuit:
         """For each node, which of "symbol" and "state" it depends on."""
         reads: list[frozenset[str]] = []
         for node in self.nodes:
-            own = frozenset({node.op} & {"symbol", "state"})
+            own = frozenset({node.op}.intersection(INPUTS))
             reads.append(own.union(*(reads[arg] for arg in node.args)))
         return tuple(reads)
 

@@ -48,8 +48,8 @@ class _Digits:
         if number.is_Rational or number.is_Float:
             ratio = sympy.Rational(number)
             return iv.mpf(ratio.p) / ratio.q
-        if number is sympy.E:
-            return iv.exp(1)
+        if number in (sympy.E, sympy.pi):
+            return iv.exp(1) if number is sympy.E else +iv.pi
         if number.is_Add:
             return sum(args)
         if number.is_Mul:
@@ -61,10 +61,11 @@ class _Digits:
             return tail if number.func == TanhTail else 1 - tail
         if number.func in (sympy.erf, sympy.erfc):
             return self._monotone(number.func.__name__, args[0])
-        rules = {sympy.exp: iv.exp, sympy.log: iv.log, sympy.Abs: abs}
-        if number.func not in rules:
+        # Only these are rigorous: the context's other functions are written for points.
+        rule = getattr(mpmath.libmp, f"mpi_{number.func.__name__.lower()}", None)
+        if rule is None or len(args) != 1:
             raise NotImplementedError
-        return rules[number.func](*args)
+        return iv.make_mpf(rule(args[0]._mpi_, self.bits))
 
     def _monotone(self, name: str, x: Any) -> Any:
         iv = self.intervals

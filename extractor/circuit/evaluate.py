@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from extractor.budget import keep_time
-from extractor.circuit.backends import Array, NumpyBackend
-from extractor.circuit.circuit import BEYOND_STATE, Circuit, Node
+from extractor.budget import paced_closely
+from extractor.circuit.backends import NUMPY, Array, NumpyBackend
+from extractor.circuit.circuit import BEYOND_STATE, LITERALS, Circuit, Node
 from extractor.circuit.functions import FUNCTIONS
+from extractor.circuit.interpret import Domain, interpret
 
 Rule = Callable[..., Array]
 Squash = Callable[[int, Rule, Array], Array]  # (node, its rule, its argument) -> its value
-LARGE_MATRIX = 2**16
+LARGE_MATRIX = 2**16  # elements; a smaller one is not searched for equal rows
 ARITHMETIC = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv}
+
+
+def _literal(node: Node, xp: NumpyBackend) -> Rule:
+    value = xp.floats(node.data)
+    return lambda: value
 
 
 def _pick(node: Node, xp: NumpyBackend) -> Rule:
@@ -54,7 +61,7 @@ def _switch(node: Node, xp: NumpyBackend) -> Rule:
     return lambda x: low * xp.as_floats(x < 0) + tie * xp.as_floats(x == 0) + high * xp.as_floats(x > 0)
 
 
-def log_softmax(xp: NumpyBackend, x: Array) -> Array:
+def _log_softmax(xp: NumpyBackend, x: Array) -> Array:
     shifted = x - xp.largest(x)
     return shifted - xp.log(xp.total(xp.exp(shifted)))
 
@@ -69,9 +76,11 @@ def _layer_norm(xp: NumpyBackend, x: Array, epsilon: float) -> Array:
     return centred / xp.sqrt(xp.total(centred * centred) / x.shape[-1] + epsilon)
 
 
-RULES: dict[str, Callable[[Node, NumpyBackend], Rule]] = {
-    **{op: lambda node, xp: ARITHMETIC[node.op] for op in ARITHMETIC},
-    **{op: lambda node, xp: lambda x, *_: x for op in BEYOND_STATE},
+# Each makes one node's rule, with all that does not depend on the arguments done beforehand.
+PREPARE: dict[str, Callable[[Node, NumpyBackend], Rule]] = {
+    **dict.fromkeys(LITERALS, _literal),
+    **dict.fromkeys(ARITHMETIC, lambda node, xp: ARITHMETIC[node.op]),
+    **dict.fromkeys(BEYOND_STATE, lambda node, xp: lambda x, *_: x),
     "ratio": lambda node, xp: lambda total, count: total / (count + xp.as_floats(count == 0)),
     "max": lambda node, xp: xp.maximum,
     "concat": lambda node, xp: lambda *parts: xp.concat(parts),
@@ -80,15 +89,16 @@ RULES: dict[str, Callable[[Node, NumpyBackend], Rule]] = {
     "function": _function,
     "switch": _switch,
     "hardmax": lambda node, xp: lambda x: _hardmax(xp, x),
-    "softmax": lambda node, xp: lambda x: xp.exp(log_softmax(xp, x)),
-    "log_softmax": lambda node, xp: lambda x: log_softmax(xp, x),
+    "softmax": lambda node, xp: lambda x: xp.exp(_log_softmax(xp, x)),
+    "log_softmax": lambda node, xp: lambda x: _log_softmax(xp, x),
     "layer_norm": lambda node, xp: lambda x: _layer_norm(xp, x, float(node.data[0])),
 }
+FLOATS = Domain("floats", dict.fromkeys(PREPARE, lambda xp, node, *args: PREPARE[node.op](node, xp)(*args)))
 
 
-def scaled_by(scale: float) -> Squash:
-    """The network at N = `scale`."""
-    return lambda index, rule, x: rule(x if scale == 1 else x * scale)
+def on_each_part(node: Node, *args: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """For domains whose values are tuples of arrays: the operation in floats, on each part in turn."""
+    return [FLOATS.apply(NUMPY, node, *parts) for parts in zip(*args)]
 
 
 class Evaluator:
@@ -98,37 +108,25 @@ class Evaluator:
     """
 
     def __init__(
-        self,
-        circuit: Circuit,
-        xp: NumpyBackend,
-        squash: Squash | None = None,
-        weights: Mapping[str, Array] | None = None,
+        self, circuit: Circuit, xp: NumpyBackend, squash: Squash | None = None, weights: Mapping[str, Array] = {}
     ) -> None:
-        self.circuit, self.xp, self.squash = circuit, xp, squash or scaled_by(1)
-        self.rules = {i: RULES[n.op](n, xp) for i, n in enumerate(circuit.nodes) if n.op in RULES}
+        self.circuit, self.xp = circuit, xp
+        self.rules = {node: PREPARE[node.op](node, xp) for node in paced_closely(circuit.nodes) if node.op in PREPARE}
+        for index, node in enumerate(circuit.nodes):
+            if node.saturated and squash:
+                self.rules[node] = partial(squash, index, self.rules[node])
         self._plans: dict[tuple[int, ...], tuple[list[int], list[int], list[int]]] = {}
-        self.bind(weights or {})
-        for index in circuit.having("matmul") if not weights else ():
-            self._share_equal_rows(index)
+        self.bind(weights)
+        if not weights:
+            for index in circuit.having("matmul"):
+                self._share_equal_rows(circuit.nodes[index])
 
     def bind(self, weights: Mapping[str, Array]) -> None:
-        self.fixed: dict[int, Array] = {}
-        for index, node in enumerate(self.circuit.nodes):
-            keep_time()
-            if node.op == "weight" and node.name in weights:
-                self.fixed[index] = weights[node.name].reshape(-1)
-            elif node.op in ("weight", "constant"):
-                self.fixed[index] = self.xp.floats(node.data)
-            elif node.op == "symbol":
-                self.fixed[index] = self.xp.floats(np.eye(node.width))
-            elif "state" not in self.circuit.reads[index]:
-                self.fixed[index] = self.apply(index, self.fixed)
-
-    def apply(self, index: int, values: Mapping[int, Array]) -> Array:
-        node, rule = self.circuit.nodes[index], self.rules[index]
-        if node.saturated:
-            return self.squash(index, rule, values[node.args[0]])
-        return rule(*[values[arg] for arg in node.args])
+        circuit, nodes = self.circuit, self.circuit.nodes
+        given = {i: weights[nodes[i].name].reshape(-1) for i in circuit.having("weight") if nodes[i].name in weights}
+        given |= {i: self.xp.floats(np.eye(nodes[i].width)) for i in circuit.having("symbol")}
+        stateless = [index for index, reads in enumerate(circuit.reads) if "state" not in reads]
+        self.fixed = interpret(circuit, FLOATS, self.xp, given, stateless, self.rules)
 
     def initial(self) -> Array:
         return self.xp.concat([self.fixed[slot.initial] for slot in self.circuit.slots])
@@ -141,15 +139,14 @@ class Evaluator:
         With no `symbols`, tables keep their axis of symbols, against which the states broadcast.
         """
         constants, tables, computed = self._plans.get(targets) or self._plan(targets)
-        values = {index: self.fixed[index] for index in constants}
+        values = {**given}
+        for index in constants:
+            values[index] = self.fixed[index]
         for index in tables:
             values[index] = self.fixed[index] if symbols is None else self.xp.rows(self.fixed[index], symbols)
         for index, span in self.circuit.spans.items():
             values[index] = states[..., span]
-        for index in computed:
-            keep_time()
-            values[index] = given[index] if index in given else self.apply(index, values)
-        return values
+        return interpret(self.circuit, FLOATS, self.xp, values, computed, self.rules)
 
     def next_states(self, values: Mapping[int, Array], shape: Sequence[int]) -> Array:
         return self.spread(self.xp.concat([values[index] for index in self.circuit.nexts]), shape)
@@ -172,18 +169,19 @@ class Evaluator:
         output = self.circuit.output
         return self.spread(self.values((output,), states)[output], states.shape[:-1])
 
-    def _share_equal_rows(self, index: int) -> None:
+    def _share_equal_rows(self, node: Node) -> None:
         """In a constructed network many units have the same weights, and one product serves them all."""
-        node, xp = self.circuit.nodes[index], self.xp
+        xp = self.xp
         m, k, n = map(int, node.data)
         if m > 1 or k * n < LARGE_MATRIX or self.circuit.reads[node.args[1]]:
             return
-        matrix, firsts = self.fixed[node.args[1]].reshape(n, k), {}  # type: ignore[var-annotated]
+        matrix = self.fixed[node.args[1]].reshape(n, k)
+        firsts: dict[bytes, int] = {}
         leaders = [firsts.setdefault(row.tobytes(), i) for i, row in enumerate(xp.to_numpy(matrix))]
         if 2 * len(firsts) <= n:
             distinct, places = map(xp.indices, np.unique(leaders, return_inverse=True))
             columns = matrix[distinct].T
-            self.rules[index] = lambda a, _: xp.columns(a @ columns, places)
+            self.rules[node] = lambda a, _: xp.columns(a @ columns, places)
 
     def _plan(self, targets: tuple[int, ...]) -> tuple[list[int], list[int], list[int]]:
         nodes, reads = self.circuit.nodes, self.circuit.reads

@@ -8,12 +8,15 @@ from collections.abc import Mapping
 import numpy as np
 
 from extractor.circuit.backends import NUMPY, Array, NumpyBackend
-from extractor.circuit.circuit import SWITCHES, Circuit
-from extractor.circuit.evaluate import Evaluator
+from extractor.circuit.circuit import SWITCHES, Circuit, Node
+from extractor.circuit.evaluate import FLOATS, Evaluator
+from extractor.circuit.interpret import Domain, Rules, interpret
 from extractor.circuit.rounding import error_bounds, grid_of
 from extractor.errors import ExtractorError
 
-MAX_HALVINGS = 12
+MAX_HALVINGS = 12  # ties that may halve a unit before it is taken to get ever finer; chosen by trial
+FINEST_GRID = -900  # so that a state, counted in steps of its grid, is still a finite float
+SIZE_STEP = 16.0  # rounding bounds are worked out once for each power of this that states reach
 
 
 class EverFiner(ExtractorError):
@@ -31,7 +34,7 @@ class ExactEvaluator(Evaluator):
         super().__init__(circuit, xp)
         self._on_host = self if xp is NUMPY else Evaluator(circuit, NUMPY)
         self._grid = _state_grid(circuit, self._on_host.initial())
-        self._per_grid = xp.floats(np.exp2(-self._grid.clip(-900)))
+        self._per_grid = xp.floats(np.exp2(-self._grid.clip(FINEST_GRID)))
         self._errors: dict[float, tuple[list[np.ndarray], dict[int, Array]]] = {}
         self._cones = {targets: circuit.cone(targets) for targets in (circuit.nexts, (circuit.output,))}
         self._switches_only = all(circuit.nodes[i].op == "switch" for i in circuit.nexts)
@@ -53,29 +56,27 @@ class ExactEvaluator(Evaluator):
         values = self.values(targets, states, symbols)
         result = self.spread(xp.concat([values[index] for index in targets]), shape)
         errors, margins = self._bounds(float(abs(states).max()) if len(states) else 1)
-        doubt = self._doubt(targets, values, symbols, errors, margins)
+        if any(errors[index].any() for index in targets if self.circuit.nodes[index].op not in SWITCHES):
+            doubt = xp.floats([1]) > 0
+        else:
+            doubt = self._doubt(targets, values, symbols, margins)
         if doubt is None or not doubt.any():
             return result
         rows = np.flatnonzero(xp.to_numpy(self.spread(doubt, shape)))
         starts = xp.to_numpy(states[xp.indices(rows // n_symbols if every_symbol else rows)])
         fed = rows % n_symbols if symbols is None else xp.to_numpy(symbols)[rows]
-        cases, first, case_of = np.unique(
-            np.column_stack([starts.reshape(len(rows), -1), fed]),
-            axis=0,
-            return_index=True,
-            return_inverse=True,
-        )
+        cases = np.column_stack([starts.reshape(len(rows), -1), fed])
+        cases, first, case_of = np.unique(cases, axis=0, return_index=True, return_inverse=True)
+        settler = _Settler(self._on_host, errors, targets, self._cones[targets])
         with np.errstate(divide="ignore", invalid="ignore"):  # what floats cannot work out is in doubt, and settled
-            settled = np.stack(
-                [self._settle(targets, c[:-1], int(c[-1]), errors, int(row)) for c, row in zip(cases, rows[first])]
-            )
+            settled = np.stack([settler.settle(c[:-1], int(c[-1]), int(row)) for c, row in zip(cases, rows[first])])
         flat = (result + 0).reshape(-1, result.shape[-1])
         flat[xp.indices(rows)] = xp.floats(settled[case_of.ravel()])
         return flat.reshape(result.shape)
 
     def _bounds(self, largest: float) -> tuple[list[np.ndarray], dict[int, Array]]:
         """Every node's error, and for each switch the margin inside which its argument is in doubt."""
-        size = 16.0 ** math.ceil(math.log(max(largest, 2), 16))
+        size = SIZE_STEP ** math.ceil(math.log(max(largest, 2), SIZE_STEP))
         if size not in self._errors:
             errors = error_bounds(self.circuit, size, self._grid)
             margins = {
@@ -87,17 +88,10 @@ class ExactEvaluator(Evaluator):
         return self._errors[size]
 
     def _doubt(
-        self,
-        targets: tuple[int, ...],
-        values: Mapping[int, Array],
-        symbols: Array,
-        errors: list[np.ndarray],
-        margins: Mapping[int, Array],
+        self, targets: tuple[int, ...], values: Mapping[int, Array], symbols: Array, margins: Mapping[int, Array]
     ) -> Array:
-        """Shaped (..., 1): whether floats may have got the row wrong. None where they cannot."""
+        """Shaped (..., 1): whether floats may have got a switch of the row wrong. None where they cannot."""
         xp, nodes = self.xp, self.circuit.nodes
-        if any(errors[index].any() for index in targets if nodes[index].op not in SWITCHES):
-            return xp.floats([1]) > 0
         doubt = None
         for index in self._cones[targets]:
             if index not in margins:
@@ -113,44 +107,6 @@ class ExactEvaluator(Evaluator):
             doubt = close if doubt is None else doubt | close
         return doubt
 
-    def _settle(
-        self, targets: tuple[int, ...], state: np.ndarray, symbol: int, errors: list[np.ndarray], row: int
-    ) -> np.ndarray:
-        """One row again, with each element that is in doubt worked out exactly."""
-        from extractor.circuit.symbolic import Elements, rational
-
-        circuit, host = self.circuit, self._on_host
-        values = {index: state[span] for index, span in circuit.spans.items()}
-
-        def given(index: int, i: int) -> object:
-            return rational(float(values[index][i])) if index in values and not errors[index][i] else None
-
-        exact = Elements(circuit, given)
-        for index in self._cones[targets]:
-            node = circuit.nodes[index]
-            if node.op == "symbol":
-                values[index] = host.fixed[index][symbol]
-            elif node.args:
-                value = np.array(host.apply(index, values))
-                if node.op in SWITCHES:
-                    x = values[node.args[0]]
-                    close = ~(abs(x) >= errors[node.args[0]])
-                    if node.op == "hardmax":
-                        close[:] = (x.max() - x < _gap(errors, node.args)).sum() != 1
-                    value[close] = [float(exact(index, i)) for i in np.flatnonzero(close).tolist()]
-                values[index] = value
-            elif node.op != "state":
-                values[index] = host.fixed[index]
-        result = np.concatenate([values[index] for index in targets])
-        if targets == circuit.nexts:
-            places = [(index, i) for index in targets for i in range(circuit.nodes[index].width)]
-            for unit, (index, i) in enumerate(places):
-                if errors[index][i]:
-                    result[unit] = float(exact(index, i))
-                    if rational(result[unit]) != exact(index, i):
-                        raise EverFiner(row, circuit.units[unit], float(result[unit]))
-        return result
-
     def _on_grid(self, states: Array) -> Array:
         if not self._switches_only:
             steps = states * self._per_grid
@@ -161,9 +117,55 @@ class ExactEvaluator(Evaluator):
         return states
 
 
+class _Settler:
+    """Runs single rows again, with each element that is in doubt worked out in rationals."""
+
+    def __init__(self, floats: Evaluator, errors: list[np.ndarray], targets: tuple[int, ...], cone: list[int]) -> None:
+        from extractor.circuit.symbolic import Elements, rational
+
+        self.floats, self.errors, self.targets, self.cone = floats, errors, targets, cone
+        values: dict[int, np.ndarray] = {}
+
+        def given(index: int, i: int) -> object:
+            return rational(float(values[index][i])) if index in values and not errors[index][i] else None
+
+        self.values, self.exact = values, Elements(floats.circuit, given)
+
+    def settle(self, state: np.ndarray, symbol: int, row: int) -> np.ndarray:
+        circuit, values = self.floats.circuit, self.values
+        self.exact.known.clear()
+        values.clear()
+        values |= {index: state[span] for index, span in circuit.spans.items()}
+        values |= {index: self.floats.fixed[index][symbol] for index in circuit.having("symbol")}
+        interpret(circuit, EXACT, self, values, self.cone)
+        result = np.concatenate([values[index] for index in self.targets])
+        if self.targets == circuit.nexts:
+            places = [(index, i) for index in self.targets for i in range(circuit.nodes[index].width)]
+            for unit, (index, i) in enumerate(places):
+                if self.errors[index][i]:
+                    result[unit] = float(self.exact(index, i))
+                    if self.exact.number(result[unit]) != self.exact(index, i):
+                        raise EverFiner(row, circuit.units[unit], float(result[unit]))
+        return result
+
+    def switch(self, node: Node, x: np.ndarray) -> np.ndarray:
+        value, close = self.floats.rules[node](x), ~(abs(x) >= self.errors[node.args[0]])
+        if node.op == "hardmax":
+            close[:] = (x.max() - x < _gap(self.errors, node.args)).sum() != 1
+        value[close] = [float(self.exact.expanded[node](i)) for i in np.flatnonzero(close).tolist()]
+        return value
+
+
+RULES: Rules = {
+    **dict.fromkeys(FLOATS.rules, lambda on, node, *args: on.floats.rules[node](*args)),
+    **dict.fromkeys(SWITCHES, _Settler.switch),
+}
+EXACT = Domain("exact signs", RULES)
+
+
 def _gap(errors: list[np.ndarray], args: tuple[int, ...]) -> float:
     """Two elements of a vector that are this close may be in either order."""
-    return 2 * float(errors[args[0]].max()) or 2.0**-1074
+    return 2 * float(errors[args[0]].max()) or math.ulp(0)
 
 
 def _state_grid(circuit: Circuit, initial: np.ndarray) -> np.ndarray:

@@ -30,7 +30,7 @@ def formulas(circuit: Circuit, symbol_names: Sequence[str]) -> dict[str, Callabl
     def expand(index: int, i: int) -> Any:
         node = circuit.nodes[index]
         if node.op not in BEYOND_STATE:
-            return elements.expand(index, i)
+            return elements.expanded[node](i)
         return sympy.Function(node.op)(*(elements(arg, i % circuit.nodes[arg].width) for arg in node.args))
 
     result: dict[str, Callable[[], Any]] = {}

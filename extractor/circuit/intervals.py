@@ -5,12 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from extractor.circuit.backends import NUMPY
-from extractor.circuit.circuit import WIRING, Circuit, Slot
+from extractor.circuit.circuit import BEYOND_STATE, LITERALS, OVER_VECTOR, WIRING, Circuit, Node, Slot
 from extractor.circuit.evaluate import Evaluator
+from extractor.circuit.functions import FUNCTIONS
+from extractor.circuit.interpret import Domain, Rules, interpret
 from extractor.circuit.rounding import error_bounds, grid_of
 
 Interval = tuple[np.ndarray, np.ndarray]  # the lower and upper ends, which may be infinite
-MONOTONE = ("sigmoid", "tanh", "erf", "ramp", "relu")
 MARGIN = 4  # times a point's rounding error, since an interval's ends take more operations
 FINEST = -12  # the grid of the boxes' ends, below that of the initial state
 
@@ -50,17 +51,10 @@ class IntervalEvaluator:
         self.errors = [MARGIN * error for error in error_bounds(circuit, size, self.grid)]
 
     def values(self, targets: tuple[int, ...], box: Interval, symbols: np.ndarray) -> dict[int, Interval]:
-        values: dict[int, Interval] = {}
-        for index in self.circuit.cone(targets):
-            node = self.circuit.nodes[index]
-            if node.op == "state":
-                values[index] = box[0][:, self.circuit.spans[index]], box[1][:, self.circuit.spans[index]]
-            elif node.args:
-                values[index] = self._apply(index, [values[arg] for arg in node.args])
-            else:
-                point = self.points.fixed[index][symbols] if node.op == "symbol" else self.points.fixed[index]
-                values[index] = point, point
-        return values
+        values = {index: (box[0][:, span], box[1][:, span]) for index, span in self.circuit.spans.items()}
+        for index in self.circuit.having("symbol"):
+            values[index] = self.points.fixed[index][symbols], self.points.fixed[index][symbols]
+        return interpret(self.circuit, INTERVALS, self, values, self.circuit.cone(targets))
 
     def affine_form(self, slot: Slot, values: dict[int, Interval]) -> tuple[Interval, Interval]:
         """A and B such that each unit's next value is A times its own value, plus B."""
@@ -83,45 +77,62 @@ class IntervalEvaluator:
 
         return form(slot.next)
 
-    def _apply(self, index: int, args: list[Interval]) -> Interval:
-        node, rule = self.circuit.nodes[index], self.points.rules[index]
-        unbounded = np.full(node.width, -np.inf), np.full(node.width, np.inf)
-        if node.op == "hardmax":
-            return _hardmax(*self._widened(node.args[0], args[0]))
-        if node.op == "switch":
-            if (np.diff(node.data) < 0).any():
-                return np.full(node.width, node.data.min()), np.full(node.width, node.data.max())
-            low, high = self._widened(node.args[0], args[0])
-            return rule(low), rule(high)
-        if node.op in (*WIRING, "max") or (node.op == "function" and node.name in MONOTONE):
-            return rule(*(arg[0] for arg in args)), rule(*(arg[1] for arg in args))
-        if node.op in ("add", "sub"):
-            return plus(*args) if node.op == "add" else minus(*args)
-        if node.op == "mul":
-            return self._product(node.args, *args)
-        if node.op in ("matmul", "div") and not self.circuit.reads[node.args[1]]:
-            fixed, upper = args[1]
-            rounded = self.errors[node.args[1]].any()
-            if (fixed != upper).any() or (rounded and any(np.isinf(end).any() for end in args[0])):
-                return unbounded
-            if node.op == "div" and fixed.all():
-                return times(args[0], (1 / fixed, 1 / fixed))
-            if node.op == "matmul" and node.data[0] == 1:
-                return linear(args[0], fixed.reshape(node.width, -1).T)
-        return unbounded
-
-    def _widened(self, index: int, value: Interval) -> Interval:
+    def widened(self, index: int, value: Interval) -> Interval:
         return value[0] - self.errors[index], value[1] + self.errors[index]
 
-    def _product(self, factors: tuple[int, ...], a: Interval, b: Interval) -> Interval:
-        """No margin covers a rounding error times an unbounded number, so such an end is itself unbounded."""
-        low, high = times(a, b)
-        if not any(self.errors[index].any() for index in factors):
-            return low, high
-        lowest, highest = times(self._widened(factors[0], a), self._widened(factors[1], b))
-        return np.where(np.isinf(lowest), lowest, low), np.where(np.isinf(highest), highest, high)
+
+def _unbounded(_: IntervalEvaluator, node: Node, *args: Interval) -> Interval:
+    return np.full(node.width, -np.inf), np.full(node.width, np.inf)
 
 
-def _hardmax(low: np.ndarray, high: np.ndarray) -> Interval:
+def _at_ends(on: IntervalEvaluator, node: Node, *args: Interval) -> Interval:
+    """For an operation that never falls as an argument rises."""
+    rule = on.points.rules[node]
+    return rule(*(low for low, _ in args)), rule(*(high for _, high in args))
+
+
+def _product(on: IntervalEvaluator, node: Node, a: Interval, b: Interval) -> Interval:
+    """No margin covers a rounding error times an unbounded number, so such an end is itself unbounded."""
+    low, high = times(a, b)
+    if not any(on.errors[index].any() for index in node.args):
+        return low, high
+    lowest, highest = times(on.widened(node.args[0], a), on.widened(node.args[1], b))
+    return np.where(np.isinf(lowest), lowest, low), np.where(np.isinf(highest), highest, high)
+
+
+def _by_constant(on: IntervalEvaluator, node: Node, a: Interval, b: Interval) -> Interval:
+    """A quotient or a product of matrices is bounded only where its right side is a constant."""
+    fixed, upper = b
+    if on.circuit.reads[node.args[1]] or (fixed != upper).any():
+        return _unbounded(on, node)
+    if on.errors[node.args[1]].any() and any(np.isinf(end).any() for end in a):  # as in `_product`
+        return _unbounded(on, node)
+    if node.op == "div":
+        return times(a, (1 / fixed, 1 / fixed)) if fixed.all() else _unbounded(on, node)
+    return linear(a, fixed.reshape(node.width, -1).T) if node.data[0] == 1 else _unbounded(on, node)
+
+
+def _switch(on: IntervalEvaluator, node: Node, x: Interval) -> Interval:
+    if (np.diff(node.data) < 0).any():
+        return np.full(node.width, node.data.min()), np.full(node.width, node.data.max())
+    return _at_ends(on, node, on.widened(node.args[0], x))
+
+
+def _hardmax(on: IntervalEvaluator, node: Node, x: Interval) -> Interval:
+    low, high = on.widened(node.args[0], x)
     beaten = high < low.max(-1, keepdims=True)
     return (~beaten & ((~beaten).sum(-1, keepdims=True) == 1)) * 1.0, ~beaten * 1.0
+
+
+RULES: Rules = {
+    **dict.fromkeys((*LITERALS, *WIRING, "max"), _at_ends),
+    **dict.fromkeys(("div", "matmul"), _by_constant),
+    **dict.fromkeys((*OVER_VECTOR, "ratio", *BEYOND_STATE), _unbounded),
+    "add": lambda on, node, a, b: plus(a, b),
+    "sub": lambda on, node, a, b: minus(a, b),
+    "mul": _product,
+    "function": lambda on, node, x: _at_ends(on, node, x) if FUNCTIONS[node.name].rising else _unbounded(on, node),
+    "switch": _switch,
+    "hardmax": _hardmax,
+}
+INTERVALS = Domain("intervals", RULES)

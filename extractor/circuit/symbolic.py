@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import sympy
 
 from extractor.budget import keep_time
-from extractor.circuit.circuit import BEYOND_STATE, Circuit, Node
+from extractor.circuit.circuit import BEYOND_STATE, INPUTS, LITERALS, OVER_VECTOR, Circuit, Node
 from extractor.circuit.digits import TanhTail, sign_from_bits
 from extractor.circuit.evaluate import ARITHMETIC
 from extractor.circuit.functions import FUNCTIONS
+from extractor.circuit.interpret import Domain, interpret
 from extractor.errors import UnsupportedModel
 
 Expr = Any
-FIRST_BITS = 256
-MORE_BITS = (1024, 4096, 16_384)
+Vector = Callable[[int], Expr]  # an element is worked out only when it is asked for
+FIRST_BITS = 256  # of precision, before algebra is tried
+MORE_BITS = (1024, 4096, 16_384)  # after algebra has shown no tie; the last bounds the time
 TAIL_FROM = 4  # beyond this argument, tanh and erf are written as 1 minus a tail
 MOST_DENOMINATORS = 10  # a sum over a common denominator has up to two to this power terms
 MOST_SIMPLIFIED = 60  # the operations, and the size of each number, in what sympy is asked to simplify
@@ -29,7 +31,8 @@ def rational(value: float) -> Expr:
 
 
 class SympyBackend:
-    tanh, exp, log, sqrt, erf = map(staticmethod, (sympy.tanh, sympy.exp, sympy.log, sympy.sqrt, sympy.erf))
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sympy, name)
 
     def sigmoid(self, x: Expr) -> Expr:
         return (1 + sympy.tanh(x / 2)) / 2  # one function for both, so that equal terms cancel
@@ -118,69 +121,82 @@ def _is_zero(number: Expr) -> bool:
 
 
 class Elements:
-    """Expands elements of nodes down to those for which `given` has an expression."""
+    """Expands elements of nodes down to those for which `given` has an expression. It must have the inputs."""
 
     def __init__(
-        self,
-        circuit: Circuit,
-        given: Callable[[int, int], Expr | None],
-        number: Callable[[float], Expr] = rational,
+        self, circuit: Circuit, given: Callable[[int, int], Expr | None], number: Callable[[float], Expr] = rational
     ) -> None:
         self.circuit, self.given, self.number = circuit, given, number
-        self._known: dict[tuple[int, int], Expr] = {}
+        self.known: dict[tuple[int, int], Expr] = {}
+        self.expanded: dict[Node, Vector] = {}  # each node in terms of its arguments, even where it is given
+        interpret(circuit, SYMPY, self, {index: partial(self, index) for index in circuit.having(*INPUTS)})
 
     def __call__(self, index: int, i: int) -> Expr:
-        if (index, i) not in self._known:
+        if (index, i) not in self.known:
             given = self.given(index, i)
-            self._known[index, i] = self.expand(index, i) if given is None else given
-        return self._known[index, i]
+            self.known[index, i] = self.expanded[self.circuit.nodes[index]](i) if given is None else given
+        return self.known[index, i]
 
-    def expand(self, index: int, i: int) -> Expr:
-        node = self.circuit.nodes[index]
-        if node.op in ("constant", "weight"):
-            return self.number(float(node.data[i]))
-        if node.op == "pick":
-            return self(node.args[0], int(node.data[i]))
-        if node.op == "concat":
-            for arg in node.args:
-                if i < self.circuit.nodes[arg].width:
-                    return self(arg, i)
-                i -= self.circuit.nodes[arg].width
-        if node.op == "matmul":
-            _, k, n = map(int, node.data)
-            left = [(j, self(node.args[0], i // n * k + j)) for j in range(k)]
-            return sympy.Add(*(x * self(node.args[1], i % n * k + j) for j, x in left if x != 0))
-        if node.op in ("softmax", "log_softmax", "layer_norm", "hardmax"):
-            return self._over_vector(node, [self(node.args[0], j) for j in range(node.width)], i)
-        args = [self(arg, i) for arg in node.args[: 1 if node.op in BEYOND_STATE else None]]
-        if node.op in BEYOND_STATE:
-            return args[0]
-        if node.op == "ratio":
-            return args[0] / sympy.Max(args[1], 1)
-        if node.op == "function":
-            return apply_function(node.name, args[0], node.data.tolist())
-        if node.op == "switch":
-            return self._switch(args[0], *map(self.number, node.data.tolist()))
-        if node.op == "max":
-            a, b = args
-            return sympy.Max(a, b) if not (a - b).is_number else a if exact_sign(a - b) >= 0 else b
-        return ARITHMETIC[node.op](*args)
+    def keep(self, index: int, vector: Vector) -> Vector:
+        self.expanded[self.circuit.nodes[index]] = vector
+        return partial(self, index)
 
-    def _switch(self, x: Expr, low: Expr, tie: Expr, high: Expr) -> Expr:
-        if x.is_number:
-            return (low, tie, high)[exact_sign(x) + 1]
-        if (low, tie, high) == (-1, 0, 1):
-            return sympy.sign(x, evaluate=False)
-        return low + (high - low) * sympy.Heaviside(x, (tie - low) / (high - low), evaluate=False)
 
-    def _over_vector(self, node: Node, xs: list[Expr], i: int) -> Expr:
-        if node.op == "layer_norm":
-            mean = sum(xs) / len(xs)
-            variance = sum((x - mean) ** 2 for x in xs) / len(xs)
-            return (xs[i] - mean) / sympy.sqrt(variance + self.number(float(node.data[0])))
-        if node.op == "hardmax":
-            zero, one = sympy.S.Zero, sympy.S.One
-            tops = [sympy.Mul(*(self._switch(x - y, zero, one, one) for y in xs)) for x in xs]
-            return tops[i] / sum(tops)
-        total = sum(map(sympy.exp, xs))
-        return sympy.exp(xs[i]) / total if node.op == "softmax" else xs[i] - sympy.log(total)
+def _concat(on: Elements, node: Node, parts: Sequence[Vector], i: int) -> Expr:
+    for arg, part in zip(node.args, parts):
+        if i < on.circuit.nodes[arg].width:
+            return part(i)
+        i -= on.circuit.nodes[arg].width
+    raise IndexError(i)
+
+
+def _matmul(on: Elements, node: Node, args: Sequence[Vector], i: int) -> Expr:
+    _, k, n = map(int, node.data)
+    left = [args[0](i // n * k + j) for j in range(k)]
+    return sympy.Add(*(x * args[1](i % n * k + j) for j, x in enumerate(left) if x != 0))
+
+
+def _max(a: Expr, b: Expr) -> Expr:
+    if not (a - b).is_number:
+        return sympy.Max(a, b)
+    return a if exact_sign(a - b) >= 0 else b
+
+
+def _switch(x: Expr, low: Expr, tie: Expr, high: Expr) -> Expr:
+    if x.is_number:
+        return (low, tie, high)[exact_sign(x) + 1]
+    if (low, tie, high) == (-1, 0, 1):
+        return sympy.sign(x, evaluate=False)
+    return low + (high - low) * sympy.Heaviside(x, (tie - low) / (high - low), evaluate=False)
+
+
+def _over_vector(on: Elements, node: Node, args: Sequence[Vector], i: int) -> Expr:
+    xs = [args[0](j) for j in range(node.width)]
+    if node.op == "layer_norm":
+        mean = sum(xs) / len(xs)
+        variance = sum((x - mean) ** 2 for x in xs) / len(xs)
+        return (xs[i] - mean) / sympy.sqrt(variance + on.number(float(node.data[0])))
+    if node.op == "hardmax":
+        zero, one = sympy.S.Zero, sympy.S.One
+        tops = [sympy.Mul(*(_switch(x - y, zero, one, one) for y in xs)) for x in xs]
+        return tops[i] / sum(tops)
+    total = sum(map(sympy.exp, xs))
+    return sympy.exp(xs[i]) / total if node.op == "softmax" else xs[i] - sympy.log(total)
+
+
+# Element i of a node, from the vectors of its arguments.
+ELEMENT: dict[str, Callable[[Elements, Node, Sequence[Vector], int], Expr]] = {
+    **dict.fromkeys(LITERALS, lambda on, node, args, i: on.number(float(node.data[i]))),
+    **dict.fromkeys(ARITHMETIC, lambda on, node, args, i: ARITHMETIC[node.op](args[0](i), args[1](i))),
+    **dict.fromkeys((*OVER_VECTOR, "hardmax"), _over_vector),
+    **dict.fromkeys(BEYOND_STATE, lambda on, node, args, i: args[0](i)),
+    "pick": lambda on, node, args, i: args[0](int(node.data[i])),
+    "concat": _concat,
+    "matmul": _matmul,
+    "max": lambda on, node, args, i: _max(args[0](i), args[1](i)),
+    "function": lambda on, node, args, i: apply_function(node.name, args[0](i), node.data.tolist()),
+    "switch": lambda on, node, args, i: _switch(args[0](i), *map(on.number, node.data.tolist())),
+    "ratio": lambda on, node, args, i: args[0](i) / sympy.Max(args[1](i), 1),
+}
+RULES = dict.fromkeys(ELEMENT, lambda on, node, *args: partial(ELEMENT[node.op], on, node, args))
+SYMPY = Domain("sympy", RULES, finish=Elements.keep)

@@ -12,14 +12,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from extractor.circuit.backends import NUMPY
-from extractor.circuit.circuit import SWITCHES, WIRING, Circuit, Node
-from extractor.circuit.evaluate import RULES, Evaluator
-from extractor.circuit.rounding import error_bounds
+from extractor.circuit.circuit import BEYOND_STATE, LITERALS, OVER_VECTOR, SWITCHES, Node
+from extractor.circuit.evaluate import Evaluator
+from extractor.circuit.interpret import Domain, Rules, interpret
 
 ROUNDING = 2.0**-23  # twice float32's unit roundoff
-SMALLEST, LARGEST, LARGEST_BYTE = 2.0**-100, 2.0**60, 100
+SMALLEST, LARGEST = 2.0**-100, 2.0**60  # float32 holds the first, and the square of the second
+LARGEST_BYTE = 100  # a little under the 127 of an int8
 TILE = 32  # states that are compared as one row
 Values = dict[int, np.ndarray]
+Compute = Callable[[Values], np.ndarray]  # an array, from those of the nodes before it
 
 
 class NotTernary(Exception):
@@ -33,28 +35,41 @@ class _Form:
     table: np.ndarray  # (symbols or 1, 1, width)
     size: np.ndarray  # a bound on array and table together
     error: np.ndarray  # of the array. There is none just where it is bytes
+    compute: Compute | None = None  # a state has an array without one
     varies: bool = True
 
 
-def _rounded(table: np.ndarray, size: np.ndarray, carried: np.ndarray) -> _Form:
+def _rounded(size: np.ndarray, carried: np.ndarray, compute: Compute, table: np.ndarray | None = None) -> _Form:
     """A sum of bytes stays a byte, and no float overflows."""
     if not (size + carried).max() <= (LARGEST if carried.any() else LARGEST_BYTE):
         raise NotTernary
-    return _Form(table, size, carried + (ROUNDING * (size + carried) + SMALLEST) * carried.any())
+    error = carried + (ROUNDING * (size + carried) + SMALLEST) * carried.any()
+    return _Form(np.zeros((1, 1, len(size))) if table is None else table, size, error, compute)
+
+
+def _in_bytes(width: int, size: float, compute: Compute | None = None) -> _Form:
+    return _Form(np.zeros((1, 1, width)), np.full(width, size), np.zeros(width), compute)
+
+
+def _tabled(table: np.ndarray) -> _Form:
+    table = table.reshape(-1, 1, table.shape[-1])
+    return _Form(table, np.abs(table).max((0, 1)), np.zeros(table.shape[-1]), varies=False)
 
 
 class TernaryEvaluator:
-    """Arrays are (symbols or 1, states, width)."""
+    """Arrays are (symbols or 1, states, width). `errors` are the `error_bounds` for states of −1, 0 and 1."""
 
-    def __init__(self, circuit: Circuit, targets: tuple[int, ...]) -> None:
-        self.circuit, self.targets = circuit, targets
-        self.fixed = Evaluator(circuit, NUMPY).fixed
-        self.errors = error_bounds(circuit, 1, np.zeros(len(circuit.units)))
-        self.forms: dict[int, _Form] = {}
-        self.program: list[tuple[int, Callable[[Values], np.ndarray]]] = []
+    def __init__(self, floats: Evaluator, errors: list[np.ndarray], targets: tuple[int, ...]) -> None:
+        self.circuit, self.floats, self.errors = floats.circuit, floats, errors
+        nodes, cone = self.circuit.nodes, self.circuit.cone(targets)
+        fixed = [index for index in cone if index in floats.fixed and nodes[index].op not in LITERALS]
+        if any(errors[nodes[index].args[0]].any() for index in fixed if nodes[index].op in SWITCHES):
+            raise NotTernary
+        self.forms = {index: _tabled(floats.fixed[index]) for index in fixed}
+        self.forms |= {index: _in_bytes(nodes[index].width, 1.0) for index in cone if nodes[index].op == "state"}
         self.doubts: list[np.ndarray] = []
-        for index in circuit.cone(targets):
-            self.forms[index] = self._compile(index, circuit.nodes[index])
+        interpret(self.circuit, TERNARY, self, self.forms, cone)
+        self.program = [(index, form.compute) for index, form in self.forms.items() if form.compute]
         self.results = [self._whole(index) for index in targets]
         if any(self._error(index).any() for index in targets):
             raise NotTernary
@@ -64,61 +79,11 @@ class TernaryEvaluator:
         """(n, units) bytes give the targets side by side, and the rows that are in doubt."""
         values = {index: states[None, :, span] for index, span in self.circuit.spans.items()}
         self.doubts = [np.zeros(0, dtype=np.intp)]
-        for index, rule in self.program:
-            values[index] = rule(values)
-        result = NUMPY.concat(
-            [np.zeros((1, len(states), 0), np.int8)] * (len(self.results) > 1) + [r(values) for r in self.results]
-        )
-        return np.broadcast_to(result, (len(result), len(states), result.shape[2])), np.unique(
-            np.concatenate(self.doubts) % len(states)
-        )
-
-    def _compile(self, index: int, node: Node) -> _Form:
-        none, exact = np.zeros((1, 1, node.width)), np.zeros(node.width)
-        if node.op == "state":
-            return _Form(none, exact + 1, exact)
-        if index in self.fixed:
-            beneath = (self.circuit.nodes[i] for i in self.circuit.cone([index]))
-            if any(self.errors[below.args[0]].any() for below in beneath if below.op in SWITCHES):
-                raise NotTernary
-            table = self.fixed[index].reshape(-1, 1, node.width)
-            return _Form(table, np.abs(table).max((0, 1)), exact, varies=False)
-        if node.op in SWITCHES:
-            self.program.append((index, self._switch(node)))
-            return _Form(none, exact + np.abs(node.data).max(initial=1), exact)
-        if node.op == "matmul" and node.data[0] == 1 and not self.circuit.reads[node.args[1]]:
-            return self._product(index, node)
-        args, rule = [self.forms[arg] for arg in node.args], RULES[node.op](node, NUMPY)
-        sizes = [arg.size for arg in args]
-        if node.op in ("add", "sub", "pick"):
-            arrays = [arg for arg in node.args if self.forms[arg].varies]
-            if len(arrays) == len(args):
-                self.program.append((index, lambda v: rule(*(v[arg] for arg in arrays))))
-            else:
-                negated = node.op == "sub" and arrays[0] == node.args[1]
-                self.program.append((index, lambda v: -v[arrays[0]] if negated else v[arrays[0]]))
-            combine = rule if node.op == "pick" else np.add
-            return _rounded(rule(*(arg.table for arg in args)), combine(*sizes), combine(*(arg.error for arg in args)))
-        if node.op not in ("mul", "max", *WIRING):
-            raise NotTernary
-        parts, errors = [self._whole(arg) for arg in node.args], [self._error(arg) for arg in node.args]
-        self.program.append((index, lambda v: rule(*(part(v) for part in parts))))
-        error = errors[0] * (sizes[1] + errors[1]) + sizes[0] * errors[1] if node.op == "mul" else rule(*errors)
-        return _rounded(none, rule(*sizes), error + SMALLEST * any(e.any() for e in errors))
-
-    def _product(self, index: int, node: Node) -> _Form:
-        """Weights are rounded to a grid on which any sum of them is a float32. Bytes times those are exact."""
-        source, weights = node.args[0], self.fixed[node.args[1]].reshape(node.width, -1).T
-        part, carried = self._whole(source), self._error(source)
-        sizes = self.forms[source].size + carried
-        size = sizes @ np.abs(weights)
-        grid = np.exp2(np.ceil(np.log2(np.maximum(size, SMALLEST))) - 23)
-        singles = np.ascontiguousarray((weights / grid).round() * grid, dtype=np.float32)
-        self.program.append((index, lambda v: part(v).astype(np.float32, copy=False) @ singles))
-        error = sizes @ np.abs(weights - singles) + carried @ np.abs(weights) + SMALLEST
-        if carried.any():
-            error += len(weights) * (ROUNDING * (size + error) + SMALLEST)
-        return _rounded(np.zeros((1, 1, node.width)), size, error)
+        for index, compute in self.program:
+            values[index] = compute(values)
+        result = NUMPY.concat([whole(values) for whole in self.results])
+        doubts = np.unique(np.concatenate(self.doubts) % len(states))
+        return np.broadcast_to(result, (len(result), len(states), result.shape[2])), doubts
 
     def _error(self, index: int) -> np.ndarray:
         """Of array and table together."""
@@ -130,7 +95,7 @@ class TernaryEvaluator:
             return form.error
         return form.error + self.errors[index] + 2 * ROUNDING * (form.size + form.error) + SMALLEST
 
-    def _whole(self, index: int) -> Callable[[Values], np.ndarray]:
+    def _whole(self, index: int) -> Compute:
         form = self.forms[index]
         if not form.size.max() <= LARGEST:
             raise NotTernary
@@ -139,28 +104,66 @@ class TernaryEvaluator:
             return lambda values: table
         return (lambda values: values[index] + table) if table.any() else (lambda values: values[index])
 
-    def _switch(self, node: Node) -> Callable[[Values], np.ndarray]:
-        (arg,), form = node.args, self.forms[node.args[0]]
-        margin = self._error(arg) + ROUNDING * form.size + SMALLEST
-        if node.op == "hardmax":
-            whole = self._whole(arg)
+    def _margin(self, index: int) -> np.ndarray:
+        return self._error(index) + ROUNDING * self.forms[index].size + SMALLEST
 
-            def hardmax(values: Values) -> np.ndarray:
-                x = whole(values).astype(np.float64)
-                top = x >= x.max(-1, keepdims=True) - 2 * margin.max()
-                self.doubts.append(np.flatnonzero(top.sum(-1) != 1))
-                return top.view(np.int8)
+    def apart(self, node: Node, *args: _Form) -> _Form:
+        """A linear operation acts on the arrays and on the tables separately."""
+        rule, arrays = self.floats.rules[node], [arg for arg in node.args if self.forms[arg].varies]
+        negated = node.op == "sub" and not args[0].varies
 
-            return hardmax
+        def compute(values: Values) -> np.ndarray:
+            if len(arrays) == len(args):
+                return rule(*(values[arg] for arg in arrays))
+            return -values[arrays[0]] if negated else values[arrays[0]]
+
+        combine = rule if node.op == "pick" else np.add
+        size, error = combine(*(arg.size for arg in args)), combine(*(arg.error for arg in args))
+        return _rounded(size, error, compute, rule(*(arg.table for arg in args)))
+
+    def together(self, node: Node, *args: _Form) -> _Form:
+        """Any other needs each table added to its array first."""
+        rule, sizes = self.floats.rules[node], [arg.size for arg in args]
+        parts, errors = [self._whole(arg) for arg in node.args], [self._error(arg) for arg in node.args]
+        error = errors[0] * (sizes[1] + errors[1]) + sizes[0] * errors[1] if node.op == "mul" else rule(*errors)
+        error = error + SMALLEST * any(e.any() for e in errors)
+        return _rounded(rule(*sizes), error, lambda values: rule(*(part(values) for part in parts)))
+
+    def matmul(self, node: Node, a: _Form, _: _Form) -> _Form:
+        """Weights are rounded to a grid on which any sum of them is a float32. Bytes times those are exact."""
+        if node.data[0] != 1 or self.circuit.reads[node.args[1]]:
+            raise NotTernary
+        weights = self.floats.fixed[node.args[1]].reshape(node.width, -1).T
+        part, carried = self._whole(node.args[0]), self._error(node.args[0])
+        sizes = a.size + carried
+        size = sizes @ np.abs(weights)
+        grid = np.exp2(np.ceil(np.log2(np.maximum(size, SMALLEST)))) * ROUNDING
+        singles = np.ascontiguousarray((weights / grid).round() * grid, dtype=np.float32)
+        error = sizes @ np.abs(weights - singles) + carried @ np.abs(weights) + SMALLEST
+        if carried.any():
+            error += len(weights) * (ROUNDING * (size + error) + SMALLEST)
+        return _rounded(size, error, lambda values: part(values).astype(np.float32, copy=False) @ singles)
+
+    def hardmax(self, node: Node, _: _Form) -> _Form:
+        whole, margin = self._whole(node.args[0]), self._margin(node.args[0])
+
+        def compute(values: Values) -> np.ndarray:
+            x = whole(values).astype(np.float64)
+            top = x >= x.max(-1, keepdims=True) - 2 * margin.max()
+            self.doubts.append(np.flatnonzero(top.sum(-1) != 1))
+            return top.view(np.int8)
+
+        return _in_bytes(node.width, 1.0, compute)
+
+    def switch(self, node: Node, form: _Form) -> _Form:
         low, _, high = node.data.tolist()
         if (low, high) not in ((-1, 1), (0, 1)):
             raise NotTernary
-        above, below = ((side * margin - form.table).astype(np.float32) for side in (1, -1))
-
+        above, below = ((side * self._margin(node.args[0]) - form.table).astype(np.float32) for side in (1, -1))
         tiled = np.tile(above, TILE), np.tile(below, TILE)
 
-        def switch(values: Values) -> np.ndarray:
-            x, (upper, lower) = values[arg], (above, below)
+        def compute(values: Values) -> np.ndarray:
+            x, (upper, lower) = values[node.args[0]], (above, below)
             count = x.shape[1]
             if count % TILE == 0:  # numpy is slow over short rows
                 x, (upper, lower) = x.reshape(len(x), count // TILE, -1), tiled
@@ -169,4 +172,16 @@ class TernaryEvaluator:
                 self.doubts.append(np.flatnonzero(on == off) // node.width)
             return on.view(np.int8) - off.view(np.int8) if low else on.view(np.int8)
 
-        return switch
+        return _in_bytes(node.width, np.abs(node.data).max(), compute)
+
+
+RULES: Rules = {
+    **dict.fromkeys(LITERALS, lambda on, node: _tabled(node.data)),
+    **dict.fromkeys(("add", "sub", "pick"), TernaryEvaluator.apart),
+    **dict.fromkeys(("mul", "max", "concat"), TernaryEvaluator.together),
+    "matmul": TernaryEvaluator.matmul,
+    "hardmax": TernaryEvaluator.hardmax,
+    "switch": TernaryEvaluator.switch,
+}
+REFUSED = ("div", "function", *OVER_VECTOR, "ratio", *BEYOND_STATE)
+TERNARY = Domain("ternary bytes", RULES, REFUSED, lambda node: NotTernary(f"{node.op} cannot be done in bytes"))

@@ -20,18 +20,14 @@ SHARE_OF_FREE = 4  # the rest is for temporaries, and for the tables that the re
 class TorchBackend(NumpyBackend):
     """In float64 by default, which TF32 never touches."""
 
-    tanh = staticmethod(torch.tanh)
-    exp = staticmethod(torch.exp)
-    log = staticmethod(torch.log)
-    sqrt = staticmethod(torch.sqrt)
-    erf = staticmethod(torch.erf)
-    sign = staticmethod(torch.sign)
-    clip = staticmethod(torch.clamp)
-    maximum = staticmethod(torch.maximum)
-    broadcast_to = staticmethod(torch.broadcast_to)
+    sigmoid: Any = staticmethod(torch.sigmoid)
+    relu: Any = staticmethod(torch.relu)
 
     def __init__(self, device: torch.device, dtype: torch.dtype = torch.float64) -> None:
         self.device, self.dtype, self._on_cpu = device, dtype, device.type == "cpu"
+
+    def _from_library(self, name: str) -> Any:
+        return getattr(torch, name)
 
     def floats(self, values: Any) -> Tensor:
         return torch.from_numpy(np.array(values, dtype=np.float64)).to(self.device, self.dtype)
@@ -51,12 +47,6 @@ class TorchBackend(NumpyBackend):
 
     def columns(self, x: Tensor, indices: Tensor) -> Tensor:
         return x.gather(-1, indices.expand(*x.shape[:-1], -1))
-
-    def sigmoid(self, x: Tensor) -> Tensor:
-        return torch.sigmoid(x)
-
-    def relu(self, x: Tensor) -> Tensor:
-        return torch.relu(x)
 
     def largest(self, x: Tensor) -> Tensor:
         return x.amax(-1, keepdim=True)

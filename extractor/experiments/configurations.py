@@ -76,11 +76,7 @@ def _reader(circuit: Circuit) -> Callable[[np.ndarray], np.ndarray]:
     if circuit.nodes[circuit.output].op in SWITCHES:
         return ExactEvaluator(circuit).read
     floats = Evaluator(circuit, NUMPY)
-    floats.rules |= {
-        i: np.arcsinh
-        for i in circuit.cone([circuit.output])
-        if circuit.nodes[i].name == "tanh" and circuit.nodes[i].op == "function"
-    }
+    floats.rules |= {node: np.arcsinh for node in circuit.nodes if (node.op, node.name) == ("function", "tanh")}
     return lambda states: floats.read(states).round(12)
 
 

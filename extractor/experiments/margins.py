@@ -9,13 +9,15 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from extractor.budget import Budget
 from extractor.circuit.backends import NUMPY
-from extractor.circuit.circuit import BEYOND_STATE, SWITCHES, WIRING, Circuit, closure
-from extractor.circuit.evaluate import RULES, Evaluator
+from extractor.circuit.circuit import BEYOND_STATE, LITERALS, OVER_VECTOR, SWITCHES, WIRING, Circuit, Node, closure
+from extractor.circuit.evaluate import PREPARE, Evaluator, on_each_part
+from extractor.circuit.interpret import Domain, Rules, interpret
 from extractor.errors import UnsupportedModel
 from extractor.graph.graph import Graph
 from extractor.limit.explore import Unbounded, reachable
@@ -23,7 +25,12 @@ from extractor.limit.explore import Unbounded, reachable
 ROUNDING = 2.0**-23
 LEAST_EPSILON = 2.0**-18  # well above the rounding of a float32 tanh
 WIDEST_EPSILON = 0.25
-Bounds = tuple[np.ndarray, np.ndarray, np.ndarray]  # L, a bound on the size, and one on the rounding
+
+
+class Bounds(NamedTuple):
+    slope: np.ndarray  # L
+    size: np.ndarray
+    rounding: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -106,45 +113,61 @@ def _smallest(graph: Graph, states: np.ndarray, budget: Budget) -> dict[int, np.
     return found
 
 
-def _bounds(circuit: Circuit) -> list[Bounds]:
-    """A flag that chooses between two values passes on the worse of their errors, and not the sum."""
-    fixed = Evaluator(circuit, NUMPY).fixed
-    soft = {slot.node: _is_soft(circuit, slot.node) for slot in circuit.slots}
-    sizes = [np.abs(node.data).max() for node in circuit.nodes if node.op == "switch"]
-    chosen = {arg for index, node in enumerate(circuit.nodes) if _chooses(circuit, index) for arg in node.args}
-    bounds: list[Bounds] = []
-    for index, node in enumerate(circuit.nodes):
-        args, zeros = [bounds[arg] for arg in node.args], np.zeros(node.width)
-        if node.op in ("weight", "constant", "symbol"):
-            bound = zeros, zeros + 1 if node.op == "symbol" else np.abs(node.data), zeros
-        elif node.op in (*SWITCHES, "state"):
-            first = [np.abs(fixed[slot.initial]).max() for slot in circuit.slots if slot.node == index]
-            bound = zeros + soft.get(index, 1), zeros + max(1, *sizes, *first), zeros
-        elif node.op in WIRING:
-            bound = tuple(RULES[node.op](node, NUMPY)(*parts) for parts in zip(*args))
-        elif node.op == "max" or _chooses(circuit, index):
-            bound = tuple(np.maximum(a, b) for a, b in zip(*args))
-        elif node.op in ("add", "sub"):
-            slope, size, rounding = (a + b for a, b in zip(*args))
-            bound = slope, size, rounding + ROUNDING * size
-        elif index in chosen:
-            bound = args[1]
-        elif node.op in ("mul", "matmul") and not (args[0][0].any() and args[1][0].any()):
-            times, (a, b) = RULES[node.op](node, NUMPY), args
-            size, steps = times(a[1], b[1]), node.data[1] + 1 if node.op == "matmul" else 1
-            bound = (
-                times(a[0], b[1]) + times(a[1], b[0]),
-                size,
-                times(a[2], b[1]) + times(a[1], b[2]) + steps * ROUNDING * size,
-            )
-        else:
-            raise _unproved(
-                f"it is not an SRN or a CNN, as it has {'a gate' if node.op == 'mul' else node.name or node.op}"
-            )
-        bounds.append(bound)
-    if any((bounds[slot.next][0] > soft[slot.node]).any() or bounds[slot.next][2].any() for slot in circuit.slots):
+def _bounds(circuit: Circuit) -> dict[int, Bounds]:
+    fixed, context = Evaluator(circuit, NUMPY).fixed, _Context(circuit)
+    bounds = {index: _uniform(circuit.nodes[index], 0, 1) for index in circuit.having("symbol")}
+    for slot in circuit.slots:
+        size = max(context.largest_level, np.abs(fixed[slot.initial]).max())
+        bounds[slot.node] = _uniform(circuit.nodes[slot.node], _is_soft(circuit, slot.node), size)
+    interpret(circuit, SENSITIVITY, context, bounds)
+    if any((bounds[s.next].slope > bounds[s.node].slope).any() or bounds[s.next].rounding.any() for s in circuit.slots):
         raise _unproved("its state is carried on with no switch to restore it")
     return bounds
+
+
+class _Context:
+    def __init__(self, circuit: Circuit) -> None:
+        self.largest_level = max([1, *(np.abs(node.data).max() for node in circuit.nodes if node.op == "switch")])
+        self.choices = {node for node in circuit.nodes if _chooses(circuit, node)}
+        self.chosen = {circuit.nodes[arg] for node in self.choices for arg in node.args}
+
+
+def _uniform(node: Node, slope: float, size: float | np.ndarray) -> Bounds:
+    zeros = np.zeros(node.width)
+    return Bounds(zeros + slope, zeros + size, zeros)
+
+
+def _sum(on: _Context, node: Node, a: Bounds, b: Bounds) -> Bounds:
+    """A flag that chooses between two values passes on the worse of their errors, and not the sum."""
+    if node in on.choices:
+        return Bounds(*np.maximum(a, b))
+    slope, size, rounding = np.add(a, b)
+    return Bounds(slope, size, rounding + ROUNDING * size)
+
+
+def _product(on: _Context, node: Node, a: Bounds, b: Bounds) -> Bounds:
+    if node in on.chosen:
+        return b
+    if a.slope.any() and b.slope.any():
+        raise _not_srn_or_cnn(node)
+    times, steps = PREPARE[node.op](node, NUMPY), node.data[1] + 1 if node.op == "matmul" else 1
+    size, slope = times(a.size, b.size), times(a.slope, b.size) + times(a.size, b.slope)
+    return Bounds(slope, size, times(a.rounding, b.size) + times(a.size, b.rounding) + steps * ROUNDING * size)
+
+
+def _not_srn_or_cnn(node: Node) -> UnsupportedModel:
+    return _unproved(f"it is not an SRN or a CNN, as it has {'a gate' if node.op == 'mul' else node.name or node.op}")
+
+
+RULES: Rules = {
+    **dict.fromkeys(LITERALS, lambda on, node: _uniform(node, 0, np.abs(node.data))),
+    **dict.fromkeys(SWITCHES, lambda on, node, x: _uniform(node, 1, on.largest_level)),
+    **dict.fromkeys((*WIRING, "max"), lambda on, node, *args: Bounds(*on_each_part(node, *args))),
+    **dict.fromkeys(("add", "sub"), _sum),
+    **dict.fromkeys(("mul", "matmul"), _product),
+}
+REFUSED = ("div", "function", *OVER_VECTOR, "ratio", *BEYOND_STATE)
+SENSITIVITY = Domain("sensitivity", RULES, REFUSED, _not_srn_or_cnn)
 
 
 def _is_soft(circuit: Circuit, node: int) -> bool:
@@ -152,9 +175,8 @@ def _is_soft(circuit: Circuit, node: int) -> bool:
     return any(circuit.nodes[index].op in SWITCHES for index in cone)
 
 
-def _chooses(circuit: Circuit, index: int) -> bool:
+def _chooses(circuit: Circuit, node: Node) -> bool:
     """Whether this is `Builder.choose`: on·a + (1 − on)·b, for a flag that no switch feeds."""
-    node = circuit.nodes[index]
     if node.op != "add" or any(circuit.nodes[arg].op != "mul" for arg in node.args):
         return False
     on, off = (circuit.nodes[arg].args[0] for arg in node.args)

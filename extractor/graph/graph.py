@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from extractor.circuit.circuit import BEYOND_STATE, Circuit
-from extractor.circuit.evaluate import Evaluator, scaled_by
+from extractor.circuit.evaluate import Evaluator
 from extractor.circuit.exact import EverFiner, ExactEvaluator
 from extractor.circuit.runner import Framing, Runner
 from extractor.circuit.torch_backend import TorchBackend
@@ -68,7 +68,7 @@ class Graph(Drawable):
 
     @cached_property
     def network(self) -> Runner:
-        return self._scaled(1)
+        return Runner(Evaluator(self.circuit, TorchBackend(self.device)), self.framing)
 
     def run(self, words: Words, scale: float | None = None) -> list[Label]:
         """The output for each word at N = `scale`, by default in the limit."""
@@ -156,10 +156,11 @@ class Graph(Drawable):
             return self.limit
         if not isinstance(scale, Real) or not scale > 0:
             raise InputError(f"scale must be a positive number, or None for the limit, not {scale!r}.")
-        return self.network if scale == 1 else self._scaled(float(scale))
-
-    def _scaled(self, scale: float) -> Runner:
-        return Runner(Evaluator(self.circuit, TorchBackend(self.device), scaled_by(scale)), self.framing)
+        if scale == 1:
+            return self.network
+        gain = float(scale)
+        scaled = Evaluator(self.circuit, TorchBackend(self.device), lambda index, rule, x: rule(x * gain))
+        return Runner(scaled, self.framing)
 
     def tie_error(self, error: EverFiner, words: list[list[int]]) -> UnsupportedModel:
         """Find the shortest prefix of these words that meets ever finer fractions."""

@@ -12,6 +12,7 @@ import numpy as np
 from extractor.budget import Budget
 from extractor.circuit.backends import NUMPY
 from extractor.circuit.exact import EverFiner, ExactEvaluator
+from extractor.circuit.rounding import error_bounds
 from extractor.circuit.runner import Runner
 from extractor.circuit.ternary import TILE, NotTernary, TernaryEvaluator
 from extractor.machines.finite import FiniteMachine
@@ -55,8 +56,11 @@ class _Stepper:
         circuit, self.framing = runner.circuit, runner.framing
         if self.framing.head.predicts:
             raise NotTernary
-        self.next, self.read = (TernaryEvaluator(circuit, targets) for targets in (circuit.nexts, (circuit.output,)))
-        self.exact, self.units = Runner(ExactEvaluator(circuit), self.framing), len(circuit.units)
+        evaluator, self.units = ExactEvaluator(circuit), len(circuit.units)
+        errors = error_bounds(circuit, 1, np.zeros(self.units))
+        self.next = TernaryEvaluator(evaluator, errors, circuit.nexts)
+        self.read = TernaryEvaluator(evaluator, errors, (circuit.output,))
+        self.exact = Runner(evaluator, self.framing)
         self.doubtful: list[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]] = []
 
     def step(self, keys: np.ndarray, successors: np.ndarray, codes: list[np.ndarray]) -> None:

@@ -10,7 +10,8 @@ import numpy as np
 
 from extractor.circuit.backends import NUMPY
 from extractor.circuit.circuit import SWITCHES, Builder, Circuit, Node, Role, Slot
-from extractor.circuit.evaluate import Evaluator
+from extractor.circuit.evaluate import FLOATS, Evaluator
+from extractor.circuit.interpret import interpret
 from extractor.errors import UnsupportedModel
 from extractor.limit.saturate import is_squash
 
@@ -118,8 +119,7 @@ def _starts_right(circuit: Circuit, slot: Slot, region: list[int], causes: list[
     evaluator = Evaluator(circuit, NUMPY)
     values = {index: np.zeros(circuit.nodes[index].width) for index in causes}
     values |= {s.next: evaluator.fixed[s.initial] for s in circuit.slots if s.next in values}
-    for index in region:
-        values[index] = evaluator.apply(index, values) if circuit.nodes[index].args else evaluator.fixed[index]
+    interpret(circuit, FLOATS, NUMPY, values, region, evaluator.rules)
     return bool((values[slot.next] == evaluator.fixed[slot.initial]).all())
 
 

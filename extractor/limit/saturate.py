@@ -7,10 +7,23 @@ from dataclasses import replace
 import numpy as np
 
 from extractor.circuit.backends import NUMPY
-from extractor.circuit.circuit import BEYOND_STATE, WIRING, Builder, Circuit, Node
-from extractor.circuit.evaluate import RULES, Evaluator
+from extractor.circuit.circuit import (
+    BEYOND_STATE,
+    ELEMENTWISE,
+    INPUTS,
+    LITERALS,
+    SWITCHES,
+    WIRING,
+    Builder,
+    Circuit,
+    Node,
+)
+from extractor.circuit.evaluate import FLOATS, Evaluator
 from extractor.circuit.functions import FUNCTIONS
 from extractor.circuit.heads import Head
+from extractor.circuit.interpret import Domain, Rules, interpret
+
+MIXING = ("matmul", "layer_norm", "log_softmax")  # any element of an argument may feed any of the result
 
 
 def is_squash(node: Node) -> bool:
@@ -69,7 +82,7 @@ def frozen(circuit: Circuit) -> Circuit:
     builder = Builder()
     for index, node in enumerate(circuit.nodes):
         sources = [builder.nodes[arg] for arg in node.args]
-        if node.op in WIRING and all(source.op in ("weight", "constant") for source in sources):
+        if node.op in WIRING and all(source.op in LITERALS for source in sources):
             op = "weight" if any(source.op == "weight" for source in sources) else "constant"
             node = Node(op, node.width, (), np.array(fixed[index]))
         builder.add(node)
@@ -80,21 +93,25 @@ def frozen(circuit: Circuit) -> Circuit:
     return builder.finish(slots, circuit.output, circuit.n_symbols)
 
 
-def weighted_elements(circuit: Circuit) -> list[np.ndarray]:
-    """For each node, which elements a weight feeds with no squash in between."""
-    weighted = [np.full(node.width, node.op == "weight") for node in circuit.nodes]
+def _first_unless_squashed(_: None, node: Node, first: np.ndarray, *others: np.ndarray) -> np.ndarray:
+    return np.zeros(node.width, dtype=bool) if is_squash(node) else first
+
+
+RULES: Rules = {
+    **dict.fromkeys(LITERALS, lambda _, node: np.full(node.width, node.op == "weight")),
+    **dict.fromkeys(WIRING, lambda _, node, *args: FLOATS.apply(NUMPY, node, *args)),
+    **dict.fromkeys((*ELEMENTWISE, *SWITCHES, "ratio"), lambda _, node, *args: np.logical_or.reduce(args)),
+    **dict.fromkeys(("function", "softmax", *BEYOND_STATE), _first_unless_squashed),
+    **dict.fromkeys(MIXING, lambda _, node, *args: np.full(node.width, any(arg.any() for arg in args))),
+}
+WEIGHTED = Domain("weighted elements", RULES)
+
+
+def weighted_elements(circuit: Circuit) -> dict[int, np.ndarray]:
+    """For each node, which elements a weight feeds with no squash in between, over any number of steps."""
+    inputs = {index: np.zeros(circuit.nodes[index].width, dtype=bool) for index in circuit.having(*INPUTS)}
     while True:
-        for index, node in enumerate(circuit.nodes):
-            args = [weighted[arg] for arg in node.args]
-            if node.op in WIRING:
-                weighted[index] = RULES[node.op](node, NUMPY)(*args)
-            elif node.op in ("matmul", "layer_norm", "log_softmax"):
-                weighted[index] = np.full(node.width, any(arg.any() for arg in args))
-            elif node.op in BEYOND_STATE and not is_squash(node):
-                weighted[index] = args[0]
-            elif args and not is_squash(node):
-                weighted[index] = np.logical_or.reduce(args)
+        weighted = interpret(circuit, WEIGHTED, None, dict(inputs))
         if all((weighted[slot.node] == weighted[slot.next]).all() for slot in circuit.slots):
             return weighted
-        for slot in circuit.slots:
-            weighted[slot.node] = weighted[slot.next]
+        inputs |= {slot.node: weighted[slot.next] for slot in circuit.slots}

@@ -6,6 +6,7 @@ A rule gets arrays of scalar numbers in place of tensors, and its other argument
 from __future__ import annotations
 
 import functools
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,6 +17,16 @@ from extractor.circuit.functions import FUNCTIONS
 from extractor.tracing.tape import Tape
 
 Ids = np.ndarray
+SAME_RULE = {
+    **dict.fromkeys(("_softmax", "_safe_softmax"), "softmax"),
+    **dict.fromkeys(("bmm", "mv", "dot"), "mm"),
+    **dict.fromkeys(("baddbmm", "addmv"), "addmm"),
+    "_log_softmax": "log_softmax",
+    "_native_batch_norm_legit_no_training": "batch_norm",
+    "_adaptive_avg_pool2d": "adaptive_avg_pool2d",
+    "_prelu_kernel": "leaky_relu",
+    "clamp_max": "minimum",
+}
 
 
 class NoRule(Exception):
@@ -29,14 +40,16 @@ class Arithmetic:
         self._tape = tape
 
     def rule_for(self, name: str) -> Callable[..., Any] | None:
-        if name in ("sigmoid", "tanh", "erf", "relu", "abs", "silu", "exp", "log", "sqrt"):
-            return functools.partial(self._function, name)
-        renamed = {"_softmax": "softmax", "_safe_softmax": "softmax", "_log_softmax": "log_softmax"}
-        renamed |= {"_native_batch_norm_legit_no_training": "batch_norm", "_prelu_kernel": "leaky_relu"}
-        renamed |= {"_adaptive_avg_pool2d": "adaptive_avg_pool2d"}
-        renamed |= dict.fromkeys(("bmm", "mv", "dot"), "mm") | dict.fromkeys(("baddbmm", "addmv"), "addmm")
-        name = renamed.get(name, name)
-        return None if name.startswith("_") else getattr(self, name, None)
+        name = SAME_RULE.get(name, name)
+        if hasattr(self, name) and not name.startswith("_"):
+            return getattr(self, name)
+        return functools.partial(self._listed_function, name) if name in FUNCTIONS else None
+
+    def _listed_function(self, name: str, x: Ids, *options: Any, **named: Any) -> Ids:
+        """A function with parameters, in aten or in its entry, needs a method that says how they match."""
+        if options or named or len(inspect.signature(FUNCTIONS[name].rule).parameters) > 2:
+            raise NoRule
+        return self._function(name, x)
 
     def _ids(self, value: Any) -> Ids:
         return value if isinstance(value, np.ndarray) else self._tape.literal(value)
@@ -121,7 +134,7 @@ class Arithmetic:
     def clamp(self, x: Ids, min: Any = None, max: Any = None) -> Ids:
         if min is None or max is None or isinstance(min, np.ndarray) or isinstance(max, np.ndarray):
             x = x if min is None else self.clamp_min(x, min)
-            return x if max is None else self.clamp_max(x, max)
+            return x if max is None else self.minimum(x, max)
         centre = (min + max) / 2
         # In a hard sigmoid written as clamp(z + 0.5, 0, 1), the 0.5 is part of the unit, and is not scaled.
         inner = self._other_term(x, centre) if centre else None
@@ -129,9 +142,6 @@ class Arithmetic:
 
     def clamp_min(self, x: Ids, low: Any) -> Ids:
         return self._function("relu", x) if not isinstance(low, np.ndarray) and low == 0 else self.maximum(x, low)
-
-    def clamp_max(self, x: Ids, high: Any) -> Ids:
-        return self.minimum(x, high)
 
     def leaky_relu(self, x: Ids, negative_slope: Any = 0.01) -> Ids:
         return self.sub(self._function("relu", x), self.mul(self._function("relu", self.neg(x)), negative_slope))

@@ -98,9 +98,13 @@ class OverTime(Arithmetic):
         return np.moveaxis(self._affine(np.concatenate(parts, -1), None, bias), -1, 1)
 
     def _function(self, name: str, x: Ids, *parameters: float) -> Ids:
-        """A squash of a maximum is the maximum of the squashes, and only those are discrete."""
-        tape = self._tape
-        if not FUNCTIONS[name].squash or not x.size or not (tape.is_op(x, "max") & tape.weighted[x]).any():
+        """A rising squash of a maximum is the maximum of the squashes, and only those are discrete."""
+        tape, function = self._tape, FUNCTIONS[name]
+        if (
+            not (function.squash and function.rising)
+            or not x.size
+            or not (tape.is_op(x, "max") & tape.weighted[x]).any()
+        ):
             return super()._function(name, x, *parameters)
         result, pooled = np.empty_like(x), tape.is_op(x, "max")
         result[pooled] = self.maximum(*(self._function(name, arg[x[pooled]], *parameters) for arg in (tape.a, tape.b)))
