@@ -17,8 +17,8 @@ from extractor.budget import Budget
 from extractor.circuit.exact import ExactEvaluator
 from extractor.circuit.ternary import NotTernary
 from extractor.demo import CHECKPOINT
-from extractor.limit.bit_explore import KeySet, explore_bits
-from extractor.limit.explore import minimized_on, reachable
+from extractor.limit.bit_explore import BitSearch, KeySet
+from extractor.limit.explore import breadth_first, minimized_on, reachable
 from extractor.limit.row_set import RowSet
 
 MODELS = {
@@ -54,7 +54,7 @@ def test_bits_give_the_machine_that_tensors_give(seed, kind, blur, gain):
     weights = {k: gain * (w + blur * torch.randn(w.shape, generator=normal).double()) for k, w in weights.items()}
     limit = extractor.trace(weights, "ab" if seed % 2 else "abc", eos=2 if seed % 2 else None).limit
     try:
-        assert explore_bits(limit, Budget())[0].to_dict() == in_tensors(limit)
+        assert breadth_first(BitSearch(limit, Budget()), Budget())[0].to_dict() == in_tensors(limit)
     except NotTernary:
         reject()
 

@@ -1,6 +1,6 @@
 """Exploration on a CPU, for a limit whose units are all −1, 0 or 1: two bits a unit, in numpy.
 
-It numbers the states just as `explore.py` does, and is several times as fast.
+It gives the same machine as the search on tensors in `explore.py`, several times as fast.
 """
 
 from __future__ import annotations
@@ -15,81 +15,59 @@ from extractor.circuit.exact import EverFiner, ExactEvaluator
 from extractor.circuit.rounding import error_bounds
 from extractor.circuit.runner import Runner
 from extractor.circuit.ternary import TILE, NotTernary, TernaryEvaluator
-from extractor.machines.finite import FiniteMachine
 
 CACHE_SIZED = 2**19  # values of the widest node to work out at once
 TABLE_BATCH = 2**15  # successors to look up at once
-MIXER = np.uint64(0x9E3779B97F4A7C15)
+MIXER = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio, as in Fibonacci hashing
 
 
-def explore_bits(runner: Runner, budget: Budget) -> tuple[FiniteMachine, Callable[[], np.ndarray]]:
-    """Raises NotTernary where it does not apply."""
-    stepper = _Stepper(runner)
-    n_tokens, units = len(runner.framing.alphabet), len(runner.circuit.units)
-    widest = max([units, *(len(form.size) for form in stepper.next.forms.values() if form.varies)])
-    chunk = TILE * max(1, CACHE_SIZED // (TILE * widest * max(runner.circuit.n_symbols, 2)))
-    first = _packed(_as_bytes(stepper.exact.start()))
-    states, transitions, done, level_end, depth = KeySet(first.shape[1], budget.max_states), [], 0, 0, 0
-    codes: list[np.ndarray] = []
-    states.add(first)
-    while done < states.size:
-        if done >= level_end:
-            level_end, depth = states.size, depth + 1
-        end = min(done + max(chunk, TABLE_BATCH // n_tokens), level_end)
-        successors = np.empty((end - done, n_tokens, first.shape[1]), dtype=np.uint64)
-        for at in range(done, end, chunk):
-            budget.tick(f"exploring the limit: {states.size:,} states found, words of length {depth}")
-            stepper.step(states.keys[at : min(at + chunk, end)], successors[at - done : at - done + chunk], codes)
-        stepper.settle()
-        transitions.append(states.add(successors.reshape(-1, first.shape[1])))
-        done = end
-        if states.size > budget.max_states:
-            budget.tick(f"exploring the limit: {states.size:,} states found, words of length {depth}")
-            raise budget.too_many_states('Raise --max-states, or use the method "auto".')
-    table, framing = np.concatenate(transitions).reshape(-1, n_tokens), runner.framing
-    machine = FiniteMachine(framing.alphabet, table, np.concatenate(codes), framing.head.label)
-    return machine, lambda: _unpacked(states.keys[: states.size], units)
+class BitSearch:
+    """Raises NotTernary, at once or on the way, where it does not apply."""
 
-
-class _Stepper:
-    def __init__(self, runner: Runner) -> None:
-        circuit, self.framing = runner.circuit, runner.framing
+    def __init__(self, runner: Runner, budget: Budget) -> None:
+        circuit, self.framing, self.xp = runner.circuit, runner.framing, NUMPY
         if self.framing.head.predicts:
             raise NotTernary
-        evaluator, self.units = ExactEvaluator(circuit), len(circuit.units)
+        self.exact, self.units = Runner(ExactEvaluator(circuit), self.framing), len(circuit.units)
         errors = error_bounds(circuit, 1, np.zeros(self.units))
-        self.next = TernaryEvaluator(evaluator, errors, circuit.nexts)
-        self.read = TernaryEvaluator(evaluator, errors, (circuit.output,))
-        self.exact = Runner(evaluator, self.framing)
-        self.doubtful: list[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]] = []
+        self.next = TernaryEvaluator(self.exact.evaluator, errors, circuit.nexts)
+        self.read = TernaryEvaluator(self.exact.evaluator, errors, (circuit.output,))
+        widest = max([self.units, *(len(form.size) for form in self.next.forms.values() if form.varies)])
+        self.chunk = TILE * max(1, CACHE_SIZED // (TILE * widest * max(circuit.n_symbols, 2)))
+        self.at_once = max(self.chunk, TABLE_BATCH // len(self.framing.alphabet))
+        first = _packed(_as_bytes(self.exact.start()))
+        self.states = KeySet(first.shape[1], budget.max_states)
+        self.states.add(first)
 
-    def step(self, keys: np.ndarray, successors: np.ndarray, codes: list[np.ndarray]) -> None:
-        """Fills in `successors` and adds to `codes`. They are right once `settle` has been called."""
-        states, eos = _unpacked(keys, self.units), self.framing.eos
-        following, doubts = self.next(states)
-        if self.next.may_grow and np.abs(following).max() > 1:
-            raise NotTernary
-        decisions, more = self.read(states if eos is None else following[eos % len(following)])
-        codes.append(self.framing.head.codes(NUMPY, decisions[0], decided=True))
-        successors[:] = _packed(following[: successors.shape[1]]).swapaxes(0, 1)
-        rows = np.union1d(doubts, more) if len(more) else doubts
-        self.doubtful += [(states[rows], rows, successors, codes[-1])] * bool(len(rows))
+    def vectors(self) -> np.ndarray:
+        return _unpacked(self.states.keys[: self.states.size], self.units)
 
-    def settle(self) -> None:
-        if not self.doubtful:
-            return
-        states, at = np.concatenate([entry[0] for entry in self.doubtful]).astype(np.float64), 0
-        try:
-            keys, codes = _packed(_as_bytes(self.exact.step_all(states))), self.exact.codes(states)
-        except EverFiner:
-            raise NotTernary from None
-        for _, rows, successors, own_codes in self.doubtful:
-            successors[rows], own_codes[rows], at = (
-                keys[at : at + len(rows)],
-                codes[at : at + len(rows)],
-                at + len(rows),
-            )
-        self.doubtful = []
+    def expand(self, first: int, end: int, tick: Callable[[], None]) -> tuple[np.ndarray, np.ndarray]:
+        """The output codes of these states, and the numbers of their successors."""
+        keys, eos, doubts = self.states.keys[first:end], self.framing.eos, []
+        codes = np.empty(len(keys), dtype=np.int64)
+        successors = np.empty((len(keys), len(self.framing.alphabet), keys.shape[1]), dtype=np.uint64)
+        for at in range(0, len(keys), self.chunk):
+            tick()
+            states = _unpacked(keys[at : at + self.chunk], self.units)
+            following, in_step = self.next(states)
+            if self.next.may_grow and np.abs(following).max() > 1:
+                raise NotTernary
+            decisions, in_output = self.read(states if eos is None else following[eos % len(following)])
+            codes[at : at + self.chunk] = self.framing.head.codes(NUMPY, decisions[0], decided=True)
+            successors[at : at + self.chunk] = _packed(following[: successors.shape[1]]).swapaxes(0, 1)
+            doubts += [at + in_step, at + in_output]
+        rows = np.unique(np.concatenate(doubts))
+        if len(rows):
+            states = _unpacked(keys[rows], self.units).astype(np.float64)
+            try:
+                successors[rows], codes[rows] = (
+                    _packed(_as_bytes(self.exact.step_all(states))),
+                    self.exact.codes(states),
+                )
+            except EverFiner:
+                raise NotTernary from None
+        return codes, self.states.add(successors.reshape(-1, keys.shape[1]))
 
 
 def _as_bytes(states: np.ndarray) -> np.ndarray:
@@ -109,9 +87,8 @@ def _packed(states: np.ndarray) -> np.ndarray:
 
 
 def _unpacked(keys: np.ndarray, units: int) -> np.ndarray:
-    ones, minus = (
-        np.unpackbits(np.ascontiguousarray(words).view(np.uint8)) for words in keys.view(np.uint32).reshape(-1, 2).T
-    )
+    planes = keys.view(np.uint32).reshape(-1, 2).T
+    ones, minus = (np.unpackbits(np.ascontiguousarray(words).view(np.uint8)) for words in planes)
     return (ones - minus).view(np.int8).reshape(len(keys), -1)[:, :units]
 
 
@@ -120,8 +97,8 @@ class KeySet:
 
     def __init__(self, width: int, most: int = 0) -> None:
         """A large table grows in long strides toward room for `most` rows, since to grow is to insert them all."""
-        self.most = most
-        self.size, self.keys, self.slots = 0, np.empty((1024, width), dtype=np.uint64), np.zeros(4096, dtype=np.int32)
+        self.most, self.size = most, 0
+        self.keys, self.slots = np.empty((1024, width), dtype=np.uint64), np.zeros(4096, dtype=np.int32)
 
     def add(self, keys: np.ndarray) -> np.ndarray:
         size, count = self.size, len(keys)
@@ -167,8 +144,8 @@ class KeySet:
         if size > len(self.keys):
             keys = np.empty((4 * size, self.keys.shape[1]), dtype=np.uint64)
             keys[: self.size], self.keys = self.keys[: self.size], keys
-        if 5 * size > 2 * len(self.slots):
-            room = max(6 * size, min(3 * self.most, 40 * size) * (size > 8 * TABLE_BATCH))
+        if 5 * size > 2 * len(self.slots):  # these ratios only trade memory for speed
+            room = max(6 * size, min(3 * self.most, 40 * size)) if size > 8 * TABLE_BATCH else 6 * size
             self.slots = np.zeros(1 << room.bit_length(), dtype=np.int32)
             for at in range(0, self.size, TABLE_BATCH):
                 keys = self.keys[at : min(at + TABLE_BATCH, self.size)]

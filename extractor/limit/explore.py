@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from extractor.budget import Budget
-from extractor.circuit.backends import NumpyBackend
+from extractor.circuit.backends import Array, NumpyBackend
 from extractor.circuit.circuit import Builder, Circuit, Slot
 from extractor.circuit.exact import EverFiner, ExactEvaluator
 from extractor.circuit.heads import Head
@@ -20,16 +20,16 @@ from extractor.circuit.runner import Framing, Runner
 from extractor.circuit.ternary import NotTernary
 from extractor.circuit.torch_backend import Batches, TorchBackend
 from extractor.errors import ExtractorError, UnsupportedModel
-from extractor.limit.bit_explore import explore_bits
+from extractor.limit.bit_explore import BitSearch
 from extractor.limit.row_set import RowSet
 from extractor.machines.finite import FiniteMachine
 from extractor.machines.finite_minimize import Tick, hashed_rounds
 from extractor.words import show_word
 
-LARGEST_FINITE = 32  # a unit that passes this is taken for a counter
+LARGEST_FINITE = 32  # a unit that passes this is taken for a counter; twice it still fits a byte
 CACHE_SIZED = 2**18  # state values to step at once on a CPU
 TABLE_BATCH = 2**16  # successors to look up at once
-WORTH_MOVING = 20_000  # states
+WORTH_MOVING = 20_000  # states; a smaller machine is minimized on the CPU
 
 
 class Unbounded(ExtractorError):
@@ -45,8 +45,8 @@ class _Packing:
 
     FIRST = 127
 
-    def __init__(self, start: Tensor, certain: bool) -> None:
-        self.start, self.units, self.certain = start, start.shape[-1], certain
+    def __init__(self, start: Tensor, bounded: bool) -> None:
+        self.start, self.units, self.bounded = start, start.shape[-1], bounded
         self.width = -(-self.units // 8)
         odd = ((2 * start).round() != 2 * start) | (start.abs() > LARGEST_FINITE)
         self.odd = odd if odd.any() else None
@@ -57,7 +57,7 @@ class _Packing:
             halves = torch.where(self.odd & (states == self.start), self.FIRST, halves)
         packed = torch.zeros((len(states), 8 * self.width), dtype=torch.int8, device=states.device)
         packed[:, : self.units] = halves
-        if not self.certain and (packed[:, : self.units] != halves).any():
+        if not self.bounded and (packed[:, : self.units] != halves).any():
             raise _NotHalves
         return packed.view(torch.int64)
 
@@ -69,7 +69,7 @@ class _Packing:
 
 class _RawPacking(_Packing):
     def __init__(self, start: Tensor) -> None:
-        self.width = start.shape[-1]
+        self.start, self.width, self.bounded = start, start.shape[-1], False
 
     def pack(self, states: Tensor) -> Tensor:
         return (states + 0.0).contiguous().view(torch.int64)  # -0.0 and 0.0 are one state
@@ -88,58 +88,82 @@ def reachable(runner: Runner, budget: Budget, in_bits: bool = True) -> tuple[Fin
     start, nodes = runner.start(), runner.circuit.nodes
     if in_bits and start.device.type == "cpu":
         with suppress(NotTernary):
-            machine, vectors = explore_bits(runner, budget)
+            machine, vectors = breadth_first(BitSearch(runner, budget), budget)
             return machine, lambda: runner.xp.floats(vectors())
-    plain = [nodes[i].op == "switch" and set(nodes[i].data) <= {-1, 0, 0.5, 1} for i in runner.circuit.nexts]
+    bounded = all(nodes[i].op == "switch" and set(nodes[i].data) <= {-1, 0, 0.5, 1} for i in runner.circuit.nexts)
     try:
-        return _explore(runner, budget, _Packing(start, all(plain)), bounded=all(plain))
+        return breadth_first(_TensorSearch(runner, budget, _Packing(start, bounded)), budget)
     except _NotHalves:
-        return _explore(runner, budget, _RawPacking(start), bounded=False)
+        return breadth_first(_TensorSearch(runner, budget, _RawPacking(start)), budget)
 
 
-def _explore(
-    runner: Runner, budget: Budget, packing: _Packing, bounded: bool
-) -> tuple[FiniteMachine, Callable[[], Tensor]]:
-    start, framing = runner.start(), runner.framing
-    n_tokens = len(framing.alphabet)
-    batches = Batches(runner.circuit, start.device, CACHE_SIZED // (start.numel() * runner.circuit.n_symbols))
-    ceiling = start.abs() + LARGEST_FINITE
-    states = RowSet(packing.width, start.device)
-    states.add(packing.pack(start))
-    transitions: list[Tensor] = []
-    codes: list[Tensor] = []
+def breadth_first(search: BitSearch | _TensorSearch, budget: Budget) -> tuple[FiniteMachine, Callable[[], Array]]:
+    states, framing, expanded = search.states, search.framing, []
     done = level_end = depth = 0
 
-    def expand(rows: slice) -> tuple[Tensor, Tensor]:
+    def tick() -> None:
         budget.tick(f"exploring the limit: {states.size:,} states found, words of length {depth}")
-        current = packing.unpack(states.rows[rows])
-        try:
-            said, following = runner.codes(current), runner.step_all(current)
-        except EverFiner as error:
-            state, symbol = divmod(error.row, runner.circuit.n_symbols)
-            word = [*_symbols_to(rows.start + state, transitions, n_tokens), *[symbol] * (symbol < n_tokens)]
-            raise ever_finer(error, [framing.alphabet[s] for s in word]) from None
-        if framing.head.predicts and (rows.start or framing.bos is not None):
-            allowed = (said[:, None] & runner.xp.indices(framing.token_bits)) > 0
-            following = torch.where(allowed[..., None], following, start)  # those edges are cut later
-        if not bounded and (following.abs() > ceiling).any():
-            raise Unbounded("A unit of the limit grows without bound.")
-        return said, packing.pack(following.reshape(-1, start.numel()))
 
     while done < states.size:
         if done >= level_end:
             level_end, depth = states.size, depth + 1
-        end = min(done + max(min(batches.size, budget.max_states), TABLE_BATCH // n_tokens), level_end)
-        said, packed = zip(*batches.map(expand, done, end))
-        codes += said
-        transitions.append(states.add(torch.cat(packed)))
+        end = min(done + search.at_once, level_end)
+        expanded.append(search.expand(done, end, tick))
         done = end
         if states.size > budget.max_states:
-            budget.tick(f"exploring the limit: {states.size:,} states found, words of length {depth}")
+            tick()
             raise budget.too_many_states('Raise --max-states, or use the method "auto".')
-    table = torch.cat(transitions).reshape(-1, n_tokens).cpu().numpy()
-    machine = FiniteMachine(framing.alphabet, table, torch.cat(codes).cpu().numpy(), framing.head.label)
-    return machine, lambda: packing.unpack(states.rows)
+    codes, table = (search.xp.to_numpy(search.xp.join(parts, 0)) for parts in zip(*expanded))
+    return FiniteMachine(framing.alphabet, table.reshape(done, -1), codes, framing.head.label), search.vectors
+
+
+class _TensorSearch:
+    """As `BitSearch`, for any limit and on any device."""
+
+    def __init__(self, runner: Runner, budget: Budget, packing: _Packing) -> None:
+        self.runner, self.framing, self.packing, self.most = runner, runner.framing, packing, budget.max_states
+        start, circuit = packing.start, runner.circuit
+        self.batches = Batches(circuit, start.device, CACHE_SIZED // (start.numel() * circuit.n_symbols))
+        self.xp = runner.xp
+        self.states = RowSet(packing.width, start.device)
+        self.states.add(packing.pack(start))
+        self.transitions = [runner.xp.indices([])]
+
+    @property
+    def at_once(self) -> int:
+        return max(min(self.batches.size, self.most), TABLE_BATCH // len(self.framing.alphabet))
+
+    def vectors(self) -> Tensor:
+        return self.packing.unpack(self.states.rows)
+
+    def expand(self, first: int, end: int, tick: Callable[[], None]) -> tuple[Tensor, Tensor]:
+        codes, packed = zip(*self.batches.map(partial(self._step, tick), first, end))
+        self.transitions.append(self.states.add(torch.cat(packed)))
+        return torch.cat(codes), self.transitions[-1]
+
+    def _step(self, tick: Callable[[], None], rows: slice) -> tuple[Tensor, Tensor]:
+        tick()
+        runner, framing, start = self.runner, self.framing, self.packing.start
+        current = self.packing.unpack(self.states.rows[rows])
+        try:
+            codes, following = runner.codes(current), runner.step_all(current)
+        except EverFiner as error:
+            state, symbol = divmod(error.row, runner.circuit.n_symbols)
+            last = framing.alphabet[symbol : symbol + 1]  # none for a start or end symbol
+            raise ever_finer(error, [*self._word_to(rows.start + state), *last]) from None
+        if framing.head.predicts and (rows.start or framing.bos is not None):
+            allowed = (codes[:, None] & runner.xp.indices(framing.token_bits)) > 0
+            following = torch.where(allowed[..., None], following, start)  # those edges are cut later
+        if not self.packing.bounded and (following.abs() > start.abs() + LARGEST_FINITE).any():
+            raise Unbounded("A unit of the limit grows without bound.")
+        return codes, self.packing.pack(following.reshape(-1, start.numel()))
+
+    def _word_to(self, state: int) -> list[str]:
+        flat, tokens = torch.cat(self.transitions).cpu().numpy(), []
+        while state:
+            state, symbol = divmod(int((flat == state).argmax()), len(self.framing.alphabet))
+            tokens.append(self.framing.alphabet[symbol])
+        return tokens[::-1]
 
 
 def ever_finer(error: EverFiner, word: list[str]) -> UnsupportedModel:
@@ -151,15 +175,6 @@ def ever_finer(error: EverFiner, word: list[str]) -> UnsupportedModel:
         ],
         'The method "observed" finds the machine of the network itself.',
     )
-
-
-def _symbols_to(state: int, transitions: list[Tensor], n_tokens: int) -> list[int]:
-    flat = torch.cat(transitions).cpu().numpy() if transitions else np.zeros(0)
-    symbols = []
-    while state:
-        state, symbol = divmod(int((flat == state).argmax()), n_tokens)
-        symbols.append(symbol)
-    return symbols[::-1]
 
 
 def part_of(circuit: Circuit, slots: list[Slot], framing: Framing, xp: NumpyBackend) -> Runner:

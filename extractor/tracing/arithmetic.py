@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from extractor.circuit.functions import FUNCTIONS
-from extractor.tracing.tape import Tape
+from extractor.tracing.tape import NoRule, Tape
 
 Ids = np.ndarray
 SAME_RULE = {
@@ -27,10 +27,6 @@ SAME_RULE = {
     "_prelu_kernel": "leaky_relu",
     "clamp_max": "minimum",
 }
-
-
-class NoRule(Exception):
-    """The operation was used in a way that has no rule."""
 
 
 class Arithmetic:

@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
-from extractor.tracing.arithmetic import NoRule
-from extractor.tracing.tape import NONE, Tape
+from extractor.tracing.tape import NONE, NoRule, Tape
 
 # For each operation, the places of the arguments whose elements it moves. The others say where they go.
 MOVED: dict[str, tuple[int, ...]] = {
@@ -39,27 +38,25 @@ def follow_move(tape: Tape, shadow: Shadow, name: str, op: Any, args: tuple[Any,
     flat, spec = tree_flatten(steering)
     varying = {i: shadow(t) for i, t in enumerate(flat) if isinstance(t, torch.Tensor)}
     varying = {i: ids for i, ids in varying.items() if (tape.time[ids] != NONE).any()}
-    tables = {i: _table(tape, ids) for i, ids in varying.items()}
+    tables = {i: tape.table(ids) for i, ids in varying.items()}
 
     def run(time: int = NONE, symbol: int = 0) -> np.ndarray:
         varied = list(flat)
         for i, ids in varying.items():
             values = np.where(tape.time[ids] == time, tables[i][..., symbol], tables[i][..., 0])
             varied[i] = torch.as_tensor(values).to(flat[i].dtype)
-        call = [
-            (given[p].clone() if p == 0 and isinstance(given[p], torch.Tensor) else given[p])
-            if p in MOVED[name]
-            else arg
-            for p, arg in enumerate(tree_unflatten(varied, spec))
-        ]
-        result = op(*call, **{key: value for key, value in kwargs.items() if key != "out"})
+        call = [given[p] if p in MOVED[name] else arg for p, arg in enumerate(tree_unflatten(varied, spec))]
+        if isinstance(call[0], torch.Tensor):  # the operation may write into it
+            call[0] = call[0].clone()
+        result = op(*call, **kwargs)
         return (result[0] if isinstance(result, tuple) else result).numpy()
 
     base = run()
-    times, choices = (
-        np.full(base.shape, NONE),
-        np.repeat(base[..., None], tape.n_symbols if varying else 1, -1),
-    )
+    if not varying:
+        return (base,)
+    times, choices = np.full(base.shape, NONE), np.repeat(base[..., None], tape.n_symbols, -1)
+    if tape.n_symbols == 1 and len(varying) == 1:
+        times[...] = _lone_token_times(name, args, tape.time[next(iter(varying.values()))])
     for time in {int(t) for ids in varying.values() for t in np.unique(tape.time[ids])} - {NONE}:
         results = [run(time, symbol) for symbol in range(tape.n_symbols)]
         if any(result.shape != base.shape for result in results):
@@ -69,11 +66,22 @@ def follow_move(tape: Tape, shadow: Shadow, name: str, op: Any, args: tuple[Any,
         if (times[changed] != NONE).any():
             raise NoRule
         times[changed], choices[changed] = time, stacked[changed]
-    return (tape.lookup(times, choices) if varying else base,)
+    return (tape.lookup(times, choices),)
+
+
+def _lone_token_times(name: str, args: tuple[Any, ...], times: np.ndarray) -> np.ndarray | int:
+    """With one token no trial shows what an index steers, and the rows that it does must still mark its position."""
+    if name == "scatter" and np.array_equal(np.delete(times.shape, args[1]), np.delete(args[0].shape, args[1])):
+        return times.max(args[1], keepdims=True)
+    if name == "index_select":
+        return np.expand_dims(times, tuple(range(args[1] % args[0].ndim + 1 - args[0].ndim, 0)))
+    if name == "index" and [index.dtype for index in args[1] if index is not None] == [torch.int64]:
+        return np.expand_dims(times, tuple(range(len(args[1]) - args[0].ndim, 0)))
+    return NONE
 
 
 def follow_embedding(tape: Tape, weight: np.ndarray, ids: np.ndarray) -> np.ndarray:
-    choices = weight[_table(tape, ids).astype(np.int64)].swapaxes(-1, -2)
+    choices = weight[tape.table(ids).astype(np.int64)].swapaxes(-1, -2)
     return tape.lookup(np.broadcast_to(tape.time[ids][..., None], choices.shape[:-1]), choices)
 
 
@@ -86,7 +94,7 @@ def tabulate(
         raise NoRule
     flat, spec = tree_flatten(args)
     shadows = {i: shadow(t) for i, t in enumerate(flat) if isinstance(t, torch.Tensor)}
-    tables = {i: _table(tape, ids) for i, ids in shadows.items()}
+    tables = {i: tape.table(ids) for i, ids in shadows.items()}
     times = np.stack(np.broadcast_arrays(*(tape.time[ids] for ids in shadows.values())), -1)
     if by_row:
         times = np.moveaxis(times[..., 0], args[1], -1)
@@ -98,10 +106,3 @@ def tabulate(
         varied = [torch.tensor(tables[i][..., symbol]).to(t.dtype) if i in tables else t for i, t in enumerate(flat)]
         results.append(op(*tree_unflatten(varied, spec), **kwargs).double().numpy())
     return tape.lookup(last.reshape(results[0].shape), tape.literal(np.stack(results, -1)))
-
-
-def _table(tape: Tape, ids: np.ndarray) -> np.ndarray:
-    table = tape.table(ids)
-    if table is None:
-        raise NoRule
-    return table

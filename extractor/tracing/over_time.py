@@ -10,7 +10,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from extractor.circuit.functions import FUNCTIONS
-from extractor.tracing.arithmetic import Arithmetic, Ids, NoRule
+from extractor.tracing.arithmetic import Arithmetic, Ids
+from extractor.tracing.tape import NoRule
 
 Dims = int | Sequence[int] | None
 

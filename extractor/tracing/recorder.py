@@ -24,10 +24,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from extractor.budget import keep_time
 from extractor.global_state import SETTINGS_LOCK
 from extractor.graph.neural_stack import stack_step
-from extractor.tracing.arithmetic import NoRule
 from extractor.tracing.moves import MOVED, follow_embedding, follow_move, tabulate
 from extractor.tracing.over_time import OverTime
-from extractor.tracing.tape import NONE, Site, Tape
+from extractor.tracing.tape import NONE, NoRule, Site, Tape
 
 NOT_THE_MODEL = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep)
 FACTORIES = ("zeros", "ones", "empty", "full", "zero", "rand", "randn", "empty_strided")
@@ -127,13 +126,6 @@ class Recorder(TorchDispatchMode):
             self.write(read, self.tape.over_vector("stack", command)[:, :-2])
         return read, memory
 
-    def lone_one_hot(self, ids: Tensor, rows: Tensor) -> Tensor:
-        """With one token these rows never change, and must still mark their positions."""
-        with torch._C._DisableTorchDispatch():
-            times = np.broadcast_to(self.tape.time[self.shadow(ids)][..., None], rows.shape)
-            self.write(rows, self.tape.lookup(times, self.shadow(rows)[..., None]))
-        return rows
-
     def __torch_dispatch__(self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         with torch._C.DisableTorchFunction():
             return self._record(op, args, kwargs or {})
@@ -205,8 +197,6 @@ class _EscapeWatcher(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if func is stack_step:
             return self.recorder.stack_step(*args)
-        if name == "one_hot" and self.recorder.tape.n_symbols == 1:
-            return self.recorder.lone_one_hot(args[0], func(*args, **(kwargs or {})))
         if name in ESCAPES:
             with torch._C._DisableTorchDispatch():
                 varies = any(self.recorder.depends_on_word(t) for t in args if isinstance(t, Tensor))

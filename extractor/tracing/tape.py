@@ -26,6 +26,10 @@ COLUMNS: dict[str, tuple[type, Any]] = {  # the type of each, and its value wher
 }
 
 
+class NoRule(Exception):
+    """The operation was used in a way that has no rule."""
+
+
 @dataclass(frozen=True)
 class Site:
     """Where an operation ran: `key` tells call stacks apart, and `source` is the user's line."""
@@ -110,20 +114,20 @@ class Tape:
             result[varies] = self.dot(one_hot[times[varies]], self.vectors(choices[varies]))
         return result
 
-    def table(self, ids: np.ndarray) -> np.ndarray | None:
-        """Each scalar's value for each symbol, if all are constants or depend on one symbol alone."""
+    def table(self, ids: np.ndarray) -> np.ndarray:
+        """Each scalar's value for each symbol. All must be constants, or depend on one symbol alone."""
         flat = ids.ravel()
         values = np.repeat(self.value[flat][:, None], self.n_symbols, 1)
         looked_up = ~self.is_op(flat, "literal", "weight")
         if looked_up.any():
             dots = flat[looked_up]
             if not self.is_op(dots, "dot").all():
-                return None
+                raise NoRule
             if not all(self.is_op(rows, "symbol").all() for _, rows in self.rows(np.unique(self.a[dots]))):
-                return None
+                raise NoRule
             for places, rows in self.rows(self.b[dots]):
                 if not self.is_op(rows, "literal", "weight").all():
-                    return None
+                    raise NoRule
                 values[np.flatnonzero(looked_up)[places]] = self.value[rows]
         return values.reshape(*ids.shape, self.n_symbols)
 
