@@ -237,11 +237,10 @@ class Builder:
 
     def clock(self, slots: list[Slot], time: int, first: Role = Role.PLAIN) -> int:
         """A flag that is set after just `time` symbols. The slots that it takes are added to `slots`."""
+        if not slots:
+            slots.append(self.start_flag(first))
         while len(slots) <= time:
-            if slots:
-                slots.append(Slot(f"after{len(slots)}", self.add(Node("state", 1)), self.constant([0]), slots[-1].node))
-            else:
-                slots.append(self.start_flag(first))
+            slots.append(Slot(f"after{len(slots)}", self.add(Node("state", 1)), self.constant([0]), slots[-1].node))
         return slots[time].node
 
     def start_flag(self, role: Role = Role.START) -> Slot:

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from extractor.circuit.backends import Array, NumpyBackend
 
 HEADS = ("accept", "classes", "next", "next-set")
-DEFAULT_THRESHOLD = 0.1
-FAR = 1e30
+DEFAULT_THRESHOLD = 0.1  # a token is allowed if it is a tenth as likely as the likeliest
+FAR = 1e30  # beyond any score, and finite, so that it can be multiplied by 0
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ def interpret(
 ) -> dict[int, Any]:
     """Adds to `values` each node of `order`, by default of the circuit, that it lacks. It must hold the `INPUTS`.
 
-    `prepared` has functions of the arguments alone, which stand in for the rules of some nodes to save time.
+    `prepared` has functions of the arguments alone, which stand in for the domain's rules at some nodes.
     """
     nodes = circuit.nodes
     for index in range(len(nodes)) if order is None else order:

@@ -13,7 +13,7 @@ from extractor.circuit.circuit import SWITCHES
 from extractor.circuit.evaluate import Evaluator
 from extractor.circuit.heads import Head
 
-READ_AT_ONCE = 2**16  # values of state
+READ_AT_ONCE = 2**16  # values of state to read out at once; bounds memory
 
 
 @dataclass(frozen=True)
@@ -75,8 +75,9 @@ class Runner:
         A prefix that words share is run once.
         """
         read, n_tokens, xp = read or self.codes, len(self.framing.alphabet), self.xp
-        states, group = self.start(), np.zeros(len(words), dtype=np.int64)
-        unread, values, places, count, done = [states], [], [group], 1, 0
+        states, group = self.start(), np.zeros(len(words), dtype=np.int64)  # each word's row of `states`
+        unread, values, places = [states], [], [group]
+        count, done = 1, 0  # states that have been made, and read
         for symbols in words.T:
             if states.shape[0] < len(words):
                 taken, steps = np.zeros(states.shape[0] * n_tokens, dtype=bool), group * n_tokens + symbols

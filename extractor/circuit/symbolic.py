@@ -47,7 +47,8 @@ class SympyBackend:
 
 
 def apply_function(name: str, x: Expr, parameters: Sequence[float]) -> Expr:
-    if sympy.sympify(x).is_number and (exact := _without_floats(name, tuple(parameters))) is not None:
+    exact = _without_floats(name, tuple(parameters)) if sympy.sympify(x).is_number else None
+    if exact is not None:
         return exact(x)
     return FUNCTIONS[name].rule(SympyBackend(), x, *map(rational, parameters))
 

@@ -14,7 +14,7 @@ from extractor.circuit.circuit import Circuit
 from extractor.errors import InputError
 
 T = TypeVar("T")
-SHARE_OF_FREE = 4  # the rest is for temporaries, and for the tables that the results go into
+SHARE_OF_FREE = 4  # a batch takes a quarter of free memory. The rest is for temporaries and for the tables of results
 
 
 class TorchBackend(NumpyBackend):

@@ -11,6 +11,7 @@ from extractor.formats.dot_text import quoted
 
 SIGNS = {"add": "+", "sub": "−", "mul": "×", "div": "÷", "matmul": "·"}
 SHAPES = {"symbol": "invhouse", "state": "box3d", "weight": "note", "constant": "plaintext"}
+DELAYED = " [style=dashed, constraint=false]"
 
 
 def to_networkx(circuit: Circuit) -> Any:
@@ -26,10 +27,9 @@ def to_networkx(circuit: Circuit) -> Any:
         node = circuit.nodes[index]
         if node.op in WIRING:
             continue
-        name = circuit.names.get(index, node.name)
-        graph.add_node(index, op=node.op, name=name, width=node.width, source=node.source)
-        graph.nodes[index].update(function=node.name * (node.op in ("function", "switch")))
-        graph.nodes[index].update(saturated=node.saturated or node.op in ("switch", "hardmax"))
+        function = node.name if node.op in ("function", "switch") else ""
+        graph.add_node(index, op=node.op, name=circuit.names.get(index, node.name), width=node.width)
+        graph.add_node(index, source=node.source, function=function, saturated=node.saturated or node.op in SWITCHES)
         graph.add_edges_from(((i, index) for arg in node.args for i in origins(arg)), delay=0)
     for slot in circuit.slots:
         graph.add_edges_from(((i, slot.node) for i in origins(slot.next)), delay=1)
@@ -44,21 +44,22 @@ def circuit_dot(circuit: Circuit) -> str:
     for index, node in graph.nodes(data=True):
         op, saturated = node["op"], node.get("saturated", False)
         text = [SIGNS.get(op) or node["name"] or op]
-        if saturated or op in ("state", "weight", "symbol", "output"):
-            text.append(f"{node['width']} {node.get('function') or op}, saturated" if saturated else f"{node['width']}")
         shape = SHAPES.get(op, "circle" if op in SIGNS else "box")
-        lines.append(f"n{index} [label={quoted(*text)}, shape={shape}{', style=bold' * saturated}];")
+        if saturated:
+            text.append(f"{node['width']} {node.get('function') or op}, saturated")
+        elif op in ("state", "weight", "symbol", "output"):
+            text.append(f"{node['width']}")
+        lines.append(f"n{index} [label={quoted(*text)}, shape={shape}{', style=bold' if saturated else ''}];")
     for source, target, delay in graph.edges(data="delay"):
-        lines.append(f"n{source} -> n{target}{' [style=dashed, constraint=false]' * delay};")
+        lines.append(f"n{source} -> n{target}{DELAYED if delay else ''};")
     return "\n".join([*lines, "}\n"])
 
 
 def by_layer(circuit: Circuit, title: str) -> Picture:
     """A box for each named vector. A slot and its next value are one box."""
     merged = {slot.next: slot.node for slot in circuit.slots if circuit.nodes[slot.next].args}
-    boxes = {
-        index: name for index, name in circuit.names.items() if index not in circuit.nexts or index in circuit.spans
-    }
+    boxes = {i: name for i, name in circuit.names.items() if i not in circuit.nexts or i in circuit.spans}
+    boxes = {index: "last x" if name == "x" else name for index, name in boxes.items()}
     boxes |= dict.fromkeys(circuit.having("symbol"), "x")
 
     @cache
@@ -72,17 +73,16 @@ def by_layer(circuit: Circuit, title: str) -> Picture:
     for index, name in boxes.items():
         made = next((slot.next for slot in circuit.slots if slot.node == index), index)
         node = circuit.nodes[made]
-        switch = node.saturated or node.op in SWITCHES
-        name = "last x" if name == "x" and index in circuit.spans else name
-        kind = "one-hot" if name == "x" else "switch" if switch else "state" if index in circuit.spans else "soft"
-        fill = f', fillcolor="{PALE_BLUE}", penwidth=2' * switch
-        shape = "ellipse" if name == "x" else 'box, style="rounded,filled"'
-        statements.append(f"n{index} [label={quoted(name, f'{node.width} × {kind}')}, shape={shape}{fill}];")
+        kind, shape = "state" if index in circuit.spans else "soft", 'box, style="rounded,filled"'
+        if circuit.nodes[index].op == "symbol":
+            kind, shape = "one-hot", "ellipse"
+        elif node.saturated or node.op in SWITCHES:
+            kind, shape = "switch", f'{shape}, fillcolor="{PALE_BLUE}", penwidth=2'
+        statements.append(f"n{index} [label={quoted(name, f'{node.width} × {kind}')}, shape={shape}];")
         wires |= {(f"n{index}", source) for source in sources(made, below=made == index or made in merged)}
     stepping = {f"n{index}" for index in [*circuit.cone(circuit.nexts), *circuit.spans]}
     for target, source in sorted(wires):
         late = source in circuit.spans and target in stepping
-        statements.append(f"n{merged.get(source, source)} -> {target}{' [style=dashed, constraint=false]' * late};")
-    return Picture.of(
-        statements, [title, "Bold boxes are switches in the limit.", "Dashed edges carry the last step's value."]
-    )
+        statements.append(f"n{merged.get(source, source)} -> {target}{DELAYED if late else ''};")
+    legend = ["Bold boxes are switches in the limit.", "Dashed edges carry the last step's value."]
+    return Picture.of(statements, [title, *legend])

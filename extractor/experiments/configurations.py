@@ -24,6 +24,9 @@ from extractor.limit.saturate import frozen, weighted_elements, with_switches
 from extractor.machines.pushdown import PushdownMachine
 
 Level = tuple[int, bytes | None]  # a count, and what fixes every later count, where that is small enough to keep
+MOST_STEPPED_VALUES = 2**26  # in the successors of one length; bounds memory
+MOST_KEPT_VALUES = 10**5  # in the states that a level keeps; bounds memory
+DECIMALS = 12  # to which soft values are told apart: fewer than float64 gets right
 WHOLE_STATE = -1  # in place of the index of a node
 ALIASES = {"memory": "values", "attend": "summary"}  # the paper's names, for the first node of each operation
 
@@ -66,9 +69,8 @@ def _probed(graph: Graph, index: int) -> Circuit:
         output = kept
     whole = builder.finish(slots, output, circuit.n_symbols)
     needed = whole.slots_beneath([whole.output]) or [whole.slots[0]]
-    return frozen(
-        with_switches(with_discrete_state(Builder(whole.nodes).finish(needed, whole.output, whole.n_symbols)))
-    )
+    part = Builder(whole.nodes).finish(needed, whole.output, whole.n_symbols)
+    return frozen(with_switches(with_discrete_state(part)))
 
 
 def _reader(circuit: Circuit) -> Callable[[np.ndarray], np.ndarray]:
@@ -77,7 +79,7 @@ def _reader(circuit: Circuit) -> Callable[[np.ndarray], np.ndarray]:
         return ExactEvaluator(circuit).read
     floats = Evaluator(circuit, NUMPY)
     floats.rules |= {node: np.arcsinh for node in circuit.nodes if (node.op, node.name) == ("function", "tanh")}
-    return lambda states: floats.read(states).round(12)
+    return lambda states: floats.read(states).round(DECIMALS)
 
 
 def _distinct(rows: np.ndarray) -> np.ndarray:
@@ -91,14 +93,13 @@ def _vectors(graph: Graph, index: int, budget: Budget) -> Iterator[Level]:
         circuit = counted_attention(circuit, graph.network.xp).circuit
     runner, read = part_of(circuit, list(circuit.slots), graph.framing, NUMPY), _reader(circuit)
     states = runner.start()
-    while len(states) <= min(budget.max_states, 2**26 // (states.shape[1] * len(graph.alphabet))):
+    while len(states) <= min(budget.max_states, MOST_STEPPED_VALUES // (states.shape[1] * len(graph.alphabet))):
         try:
             states = _distinct(runner.step_all(states).reshape(-1, states.shape[1]))
         except EverFiner as error:
-            raise UnsupportedModel(
-                f"A tie makes unit {error.unit} take ever finer fractions, so it is not counted further"
-            ) from None
-        yield len(_distinct(read(states))), states.tobytes() if states.size < 10**5 else None
+            why = f"A tie makes unit {error.unit} take ever finer fractions, so it is not counted further"
+            raise UnsupportedModel(why) from None
+        yield len(_distinct(read(states))), states.tobytes() if states.size < MOST_KEPT_VALUES else None
 
 
 def _value_matrices(graph: Graph, budget: Budget) -> Iterator[Level]:
@@ -107,8 +108,8 @@ def _value_matrices(graph: Graph, budget: Budget) -> Iterator[Level]:
     circuit = _probed(graph, memory)
     machine, vectors = reachable(part_of(circuit, list(circuit.slots), graph.framing, graph.network.xp), budget)
     values = _reader(circuit)(graph.network.xp.to_numpy(vectors()))
-    kinds, rows = np.unique(values, axis=0, return_inverse=True)[1].ravel().tolist(), machine.transitions.tolist()
-    paths = Counter({frozenset({0}): 1})
+    kinds = np.unique(values, axis=0, return_inverse=True)[1].ravel().tolist()
+    rows, paths = machine.transitions.tolist(), Counter({frozenset({0}): 1})
     while len(paths) <= budget.max_states:
         before, paths = paths, Counter()
         for states, count in before.items():

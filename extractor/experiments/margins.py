@@ -16,15 +16,17 @@ import numpy as np
 from extractor.budget import Budget
 from extractor.circuit.backends import NUMPY
 from extractor.circuit.circuit import BEYOND_STATE, LITERALS, OVER_VECTOR, SWITCHES, WIRING, Circuit, Node, closure
-from extractor.circuit.evaluate import PREPARE, Evaluator, on_each_part
+from extractor.circuit.evaluate import PREPARE, Evaluator, Rule, on_each_part
 from extractor.circuit.interpret import Domain, Rules, interpret
 from extractor.errors import UnsupportedModel
 from extractor.graph.graph import Graph
 from extractor.limit.explore import Unbounded, reachable
 
-ROUNDING = 2.0**-23
+ROUNDING = 2.0**-23  # twice float32's unit roundoff
 LEAST_EPSILON = 2.0**-18  # well above the rounding of a float32 tanh
-WIDEST_EPSILON = 0.25
+WIDEST_EPSILON = 0.25  # under half the gap between a gate's two limits
+LEAST_SLOPE = 1e-30  # in place of 0, to divide by
+VALUES_AT_ONCE = 2**20  # of states; bounds memory
 
 
 class Bounds(NamedTuple):
@@ -54,18 +56,16 @@ def margins(graph: Graph, budget: Budget) -> Margins:
         slope, _, rounding = bounds[circuit.nodes[index].args[0]]
         if circuit.nodes[index].op == "hardmax":
             slope, rounding = 2 * slope.max(), 2 * rounding.max()
-        epsilon = min(epsilon, float(((margin / 2 - rounding) / np.maximum(slope, 1e-30)).min()))
+        epsilon = min(epsilon, float(((margin / 2 - rounding) / np.maximum(slope, LEAST_SLOPE)).min()))
         if index != circuit.output:
             scale = max(scale, 2 / float(margin.min())) if margin.min() else math.inf
         if epsilon < LEAST_EPSILON:
-            name = (
-                "the output"
-                if index == circuit.output
-                else f"{circuit.names[index].removesuffix(chr(39))}[{margin.argmin()}]"
-            )
+            unit = circuit.names[index].removesuffix("'") + f"[{margin.argmin()}]"
+            name = "the output" if index == circuit.output else unit
             raise _unproved(f"{name} has a tie, or a margin of {margin.min():.2g} that float32 rounding could cross")
-    # Every squash is within 2·exp(−|z|) of its limit, and a ramp has reached it by then.
-    reach = max([math.log(4 / epsilon), *(2 * np.abs(n.data).max() for n in graph.circuit.nodes if n.name == "ramp")])
+    # Every squash is within 2·exp(−|z|) of its limit. A ramp reaches it by twice its largest parameter.
+    ramps = (2 * np.abs(node.data).max(initial=0) for node in graph.circuit.nodes if node.op == "function")
+    reach = max([math.log(4 / epsilon), *ramps])
     return Margins(min(float(margin.min()) for margin in smallest.values()), scale * reach)
 
 
@@ -89,7 +89,8 @@ def _unproved(why: str) -> UnsupportedModel:
 def _smallest(graph: Graph, states: np.ndarray, budget: Budget) -> dict[int, np.ndarray]:
     """For each unit of each switch. An output is read only where the model can be called."""
     circuit, framing = graph.limit_circuit, graph.framing
-    floats, found = Evaluator(circuit, NUMPY), {}  # type: ignore[var-annotated]
+    floats = Evaluator(circuit, NUMPY)
+    found: dict[int, np.ndarray] = {}
 
     def measure(targets: tuple[int, ...], rows: np.ndarray, symbol: int | None) -> np.ndarray:
         switches = [i for i in circuit.cone(targets) if circuit.nodes[i].op in SWITCHES]
@@ -103,33 +104,31 @@ def _smallest(graph: Graph, states: np.ndarray, budget: Budget) -> dict[int, np.
 
     if framing.bos is not None:
         measure(circuit.nexts, floats.initial()[None], framing.bos)
-    for rows in np.array_split(states, states.size // 2**20 + 1):
+    for rows in np.array_split(states, states.size // VALUES_AT_ONCE + 1):
         budget.tick(f"measuring margins over {len(states):,} states")
         reached = [measure(circuit.nexts, rows, symbol) for symbol in range(len(framing.alphabet))]
-        for after in reached + [rows] * (framing.bos is not None or framing.eos is not None):
-            measure(
-                (circuit.output,), after if framing.eos is None else measure(circuit.nexts, after, framing.eos), None
-            )
+        if framing.bos is not None or framing.eos is not None:
+            reached.append(rows)
+        for after in reached:
+            final = after if framing.eos is None else measure(circuit.nexts, after, framing.eos)
+            measure((circuit.output,), final, None)
     return found
 
 
 def _bounds(circuit: Circuit) -> dict[int, Bounds]:
-    fixed, context = Evaluator(circuit, NUMPY).fixed, _Context(circuit)
-    bounds = {index: _uniform(circuit.nodes[index], 0, 1) for index in circuit.having("symbol")}
+    """A flag that chooses between two values passes on the worse of their errors, and not the sum."""
+    fixed, nodes = Evaluator(circuit, NUMPY).fixed, circuit.nodes
+    level = max([1, *(np.abs(node.data).max() for node in nodes if node.op == "switch")])
+    bounds = {index: _uniform(nodes[index], 0, 1) for index in circuit.having("symbol")}
     for slot in circuit.slots:
-        size = max(context.largest_level, np.abs(fixed[slot.initial]).max())
-        bounds[slot.node] = _uniform(circuit.nodes[slot.node], _is_soft(circuit, slot.node), size)
-    interpret(circuit, SENSITIVITY, context, bounds)
+        size = max(level, np.abs(fixed[slot.initial]).max())
+        bounds[slot.node] = _uniform(nodes[slot.node], _is_soft(circuit, slot.node), size)
+    choices: dict[Node, Rule] = {n: lambda a, b: Bounds(*np.maximum(a, b)) for n in nodes if _chooses(circuit, n)}
+    choices |= {nodes[arg]: lambda flag, value: value for node in choices for arg in node.args}
+    interpret(circuit, SENSITIVITY, level, bounds, prepared=choices)
     if any((bounds[s.next].slope > bounds[s.node].slope).any() or bounds[s.next].rounding.any() for s in circuit.slots):
         raise _unproved("its state is carried on with no switch to restore it")
     return bounds
-
-
-class _Context:
-    def __init__(self, circuit: Circuit) -> None:
-        self.largest_level = max([1, *(np.abs(node.data).max() for node in circuit.nodes if node.op == "switch")])
-        self.choices = {node for node in circuit.nodes if _chooses(circuit, node)}
-        self.chosen = {circuit.nodes[arg] for node in self.choices for arg in node.args}
 
 
 def _uniform(node: Node, slope: float, size: float | np.ndarray) -> Bounds:
@@ -137,17 +136,12 @@ def _uniform(node: Node, slope: float, size: float | np.ndarray) -> Bounds:
     return Bounds(zeros + slope, zeros + size, zeros)
 
 
-def _sum(on: _Context, node: Node, a: Bounds, b: Bounds) -> Bounds:
-    """A flag that chooses between two values passes on the worse of their errors, and not the sum."""
-    if node in on.choices:
-        return Bounds(*np.maximum(a, b))
+def _sum(_: float, node: Node, a: Bounds, b: Bounds) -> Bounds:
     slope, size, rounding = np.add(a, b)
     return Bounds(slope, size, rounding + ROUNDING * size)
 
 
-def _product(on: _Context, node: Node, a: Bounds, b: Bounds) -> Bounds:
-    if node in on.chosen:
-        return b
+def _product(_: float, node: Node, a: Bounds, b: Bounds) -> Bounds:
     if a.slope.any() and b.slope.any():
         raise _not_srn_or_cnn(node)
     times, steps = PREPARE[node.op](node, NUMPY), node.data[1] + 1 if node.op == "matmul" else 1
@@ -160,9 +154,9 @@ def _not_srn_or_cnn(node: Node) -> UnsupportedModel:
 
 
 RULES: Rules = {
-    **dict.fromkeys(LITERALS, lambda on, node: _uniform(node, 0, np.abs(node.data))),
-    **dict.fromkeys(SWITCHES, lambda on, node, x: _uniform(node, 1, on.largest_level)),
-    **dict.fromkeys((*WIRING, "max"), lambda on, node, *args: Bounds(*on_each_part(node, *args))),
+    **dict.fromkeys(LITERALS, lambda _, node: _uniform(node, 0, np.abs(node.data))),
+    **dict.fromkeys(SWITCHES, lambda largest_level, node, x: _uniform(node, 1, largest_level)),
+    **dict.fromkeys((*WIRING, "max"), lambda _, node, *args: Bounds(*on_each_part(node, *args))),
     **dict.fromkeys(("add", "sub"), _sum),
     **dict.fromkeys(("mul", "matmul"), _product),
 }

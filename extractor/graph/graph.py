@@ -53,9 +53,7 @@ class Graph(Drawable):
     @cached_property
     def limit_circuit(self) -> Circuit:
         """Switches in place of saturated units, over an exact state. Raises if there is no such limit."""
-        if self.circuit.having("attend"):
-            return self.attention.circuit
-        return self._switched
+        return self.attention.circuit if self.circuit.having("attend") else self._switched
 
     @cached_property
     def attention(self) -> CountedAttention:

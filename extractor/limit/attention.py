@@ -21,7 +21,8 @@ from extractor.errors import TooLarge, UnsupportedModel
 from extractor.limit.discrete_state import ADVICE
 from extractor.limit.explore import Unbounded, part_of, reachable
 
-MOST_ENCODER_STATES = 1000
+MOST_ENCODER_STATES = 1000  # bounds the circuit, which has matrices over pairs of them
+NEAR_TIE = 1e-9  # of the largest score: far above float64's rounding. Closer scores are compared exactly
 
 
 @dataclass(frozen=True)
@@ -55,9 +56,8 @@ def counted_attention(limit: Circuit, xp: NumpyBackend) -> CountedAttention:
 
         best = builder.add(Node("state", len(queries)))
         offered = builder.times(following, memos @ queries.T)
-        slots.append(
-            Slot(f"best{number}", best, builder.constant(0 * queries[:, 0]), builder.binary("max", best, offered))
-        )
+        zeros = builder.constant(np.zeros(len(queries)))
+        slots.append(Slot(f"best{number}", best, zeros, builder.binary("max", best, offered)))
         asked = builder.times(now, np.eye(len(queries))[query_of.ravel()])
         top = builder.times(builder.binary("mul", asked, best), np.ones(queries.shape))
         weights = _is_zero(builder, builder.binary("sub", top, builder.times(asked, queries)))
@@ -126,15 +126,13 @@ def _ranks(limit: Circuit, shares: int, states: np.ndarray, samples: np.ndarray)
     (memory,), score = limit.having("memory"), limit.nodes[shares].args[0]
     floats = Evaluator(limit, NUMPY)
     given = {memory: floats.values((memory,), samples)[memory]}
-    rough = [
-        floats.spread(floats.values((score,), state[None], given=given)[score], (len(samples),)) for state in states
-    ]
-    scores = np.stack(rough)[..., 0]
+    rough = (floats.values((score,), state[None], given=given)[score] for state in states)
+    scores = np.stack([floats.spread(row, (len(samples),)) for row in rough])[..., 0]
     order, judge = scores.argsort(1), ExactEvaluator(_comparison(limit, memory, score))
     while True:
         ordered = np.take_along_axis(scores, order, 1)
         rises = np.ones((len(states), len(samples) - 1))
-        rows, places = np.nonzero(np.abs(np.diff(ordered)) <= 1e-9 * (1 + np.abs(ordered).max()))
+        rows, places = np.nonzero(np.abs(np.diff(ordered)) <= NEAR_TIE * (1 + np.abs(ordered).max()))
         if len(rows):
             triples = np.hstack([states[rows], samples[order[rows, places + 1]], samples[order[rows, places]]])
             rises[rows, places] = judge.read(triples)[:, 0]
@@ -150,8 +148,7 @@ def _comparison(limit: Circuit, memory: int, score: int) -> Circuit:
     builder = Builder()
     copies: list[dict[int, int]] = [{}, {}, {}]
     slots = [slot for known in copies for slot in _copied_slots(builder, limit, known)]
-    states = {slot.node: copies[0][slot.node] for slot in limit.slots}
-    a, b = (
-        builder.inline(limit, [score], states | {memory: builder.inline(limit, [memory], c)[0]})[0] for c in copies[1:]
-    )
-    return builder.finish(slots, builder.sign(builder.binary("sub", a, b)), limit.n_symbols)
+    query, *others = copies
+    states = {slot.node: query[slot.node] for slot in limit.slots}
+    a, b = (builder.inline(limit, [score], states | {memory: builder.inline(limit, [memory], c)[0]}) for c in others)
+    return builder.finish(slots, builder.sign(builder.binary("sub", *a, *b)), limit.n_symbols)

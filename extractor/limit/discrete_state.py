@@ -9,7 +9,7 @@ import networkx as nx
 import numpy as np
 
 from extractor.circuit.backends import NUMPY
-from extractor.circuit.circuit import SWITCHES, Builder, Circuit, Node, Role, Slot
+from extractor.circuit.circuit import SWITCHES, Builder, Circuit, Node, Role, Slot, closure
 from extractor.circuit.evaluate import FLOATS, Evaluator
 from extractor.circuit.interpret import interpret
 from extractor.errors import UnsupportedModel
@@ -37,36 +37,34 @@ def _discrete(node: Node) -> bool:
 
 
 def _soft_nodes(circuit: Circuit) -> set[int]:
-    soft: set[int] = set()
-    while True:
-        count = len(soft)
-        for index, node in enumerate(circuit.nodes):
-            if not _discrete(node) and (node.op in SMOOTH or not soft.isdisjoint(node.args)):
-                soft.add(index)
-        soft.update(slot.node for slot in circuit.slots if slot.next in soft)
-        if len(soft) == count:
-            return soft
+    """Those that a smooth operation feeds with no switch in between, over any number of steps."""
+    smooth = (index for index in circuit.having(*SMOOTH) if not _discrete(circuit.nodes[index]))
+    return closure(smooth, _flow(circuit, through_switches=False).successors)
 
 
-def _on_cycles(circuit: Circuit, through_switches: bool) -> set[int]:
+def _flow(circuit: Circuit, through_switches: bool) -> nx.DiGraph:
     graph = nx.DiGraph((slot.next, slot.node) for slot in circuit.slots)
     for index, node in enumerate(circuit.nodes):
+        graph.add_node(index)
         if through_switches or not _discrete(node):
             graph.add_edges_from((arg, index) for arg in node.args)
+    return graph
+
+
+def _on_cycles(graph: nx.DiGraph) -> set[int]:
     return {i for part in nx.strongly_connected_components(graph) if len(part) > 1 for i in part}
 
 
 def _require_limit(circuit: Circuit) -> None:
     problems = []
-    for index in sorted(_on_cycles(circuit, through_switches=True)):
+    for index in sorted(_on_cycles(_flow(circuit, through_switches=True))):
         node = circuit.nodes[index]
         by_constant = node.op == "div" and not circuit.reads[node.args[1]]
         if node.op in SMOOTH and not is_squash(node) and not by_constant:
-            problems.append(
-                f"the recurrence runs through {node.name or node.op}, which does not saturate, at {node.source}"
-            )
+            kind = node.name or node.op
+            problems.append(f"the recurrence runs through {kind}, which does not saturate, at {node.source}")
     if not problems:
-        unbroken = _on_cycles(circuit, through_switches=False) & _soft_nodes(circuit)
+        unbroken = _on_cycles(_flow(circuit, through_switches=False)) & _soft_nodes(circuit)
         for slot in circuit.slots:
             if slot.node in unbroken:
                 source = circuit.nodes[slot.next].source

@@ -11,7 +11,7 @@ from extractor.circuit.exact import ExactEvaluator
 from extractor.machines.sampling import all_words, exhaustive_length
 from extractor.words import Word
 
-MOST_NGRAMS = 20_000
+MOST_NGRAMS = 20_000  # bounds the time: a filter with more possible windows is left out
 SETTLING = 50  # symbols after which no filter sees the start of the word
 
 
@@ -24,10 +24,8 @@ def filters(limit: Circuit, alphabet: tuple[str, ...]) -> dict[str, tuple[Word, 
         builder = Builder(limit.nodes)
         kept = builder.copy(limit.nodes[slot.node], ())
         slots = [*limit.slots_beneath([detector]), Slot("fired", kept, slot.initial, detector)]
-        evaluator, words = (
-            ExactEvaluator(builder.finish(slots, kept, limit.n_symbols)),
-            all_words(len(alphabet), length),
-        )
+        evaluator = ExactEvaluator(builder.finish(slots, kept, limit.n_symbols))
+        words = all_words(len(alphabet), length)
         states = evaluator.initial()[None]
         for _ in range(SETTLING):
             states = evaluator.step(states, np.zeros(1, dtype=np.int64))

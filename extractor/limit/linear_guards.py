@@ -15,18 +15,18 @@ from extractor.budget import Budget
 from extractor.circuit.circuit import WIRING, Circuit, Role
 from extractor.circuit.exact import ExactEvaluator
 from extractor.circuit.runner import Framing, Runner
-from extractor.errors import TimedOut, TooLarge
+from extractor.errors import TooLarge, tolerating
 from extractor.machines.counter import CounterMachine
 from extractor.machines.counter_guards import Test, Update, show_guard, show_updates
 from extractor.machines.finite import FiniteMachine, crawl
 
-MOST_WORK = 20_000  # control states times counters
+MOST_TABLE_ENTRIES = 20_000  # control states times counters; bounds the time
 LARGEST_WEIGHT = 2**40  # so that counts up to 2^23 stay within 64 bits
 Form = tuple[int, ...]  # a weight for each count, and then a constant
 
 
 class _NotLinear(Exception):
-    pass
+    """The output is not affine in one mean, with rational weights of a modest size."""
 
 
 def linear_machine(circuit: Circuit, framing: Framing, budget: Budget) -> FiniteMachine | CounterMachine | None:
@@ -48,27 +48,24 @@ def linear_machine(circuit: Circuit, framing: Framing, budget: Budget) -> Finite
         return _cases(circuit, framing, final, span, ratio), tuple(added[state, token] for token in framing.alphabet)
 
     added: dict[Any, tuple[int, ...]] = {}
-    try:
-        ratio = _the_mean(circuit, counts[0].node)
-        control = crawl(framing.alphabet, tuple(start.tolist()), step, output, budget.with_states(MOST_WORK // width))
-        return _written(control.minimized())
-    except TimedOut:
-        raise
-    except (_NotLinear, TooLarge):
-        return None
+    with tolerating(_NotLinear, TooLarge):
+        ratio, room = _the_mean(circuit, counts[0].node), budget.with_states(MOST_TABLE_ENTRIES // width)
+        return _written(crawl(framing.alphabet, tuple(start.tolist()), step, output, room).minimized())
+    return None
 
 
 def _the_mean(circuit: Circuit, counts: int) -> int | None:
     """The node that divides by the number of top values, if there is one."""
-    counting, ratios = {counts}, []
+    counting = {counts}
     for index in circuit.cone(circuit.nodes[circuit.output].args):
         node = circuit.nodes[index]
         fed = sum(arg in counting for arg in node.args)
         scales = (node.op in ("mul", "matmul") and fed == 1) or (node.op == "div" and node.args[1] not in counting)
         if fed and not scales and node.op not in (*WIRING, "add", "sub", "ratio"):
             raise _NotLinear
-        counting |= {index} if fed else set()
-        ratios += [index] * (node.op == "ratio" and fed > 0)
+        if fed:
+            counting.add(index)
+    ratios = counting.intersection(circuit.having("ratio"))
     if len(ratios) > 1:
         raise _NotLinear
     return next(iter(ratios), None)
@@ -78,33 +75,32 @@ def _cases(circuit: Circuit, framing: Framing, state: np.ndarray, span: slice, r
     """(tests, label) pairs, of which the first that holds gives the output. A test is (form, strict)."""
     from extractor.circuit.symbolic import Elements, rational
 
-    score, width = circuit.nodes[circuit.output].args[0], span.stop - span.start
+    score, width, spans = circuit.nodes[circuit.output].args[0], span.stop - span.start, circuit.spans
 
     def at(counts: np.ndarray) -> tuple[list[Fraction], int]:
-        vector = np.concatenate([state[: span.start], counts, state[span.stop :]])
-        exact = Elements(
-            circuit, lambda node, i: rational(float(vector[circuit.spans[node]][i])) if node in circuit.spans else None
-        )
+        vector = np.concatenate([state[: span.start], counts, state[span.stop :]]).tolist()
+        exact = Elements(circuit, lambda node, i: rational(vector[spans[node].start + i]) if node in spans else None)
         scores = [exact(score, i) for i in range(circuit.nodes[score].width)]
         if not all(s.is_Rational for s in scores):
             raise _NotLinear
-        classes = [Fraction(0)] * (len(scores) == 1) + [Fraction(s.p, s.q) for s in scores]
+        classes = [Fraction(s.p, s.q) for s in scores]
+        if len(classes) == 1:  # a single score competes with 0
+            classes.insert(0, Fraction(0))
         return classes, 1 if ratio is None else int(exact(circuit.nodes[ratio].args[1], 0))
 
     (base, uncounted), singles = at(np.zeros(width)), [at(row) for row in np.eye(width)]
     if ratio is None:
         terms = [[s - b for s, b in zip(scores, base)] for scores, _ in singles]
     else:
-        terms = [[s * top * (not uncounted) for s in scores] for scores, top in singles]
+        terms = [[0 * s if uncounted else s * top for s in scores] for scores, top in singles]
     constant = base if ratio is None or uncounted or not any(top for _, top in singles) else [0 * b for b in base]
     constant = [c + sum(int(n) * term[k] for n, term in zip(state[span], terms)) for k, c in enumerate(constant)]
-    top = [ratio is not None and not uncounted and bool(is_top) for _, is_top in singles]
+    only_counted = ratio is not None and not uncounted and not state[span].any()
+    top = [only_counted and bool(is_top) for _, is_top in singles]
     cases = []
     for k, label in enumerate(framing.head.labels):
         rivals = [(_whole([row[k] - row[j] for row in (*terms, constant)]), j < k) for j in range(len(base)) if j != k]
-        verdicts = [
-            _certain(form, strict, top if not state[span].any() else [False] * width) for form, strict in rivals
-        ]
+        verdicts = [_certain(form, strict, top) for form, strict in rivals]
         if False not in verdicts:
             cases.append((tuple(test for test, sure in zip(rivals, verdicts) if sure is None), label))
     return (*cases[:-1], ((), cases[-1][1]))
@@ -123,11 +119,11 @@ def _certain(form: Form, strict: bool, top: list[bool]) -> bool | None:
     """Whether the form is above 0, or at least 0, for all counts or for none. Some top value has been counted."""
     *weights, constant = form
     tops = [w for w, is_top in zip(weights, top) if is_top] or [0]
-    least, most = (
-        constant + pick(tops) if pick(*weights, 0) == 0 else bound
-        for pick, bound in ((min, -math.inf), (max, math.inf))
-    )
-    return True if least >= strict else False if most < strict else None
+    least = constant + min(tops) if min(weights) >= 0 else -math.inf
+    most = constant + max(tops) if max(weights) <= 0 else math.inf
+    if least >= strict:
+        return True
+    return False if most < strict else None
 
 
 def _written(control: FiniteMachine) -> FiniteMachine | CounterMachine:
@@ -144,19 +140,14 @@ def _written(control: FiniteMachine) -> FiniteMachine | CounterMachine:
 
     def test(form: Form, strict: bool) -> Test:
         total, sign = upright(form)
-        return Test(tuple(int(s == total) for s in sums), "><"[sign < 0] + "=" * (not strict), -sign * form[-1])
+        relation = (">" if sign > 0 else "<") + ("" if strict else "=")
+        return Test(tuple(int(s == total) for s in sums), relation, -sign * form[-1])
 
-    edges = [
-        (
-            f"q{q}",
-            token,
-            "",
-            show_updates([Update(True, sum(map(int.__mul__, s, more))) for s in sums], names),
-            f"q{to}",
-        )
-        for q, row in enumerate(control.transitions.tolist())
-        for token, to, more in zip(control.alphabet, row, labels[q][1])
-    ]
+    edges = []
+    for q, row in enumerate(control.transitions.tolist()):
+        for token, to, more in zip(control.alphabet, row, labels[q][1]):
+            updates = [Update(True, sum(map(int.__mul__, s, more))) for s in sums]
+            edges.append((f"q{q}", token, "", show_updates(updates, names), f"q{to}"))
     outputs = {
         f"q{q}": [(show_guard(tuple(test(*t) for t in tests), names), label) for tests, label in cases]
         for q, (cases, _) in enumerate(labels)
@@ -170,4 +161,4 @@ def _written(control: FiniteMachine) -> FiniteMachine | CounterMachine:
         state, counters = machine.step(config, token)
         return state, tuple(min(count, ceiling) for count in counters)
 
-    return crawl(machine.alphabet, machine.start, step, machine.output, Budget(MOST_WORK)).minimized()
+    return crawl(machine.alphabet, machine.start, step, machine.output, Budget(MOST_TABLE_ENTRIES)).minimized()

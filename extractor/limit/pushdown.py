@@ -13,7 +13,7 @@ from extractor.limit.discrete_state import ADVICE
 from extractor.machines.pushdown import EMPTY, Move, PushdownMachine
 from extractor.machines.pushdown_minimize import Moves, Outputs, minimized
 
-MOST_SITUATIONS = 100_000
+MOST_SITUATIONS = 100_000  # pairs of a control state and a top; bounds the time
 Vector = tuple[float, ...]
 
 
@@ -62,15 +62,17 @@ def pushdown_tables(limit: Runner, budget: Budget) -> tuple[Moves, Outputs]:
 
 
 def _situations(moves: dict[tuple[int, int], list[Move]]) -> set[tuple[int, int]]:
+    """Where the moves may lead. `beneath` has the symbols that may lie just under each."""
     beneath: dict[int, set[int]] = {}
     pushes = {(top, move.pop, move.push) for (_, top), row in moves.items() for move in row if move.push}
-    size = -1
-    while size < (size := sum(map(len, beneath.values()))):
+    before, size = -1, 0
+    while before < size:
         for top, pop, push in pushes:
             beneath.setdefault(push, set()).update(set(beneath.get(top, ())) if pop else {top})
+        before, size = size, sum(map(len, beneath.values()))
     return {
         (move.target, after)
         for (_, top), row in moves.items()
         for move in row
-        for after in ([move.push] if move.push else beneath[top] if move.pop else [top])
+        for after in (beneath[top] if move.pop and not move.push else [move.push or top])
     }

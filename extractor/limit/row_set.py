@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-EMPTY = 2**62
+EMPTY = 2**62  # above any row's number, since the least number wins a slot
 PROBES_BETWEEN_WAITS = 8  # on a GPU, to ask which rows are left costs more than to probe them all
 
 
@@ -63,7 +63,7 @@ class RowSet:
             rows = self._rows.new_empty((2 * size, self._rows.shape[1]))
             rows[: self.size] = self.rows
             self._rows = rows
-        if 3 * size > len(self._slots):
+        if 3 * size > len(self._slots):  # these sizes only trade memory for speed
             self._slots = torch.full((1 << (8 * size).bit_length(),), EMPTY, device=self.device)
             for start in range(0, self.size, 1 << 18):
                 rows = self.rows[start : start + (1 << 18)]

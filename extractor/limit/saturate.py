@@ -34,7 +34,8 @@ def marked(circuit: Circuit) -> Circuit:
     """Mark each squash that a weight feeds with no other squash between. The initial state is not scaled."""
     weighted = weighted_elements(circuit)
     stepping = set(circuit.cone([*circuit.nexts, circuit.output]))
-    builder, new = Builder(), []  # type: ignore[var-annotated]
+    builder = Builder()
+    new: list[int] = []
     for index, node in enumerate(circuit.nodes):
         args = [new[arg] for arg in node.args]
         fed = weighted[node.args[0]] if is_squash(node) and index in stepping else np.zeros(1, dtype=bool)
@@ -52,7 +53,7 @@ def marked(circuit: Circuit) -> Circuit:
 
 def with_switches(circuit: Circuit) -> Circuit:
     """Replace each saturated unit by its limit."""
-    from extractor.circuit.symbolic import limit_levels
+    from extractor.circuit.symbolic import limit_levels  # sympy is slow to import
 
     def limit(node: Node) -> Node:
         if node.op == "shares":
@@ -67,11 +68,8 @@ def with_switches(circuit: Circuit) -> Circuit:
 
 def with_decision(circuit: Circuit, head: Head) -> Circuit:
     """End in a switch, so that the output's signs and ties are exact too."""
-    builder, width = Builder(circuit.nodes), circuit.nodes[circuit.output].width
-    if head.by_sign(width):
-        decision = builder.sign(circuit.output)
-    else:
-        decision = builder.add(Node("hardmax", width, (circuit.output,)))
+    builder, width, scores = Builder(circuit.nodes), circuit.nodes[circuit.output].width, circuit.output
+    decision = builder.sign(scores) if head.by_sign(width) else builder.add(Node("hardmax", width, (scores,)))
     return builder.finish(circuit.slots, decision, circuit.n_symbols)
 
 

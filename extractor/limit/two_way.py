@@ -15,8 +15,9 @@ from extractor.limit.discrete_state import ADVICE
 from extractor.limit.explore import Unbounded, part_of, reachable
 from extractor.machines.finite import FiniteMachine, crawl
 
-MOST_PAIRS = 20_000_000
-MOST_BYTES = 2**30
+MOST_STATE_PAIRS = 20_000_000  # of a forward and a backward state; bounds the time
+MOST_ENDING_BYTES = 2**30  # bounds memory
+PAIRS_AT_ONCE = 2**16
 
 
 def two_way_machine(limit: Runner, budget: Budget) -> FiniteMachine:
@@ -38,17 +39,16 @@ def two_way_machine(limit: Runner, budget: Budget) -> FiniteMachine:
         ends.append(limit.start(machine.n_states) + 0)
         if slots:
             ends[-1][:, circuit.units_of(slots)] = part.feed(vectors(), frame.eos)
-    if len(ends[0]) * len(ends[1]) > MOST_PAIRS:
-        raise TooLarge(
-            f"The two directions have {len(ends[0]):,} and {len(ends[1]):,} states: too many pairs. {ADVICE}"
-        )
+    ahead, behind = ends
+    if len(ahead) * len(behind) > MOST_STATE_PAIRS:
+        raise TooLarge(f"The two directions have {len(ahead):,} and {len(behind):,} states: too many pairs. {ADVICE}")
 
-    backward, rows = torch.from_numpy(circuit.units_of(sides[1][0])).to(ends[0].device), []
-    for chunk in ends[0].split(max(1, 2**16 // len(ends[1]))):
-        budget.tick(f"reading out {len(ends[0]) * len(ends[1]):,} pairs of states")
-        joint = torch.where(backward, ends[1], chunk[:, None]).flatten(0, 1)
+    backward, rows = torch.from_numpy(circuit.units_of(sides[1][0])).to(ahead.device), []
+    for chunk in ahead.split(max(1, PAIRS_AT_ONCE // len(behind))):
+        budget.tick(f"reading out {len(ahead) * len(behind):,} pairs of states")
+        joint = torch.where(backward, behind, chunk[:, None]).flatten(0, 1)
         rows.append(limit.xp.to_numpy(framing.head.codes(limit.xp, limit.evaluator.read(joint), decided=True)))
-    codes = np.concatenate(rows).reshape(len(ends[0]), len(ends[1]))
+    codes = np.concatenate(rows).reshape(len(ahead), len(behind))
     forwards, backwards = (_by_outputs(framing.alphabet, t, c) for t, c in zip(tables, (codes, codes.T)))
 
     def step(state: tuple[int, bytes], token: str) -> tuple[int, bytes]:
@@ -56,20 +56,16 @@ def two_way_machine(limit: Runner, budget: Budget) -> FiniteMachine:
         return forwards.step(state[0], token), np.frombuffer(state[1], endings.dtype)[column].tobytes()
 
     def output(state: tuple[int, bytes]) -> object:
-        return framing.head.label(
-            int(codes[cast(int, forwards.output(state[0])), np.frombuffer(state[1], endings.dtype)[0]])
-        )
+        ending = np.frombuffer(state[1], endings.dtype)[0]
+        return framing.head.label(int(codes[cast(int, forwards.output(state[0])), ending]))
 
-    endings = np.array(backwards.outputs(range(backwards.n_states)), dtype=np.min_scalar_type(len(ends[1])))
-    room = budget.with_states(MOST_BYTES // endings.nbytes)
-    return crawl(
-        framing.alphabet, (0, endings.tobytes()), step, output, room, "reversing the backward layer"
-    ).minimized(budget)
+    endings = np.array(backwards.outputs(range(backwards.n_states)), dtype=np.min_scalar_type(len(behind)))
+    start, room = (0, endings.tobytes()), budget.with_states(MOST_ENDING_BYTES // endings.nbytes)
+    return crawl(framing.alphabet, start, step, output, room, "reversing the backward layer").minimized(budget)
 
 
 def _by_outputs(alphabet: tuple[str, ...], table: np.ndarray, codes: np.ndarray) -> FiniteMachine:
     """Minimized, where a state's output is the first state with the same row of codes."""
     first: dict[bytes, int] = {}
-    return FiniteMachine(
-        alphabet, table, [first.setdefault(row.tobytes(), q) for q, row in enumerate(codes)]
-    ).minimized()
+    outputs = [first.setdefault(row.tobytes(), q) for q, row in enumerate(codes)]
+    return FiniteMachine(alphabet, table, outputs).minimized()

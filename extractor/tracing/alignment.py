@@ -7,7 +7,7 @@ shorter one reads its initial state and the longer one a value that it computed.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,7 +19,7 @@ class Alignment:
     later: np.ndarray  # for a scalar of the shorter recording, the one that plays its part a step later
     before: np.ndarray  # for each unit of state, the scalar where the shorter recording stops matching
     after: np.ndarray  # and the one that the longer has there
-    problems: list[str] = field(default_factory=list)
+    problems: list[str]
 
 
 def alignments(tape: Tape, short: np.ndarray, long: np.ndarray, stop: np.ndarray | None = None) -> Iterator[Alignment]:

@@ -14,9 +14,8 @@ from typing import Any
 import numpy as np
 
 from extractor.circuit.functions import FUNCTIONS
-from extractor.tracing.tape import NoRule, Tape
+from extractor.tracing.tape import Ids, NoRule, Tape
 
-Ids = np.ndarray
 SAME_RULE = {
     **dict.fromkeys(("_softmax", "_safe_softmax"), "softmax"),
     **dict.fromkeys(("bmm", "mv", "dot"), "mm"),
@@ -115,7 +114,7 @@ class Arithmetic:
         tape = self._tape
         left, right = np.atleast_2d(a), b[None] if b.ndim == 1 else b.swapaxes(-1, -2)
         rows, columns = tape.vectors(left)[..., :, None], tape.vectors(right)[..., None, :]
-        return tape.dot(rows, columns).reshape(a.shape[:-1] + b.shape[-1:] * (b.ndim > 1))
+        return tape.dot(rows, columns).reshape((*a.shape[:-1], b.shape[-1]) if b.ndim > 1 else a.shape[:-1])
 
     def addmm(self, bias: Ids, a: Ids, b: Ids, beta: float = 1, alpha: float = 1) -> Ids:
         product = self._times(self.mm(a, b), alpha)
@@ -175,9 +174,7 @@ class Arithmetic:
         normal = self.mul(self.sub(x.swapaxes(1, -1), mean), self.div(1, spread))
         return (self._affine(normal, weight, bias).swapaxes(1, -1),)
 
-    def native_batch_norm(
-        self, x: Ids, weight: Any, bias: Any, mean: Any, var: Any, training: bool, *rest: float
-    ) -> tuple[Ids]:
+    def native_batch_norm(self, x: Ids, weight: Any, bias: Any, mean: Any, var: Any, training: bool, *rest: Any) -> Any:
         if training:
             raise NoRule
         return self.batch_norm(x, weight, bias, mean, var, *rest)
@@ -191,10 +188,10 @@ class Arithmetic:
 
     def _other_term(self, x: Ids, literal: float) -> Ids | None:
         """z, if x is z + literal."""
-        if self._tape.is_op(x, "add").all():
-            a, b = self._tape.a[x], self._tape.b[x]
-            return a if self._all_literal(b, literal) else b if self._all_literal(a, literal) else None
-        return None
+        a, b = self._tape.a[x], self._tape.b[x]
+        if not self._tape.is_op(x, "add").all():
+            return None
+        return next((term for term, other in ((a, b), (b, a)) if self._all_literal(other, literal)), None)
 
     def _logistic_exponent(self, x: Ids) -> Ids | None:
         """z, if x is 1 + exp(z)."""

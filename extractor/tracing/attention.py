@@ -42,13 +42,12 @@ def attention_circuit(subject: Subject, recording: Recording) -> Circuit | None:
     roller = Roller(tape, alignment, last, builder)
     roller.given.append((remembered, builder.add(Node("memory", len(remembered), (roller.read(beneath_long[0]),)))))
     for summary in summaries:
-        source, values = tape.call_of(summary.results[0]).site.source, roller.read(summary.values[:, SAMPLE])
-        args = [values]
+        source = tape.call_of(summary.results[0]).site.source
+        args = [roller.read(summary.values[:, SAMPLE])]
         if summary.scores is not None:
             args.append(builder.add(Node("shares", 1, (roller.read(summary.scores[:, SAMPLE]),), source=source)))
-        roller.given.append(
-            (summary.results, builder.add(Node("attend", len(summary.results), tuple(args), source=source)))
-        )
+        attended = builder.add(Node("attend", len(summary.results), tuple(args), source=source))
+        roller.given.append((summary.results, attended))
     output = roller.read(recording.long)
     return finished(builder, roller.slots(), output, tape.n_symbols)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from extractor.circuit.circuit import Builder, Node
+from extractor.circuit.circuit import OVER_VECTOR, Builder, Node
 from extractor.tracing.tape import NONE, Tape, by_value
 
 Place = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # scalars -> their nodes, and places in those
@@ -47,25 +47,21 @@ class Emitter:
             shape = (len(lefts), left.shape[1], len(rights))
             self.node[ids] = add("matmul", len(lefts) * len(rights), (self._wire(left), self._wire(right)), shape)
             self.index[ids] = i * len(rights) + j
-        elif call.op in ("softmax", "log_softmax", "layer_norm", "stack"):
+        elif call.op in (*OVER_VECTOR, "stack"):
             for vector, places in by_value(tape.a[ids]):
                 elements = tape.elements(np.array([vector]))
                 self.node[ids[places]] = add(call.op, elements.size, (self._wire(elements),))
             self.index[ids] = tape.index[ids]
         else:
             args = (tape.a[ids],) if call.op == "function" else (tape.a[ids], tape.b[ids])
-            self.node[ids], self.index[ids] = (
-                add(call.op, len(ids), tuple(map(self._wire, args))),
-                np.arange(len(ids)),
-            )
+            self.node[ids] = add(call.op, len(ids), tuple(map(self._wire, args)))
+            self.index[ids] = np.arange(len(ids))
 
     def _wire(self, ids: np.ndarray) -> int:
         ids = ids.ravel()
         nodes, indices = self.node[ids], self.index[ids]
         literal = nodes == NONE
         if literal.any():
-            nodes[literal], indices[literal] = (
-                self.builder.constant(self.tape.value[ids[literal]]),
-                np.arange(literal.sum()),
-            )
+            nodes[literal] = self.builder.constant(self.tape.value[ids[literal]])
+            indices[literal] = np.arange(literal.sum())
         return self.builder.gather(nodes, indices)

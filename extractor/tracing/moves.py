@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
-from extractor.tracing.tape import NONE, NoRule, Tape
+from extractor.tracing.tape import NONE, Ids, NoRule, Tape
 
 # For each operation, the places of the arguments whose elements it moves. The others say where they go.
 MOVED: dict[str, tuple[int, ...]] = {
@@ -85,9 +85,7 @@ def follow_embedding(tape: Tape, weight: np.ndarray, ids: np.ndarray) -> np.ndar
     return tape.lookup(np.broadcast_to(tape.time[ids][..., None], choices.shape[:-1]), choices)
 
 
-def tabulate(
-    tape: Tape, shadow: Shadow, name: str, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> np.ndarray:
+def tabulate(tape: Tape, shadow: Shadow, name: str, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Ids:
     """An elementwise operation, or an argmax, on values that each depend on one symbol: try every symbol."""
     by_row = name == "argmax" and len(args) > 1 and args[1] is not None
     if not (by_row or torch.Tag.pointwise in op.tags or name == "_to_copy"):

@@ -10,10 +10,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from extractor.circuit.functions import FUNCTIONS
-from extractor.tracing.arithmetic import Arithmetic, Ids
-from extractor.tracing.tape import NoRule
+from extractor.tracing.arithmetic import Arithmetic
+from extractor.tracing.tape import Ids, NoRule
 
 Dims = int | Sequence[int] | None
+LOST_IN_FLOAT32 = 5e-8  # under 2^-24, so adding it to a length changes nothing
 
 
 class OverTime(Arithmetic):
@@ -21,8 +22,8 @@ class OverTime(Arithmetic):
         tape, rows = self._tape, _reduced(x, dim, keepdim)
         if tape.is_op(rows, "literal").all():  # a mask's sum is the length
             return tape.literal(tape.value[rows].sum(-1))
-        for shares, values in ((tape.a, tape.b), (tape.b, tape.a)) if tape.is_op(rows, "mul").all() else ():
-            if tape.is_op(shares[rows], "softmax").all():
+        for shares, values in ((tape.a, tape.b), (tape.b, tape.a)):
+            if tape.is_op(rows, "mul").all() and tape.is_op(shares[rows], "softmax").all():
                 return tape.dot(tape.vectors(shares[rows]), tape.vectors(values[rows]))
         return tape.dot(tape.vectors(rows), tape.vectors(self._ids([1] * rows.shape[-1])))
 
@@ -34,8 +35,9 @@ class OverTime(Arithmetic):
         """A sum over the word, divided by its length, is attention with equal scores."""
         tape, a, b = self._tape, self._ids(a), self._ids(b)
         if tape.is_op(b, "add").all() and self._all_literal(tape.a[b], tape.length):
-            guard = tape.b[b]  # against dividing by 0, which float32 loses beside any length
-            b = tape.a[b] if tape.is_op(guard, "literal").all() and (abs(tape.value[guard]) < 5e-8).all() else b
+            guard = tape.b[b]  # a tiny number that the model adds against dividing by 0
+            if tape.is_op(guard, "literal").all() and (abs(tape.value[guard]) < LOST_IN_FLOAT32).all():
+                b = tape.a[b]
         if not rounding_mode and self._all_literal(b, tape.length) and tape.is_op(a, "dot").all() and b.size <= a.size:
             rows = [rows for _, rows in tape.rows(tape.a[a].ravel())]
             ones = all(self._all_literal(r, 1) for _, r in tape.rows(tape.b[a].ravel()))
@@ -64,25 +66,13 @@ class OverTime(Arithmetic):
     def adaptive_avg_pool2d(self, x: Ids, size: Sequence[int]) -> Ids:
         return self.mean(x, _pooled_axes(x, size), keepdim=True)
 
-    def max_pool2d_with_indices(
-        self, x: Ids, kernel: Sequence[int], stride: Any = (), padding: Any = 0, *_: Any
-    ) -> Ids:
+    def max_pool2d_with_indices(self, x: Ids, kernel: Any, stride: Dims = (), padding: Any = 0, *_: Any) -> Ids:
         if np.any(padding):
             raise NoRule
         return self.adaptive_max_pool2d(x, [n - k + 1 for n, k in zip(x.shape[-2:], np.broadcast_to(kernel, 2))])
 
-    def convolution(
-        self,
-        x: Ids,
-        weight: Ids,
-        bias: Ids | None,
-        stride: Any,
-        padding: Any,
-        dilation: Any,
-        flipped: bool,
-        _: Any,
-        groups: int,
-    ) -> Ids:
+    def convolution(self, x: Ids, weight: Ids, bias: Ids | None, *options: Any) -> Ids:
+        stride, padding, dilation, flipped, _, groups = options
         if flipped or np.any(np.array(stride) != 1):
             raise NoRule("a transposed convolution" if flipped else "a convolution with a stride")
         axes = tuple(range(2, x.ndim))

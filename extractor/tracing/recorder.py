@@ -28,22 +28,12 @@ from extractor.tracing.moves import MOVED, follow_embedding, follow_move, tabula
 from extractor.tracing.over_time import OverTime
 from extractor.tracing.tape import NONE, NoRule, Site, Tape
 
-NOT_THE_MODEL = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep)
+TORCH, TRACER = os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep
+CALLER = os.path.join("tracing", "recording.py")  # it calls the model, so the frames above it do not matter
 FACTORIES = ("zeros", "ones", "empty", "full", "zero", "rand", "randn", "empty_strided")
 VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "unsafe_chunk")  # not marked as such
 COPIES = ("clone", "_to_copy", "copy", "contiguous", "detach", "alias")
-ESCAPES = {
-    "item",
-    "tolist",
-    "numpy",
-    "__array__",
-    "__bool__",
-    "__int__",
-    "__float__",
-    "__index__",
-    "equal",
-    "allclose",
-}
+ESCAPES = ("item", "tolist", "numpy", "__array__", "__bool__", "__int__", "__float__", "__index__", "equal", "allclose")
 
 
 class Recorder(TorchDispatchMode):
@@ -85,10 +75,8 @@ class Recorder(TorchDispatchMode):
             for part in self._owned.get(storage.data_ptr(), [whole]):
                 values = part.detach().double().numpy()
                 name = self._names.get(id(part), "")
-                self.write(
-                    part,
-                    self.tape.weight(name, values) if part.is_floating_point() else self.tape.literal(values),
-                )
+                ids = self.tape.weight(name, values) if part.is_floating_point() else self.tape.literal(values)
+                self.write(part, ids)
         flat = self._shadows[storage.data_ptr()][1]
         strides = [stride * flat.itemsize for stride in tensor.stride()]
         return np.ndarray(tensor.shape, flat.dtype, flat, int(tensor.storage_offset()) * flat.itemsize, strides)
@@ -97,10 +85,8 @@ class Recorder(TorchDispatchMode):
         storage = tensor.untyped_storage()
         if tensor.numel():
             if storage.data_ptr() not in self._shadows:  # the storage is kept, so that its address stays its own
-                self._shadows[storage.data_ptr()] = (
-                    storage,
-                    np.zeros(storage.nbytes() // tensor.element_size(), np.int64),
-                )
+                flat = np.zeros(storage.nbytes() // tensor.element_size(), np.int64)
+                self._shadows[storage.data_ptr()] = storage, flat
             self.shadow(tensor)[...] = ids
 
     def depends_on_word(self, tensor: Tensor) -> bool:
@@ -108,13 +94,13 @@ class Recorder(TorchDispatchMode):
 
     def site(self) -> Site:
         frames, frame = [], sys._getframe(1)
-        while frame.f_back is not None and not frame.f_code.co_filename.endswith("tracing" + os.sep + "recording.py"):
-            if not frame.f_code.co_filename.startswith(NOT_THE_MODEL[1]):
+        while frame.f_back is not None and not frame.f_code.co_filename.endswith(CALLER):
+            if not frame.f_code.co_filename.startswith(TRACER):
                 frames.append(frame)
             frame = frame.f_back
         key = tuple((f.f_code, f.f_lasti) for f in frames)
         if key not in self._sites:
-            own = next((f for f in frames if not f.f_code.co_filename.startswith(NOT_THE_MODEL)), None)
+            own = next((f for f in frames if not f.f_code.co_filename.startswith(TORCH)), None)
             self._sites[key] = Site(len(self._sites) + 1, _line(own) if own else "")
         return self._sites[key]
 
@@ -201,7 +187,7 @@ class _EscapeWatcher(TorchFunctionMode):
             with torch._C._DisableTorchDispatch():
                 varies = any(self.recorder.depends_on_word(t) for t in args if isinstance(t, Tensor))
             source = self.recorder.site().source
-            if varies and ": assert " not in source:
+            if varies and ": assert " not in source:  # an assertion only checks the word, and steers nothing
                 self.recorder.escapes.append(f"{name.strip('_')}() takes a value out of torch, at {source}")
         return func(*args, **(kwargs or {}))
 

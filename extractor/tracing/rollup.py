@@ -26,10 +26,6 @@ class Register:
     initial: np.ndarray | None  # constants; None where the first value is computed in a way of its own
     lags: list[int] = field(default_factory=list)  # state nodes: the last value, the one before it, ...
 
-    @property
-    def begins(self) -> int:
-        return int((self.history[0] != NONE).argmax())
-
 
 class Roller:
     """`last` is the last position of the longer recording. The first `warm_up` steps are each written out."""
@@ -120,7 +116,8 @@ class Roller:
 
     def _warmed_up(self, register: Register, steady: int) -> int:
         """A register may begin late, as a filter does, or have a first step that is unlike the others."""
-        begins, held = register.begins, self._lagged(register, 0)
+        begins = int((register.history[0] != NONE).argmax())
+        held = self._lagged(register, 0)
         for time in range(begins, min(max(begins + (register.initial is None), self.warm_up), self.now)):
             (own,) = self._emit(time, [register.history[:, time]], stepping=True)
             steady = self.builder.choose(self.at(time), own, steady)

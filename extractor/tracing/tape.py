@@ -6,17 +6,18 @@ Tensor shapes leave no mark here, so it does not matter how the model slices, st
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from extractor.budget import keep_time
+from extractor.budget import keep_time, paced_closely
 
 NONE = -1
 LEAVES = ("literal", "weight", "symbol")
-ODD = np.uint64(0x9E3779B97F4A7C15)
+Ids = np.ndarray  # numbers of scalars
+ODD = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio, as in Fibonacci hashing
 COLUMNS: dict[str, tuple[type, Any]] = {  # the type of each, and its value where none is given
     **dict.fromkeys(("a", "b"), (np.int64, NONE)),
     **dict.fromkeys(("call", "index", "kind", "site", "time"), (np.int32, NONE)),
@@ -58,35 +59,28 @@ def _mixed(seed: int, *parts: Any) -> np.ndarray:
 
 
 class Tape:
-    """Scalars are numbered in the order of their making. For each there is:
+    """Scalars are numbered in the order of their making. Each of these columns has an entry for each."""
 
-    - `call`, and its `index` within that call; `kind`, the same for calls of the same operation;
-    - its arguments `a` and `b`, which for a dot product or a softmax are vectors of scalars;
-    - `time`, the last position of the word that it depends on, or NONE;
-    - `weighted`, whether a weight feeds it with no squash in between;
-    - `hash`, the same for the same computation on the same positions.
-    """
-
-    a: np.ndarray
-    b: np.ndarray
+    a: Ids  # its arguments, which for a dot product or a softmax are vectors of scalars
+    b: Ids
     call: np.ndarray
-    index: np.ndarray
-    kind: np.ndarray
+    index: np.ndarray  # within that call
+    kind: np.ndarray  # the same for calls of the same operation
     site: np.ndarray
-    time: np.ndarray
-    weighted: np.ndarray
-    hash: np.ndarray
-    value: np.ndarray
+    time: np.ndarray  # the last position of the word that it depends on, or NONE
+    weighted: np.ndarray  # whether a weight feeds it with no squash in between
+    hash: np.ndarray  # the same for the same computation on the same positions
+    value: np.ndarray  # of a literal or a weight
 
     def __init__(self, n_symbols: int) -> None:
         self.n_symbols, self.size, self.here = n_symbols, 0, Site()
         self.length = self.window = 0  # of the word being recorded; and how far its convolutions reach, together
         self.calls: list[Call] = []
-        self._kinds: dict[Hashable, int] = {}
+        self._kinds: dict[tuple[str, str, tuple[float, ...]], int] = {}
         self._reserve(1 << 14)
 
     def is_op(self, ids: np.ndarray, *ops: str) -> np.ndarray:
-        return np.array([key[0] in ops for key in self._kinds])[self.kind[ids]]  # type: ignore[index]
+        return np.array([key[0] in ops for key in self._kinds])[self.kind[ids]]
 
     def call_of(self, scalar: Any) -> Call:
         return self.calls[self.call[scalar]]
@@ -132,10 +126,8 @@ class Tape:
         return values.reshape(*ids.shape, self.n_symbols)
 
     def unary(self, name: str, a: np.ndarray, parameters: tuple[float, ...] = (), squash: bool = False) -> np.ndarray:
-        weighted = self.weighted[a] & (not squash)
-        return self._add(
-            "function", a.shape, (self.hash[a],), name, parameters, a=a, time=self.time[a], weighted=weighted
-        )
+        time, weighted = self.time[a], self.weighted[a] & (not squash)
+        return self._add("function", a.shape, (self.hash[a],), name, parameters, a=a, time=time, weighted=weighted)
 
     def binary(self, op: str, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         time, weighted = np.maximum(self.time[a], self.time[b]), self.weighted[a] | self.weighted[b]
@@ -146,20 +138,17 @@ class Tape:
         rows = np.array(elements).reshape(-1, elements.shape[-1])
         key = (self.hash[rows] * (_mixed(1, np.arange(rows.shape[1])) | np.uint64(1))).sum(1)
         time, weighted = self.time[rows].max(1), self.weighted[rows].any(1)
-        return self._add("vector", key.shape, (key,), data=rows, time=time, weighted=weighted).reshape(
-            elements.shape[:-1]
-        )
+        ids = self._add("vector", key.shape, (key,), data=rows, time=time, weighted=weighted)
+        return ids.reshape(elements.shape[:-1])
 
     def dot(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return self.binary("dot", a, b)
 
     def over_vector(self, op: str, elements: np.ndarray, parameters: tuple[float, ...] = ()) -> np.ndarray:
         a, index = self.vectors(elements)[..., None], np.arange(elements.shape[-1])
-        weighted = self.weighted[a] & (op not in ("softmax", "stack"))
+        time, weighted = self.time[a], self.weighted[a] & (op not in ("softmax", "stack"))
         key = (self.hash[a], index)
-        return self._add(
-            op, elements.shape, key, "", parameters, a=a, index=index, time=self.time[a], weighted=weighted
-        )
+        return self._add(op, elements.shape, key, "", parameters, a=a, index=index, time=time, weighted=weighted)
 
     def opaque(self, name: str, inputs: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         """The results of an operation that has no rule. They matter only if the output depends on them."""
@@ -220,16 +209,8 @@ class Tape:
             column[: len(old)] = old
             setattr(self, name, column)
 
-    def _add(
-        self,
-        op: str,
-        shape: tuple[int, ...],
-        key: tuple[Any, ...],
-        name: str = "",
-        parameters: tuple[float, ...] = (),
-        data: Any = None,
-        **columns: Any,
-    ) -> np.ndarray:
+    def _add(self, op: str, shape: tuple, key: tuple, name: str = "", parameters: tuple = (), **columns: Any) -> Ids:
+        """New scalars, hashed from `key`. Beside the columns there may be the call's `data`."""
         keep_time()
         count = math.prod(shape)
         start, self.size = self.size, self.size + count
@@ -239,18 +220,19 @@ class Tape:
         new = slice(start, self.size)
         self.call[new], self.kind[new], self.site[new] = len(self.calls), kind, self.here.key
         self.index[new] = np.arange(count)
+        self.calls.append(Call(op, name, parameters, self.here, columns.pop("data", None)))
         columns["hash"] = _mixed(kind + 1, *key)
         for column, values in columns.items():
             getattr(self, column)[new].reshape(shape or (1,))[...] = values
-        self.calls.append(Call(op, name, parameters, self.here, data))
         return np.arange(start, self.size).reshape(shape)
 
 
 def by_value(values: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     """Each distinct value in rising order, with the places that hold it."""
+    if not len(values):
+        return
     order = np.argsort(values, kind="stable")
-    for places in np.split(order, np.flatnonzero(np.diff(values[order])) + 1) if len(values) else ():
-        keep_time()
+    for places in paced_closely(np.split(order, np.flatnonzero(np.diff(values[order])) + 1)):
         yield int(values[places[0]]), places
 
 

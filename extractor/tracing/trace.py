@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 import torch
@@ -19,9 +20,12 @@ from extractor.tracing.rollup import NoSteadyStep, Roller, finished
 from extractor.tracing.two_way import two_way_circuit
 
 CPU = torch.device("cpu")
-TRACED_LENGTH = 4
-LONGEST_TRACE = 48
-CHECKED_LENGTHS = (1, 2, 3, 7, 12, 67)
+TRACED_LENGTH = 4  # enough for a first step, a last step, and steady ones between
+LONGEST_TRACE = 48  # bounds the time that wide filters take
+POOL_WINDOW = 4  # the reach that is assumed of filters that are not convolutions
+CHECKED_LENGTHS, CHECKED_WORDS = (1, 2, 3, 7, 12, 67), 16  # short and long, odd and even; words of each length
+TOLERANCE, SMALL_OUTPUT = 1e-4, 1e-2  # for float32's rounding: a share of the output's size, plus that of a small one
+NOISE_MARGIN = 100  # times what float32 changes in the circuit's own output, since the model rounds differently
 
 
 def first_recording(subject: Subject) -> Recording:
@@ -53,20 +57,21 @@ def traced_circuit(subject: Subject, recording: Recording) -> Circuit:
 def _candidates(subject: Subject, recording: Recording) -> Iterator[Circuit]:
     yield from _recurrences(recording, warm_ups=range(1))
     for build in (attention_circuit, two_way_circuit):
-        try:
+        with suppress(NoSteadyStep):
             if circuit := build(subject, recording):
                 yield circuit
-        except NoSteadyStep:
-            continue
     if recording.tape.window or recording.tape.is_op(np.arange(recording.tape.size), "max").any():
-        window = recording.tape.window or 4  # filters meet the padding at both ends, so the middle must be clear
+        window = recording.tape.window or POOL_WINDOW
+        # Filters meet the padding at both ends, so the word must have a middle that is clear of it.
         longer = Recording(subject, min(2 * window + 3, LONGEST_TRACE), brief=True)
         yield from _recurrences(longer, warm_ups=range(window + 2))
 
 
 def _recurrences(recording: Recording, warm_ups: range) -> Iterator[Circuit]:
     for alignment in alignments(recording.tape, recording.short, recording.long):
-        for warm_up in warm_ups if not alignment.problems else ():
+        if alignment.problems:
+            continue
+        for warm_up in warm_ups:
             builder = Builder()
             try:
                 roller = Roller(recording.tape, alignment, recording.length, builder, warm_up)
@@ -81,16 +86,16 @@ def _recurrences(recording: Recording, warm_ups: range) -> Iterator[Circuit]:
 
 def _reproduces(subject: Subject, evaluator: Evaluator, length: int) -> bool:
     """A chaotic network magnifies rounding, so the tolerance grows with what rounding does to the circuit."""
-    words = torch.randint(subject.n_symbols, (16, length), generator=torch.Generator().manual_seed(length))
+    words = torch.randint(subject.n_symbols, (CHECKED_WORDS, length), generator=torch.Generator().manual_seed(length))
     try:
         expected = subject.call(words).double()
     except UnsupportedModel:
         return length == CHECKED_LENGTHS[-1]  # a table of limited length
     precise = read_words(evaluator, words)
-    tolerance = 1e-4 * (expected.abs().amax(1) + 1e-2)
+    tolerance = TOLERANCE * (expected.abs().amax(1) + SMALL_OUTPUT)
     gap = torch.where(expected.isfinite(), precise - expected, 0).abs().amax(1)
     if (gap <= tolerance).all():
         return True
     rough = read_words(Evaluator(evaluator.circuit, TorchBackend(CPU, torch.float32)), words)
     noise = (rough - precise).nan_to_num(0).abs().max()
-    return bool((gap <= tolerance + 100 * noise).all())
+    return bool((gap <= tolerance + NOISE_MARGIN * noise).all())
