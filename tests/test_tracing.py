@@ -170,6 +170,35 @@ def test_the_sense_of_a_mask_is_found_by_trying(true_is_padding):
     assert extractor.extract(Masked(), "01", ".*1.*", min_length=1).machine_vs_target.status == "equal"
 
 
+class LoneToken(nn.Module):
+    def __init__(self, embed):
+        super().__init__()
+        self.table, self.embed = nn.Parameter(torch.zeros(3, 3)), embed
+        self.recur, self.head = nn.Linear(3, 3), nn.Linear(3, 1)
+
+    def forward(self, ids):
+        h = torch.zeros(len(ids), 3)
+        for x in self.embed(self.table, ids).unbind(1):
+            h = torch.tanh(x + self.recur(h))
+        return self.head(h)
+
+
+@pytest.mark.parametrize(
+    "embed",
+    [
+        lambda table, ids: table[ids],
+        lambda table, ids: table[:, ids].permute(1, 2, 0),
+        lambda table, ids: table.index_select(0, ids.flatten()).view(*ids.shape, 3),
+        lambda table, ids: torch.zeros(*ids.shape, 3).scatter(2, ids[..., None], 1.0) @ table,
+    ],
+    ids=["rows", "columns", "index_select", "scatter"],
+)
+def test_a_lone_token_that_steers_a_move(embed):
+    model = randomized(LoneToken(embed), 0)
+    expected = model(torch.zeros((1, 9), dtype=torch.int64))
+    assert torch.allclose(extractor.trace(model, "a").scores(["a" * 9]).float(), expected, atol=1e-4)
+
+
 def test_one_token_in_one_hot_rows():
     result = extractor.extract(extractor.compile("(aaa)*"), target="(aaa)*", method="limit")
     assert (result.machine_vs_target.status, result.network_vs_target.status) == ("equal", "agrees")

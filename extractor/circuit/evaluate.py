@@ -13,9 +13,8 @@ from extractor.budget import paced_closely
 from extractor.circuit.backends import NUMPY, Array, NumpyBackend
 from extractor.circuit.circuit import BEYOND_STATE, LITERALS, Circuit, Node
 from extractor.circuit.functions import FUNCTIONS
-from extractor.circuit.interpret import Domain, interpret
+from extractor.circuit.interpret import Domain, Rule, interpret
 
-Rule = Callable[..., Array]
 Squash = Callable[[int, Rule, Array], Array]  # (node, its rule, its argument) -> its value
 LARGE_MATRIX = 2**16  # elements; a smaller one is not searched for equal rows
 ARITHMETIC = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv}
@@ -171,22 +170,20 @@ class Evaluator:
 
     def _share_equal_rows(self, node: Node) -> None:
         """In a constructed network many units have the same weights, and one product serves them all."""
-        xp = self.xp
         m, k, n = map(int, node.data)
         if m > 1 or k * n < LARGE_MATRIX or self.circuit.reads[node.args[1]]:
             return
         matrix = self.fixed[node.args[1]].reshape(n, k)
         firsts: dict[bytes, int] = {}
-        leaders = [firsts.setdefault(row.tobytes(), i) for i, row in enumerate(xp.to_numpy(matrix))]
+        leaders = [firsts.setdefault(row.tobytes(), i) for i, row in enumerate(self.xp.to_numpy(matrix))]
         if 2 * len(firsts) <= n:
-            distinct, places = map(xp.indices, np.unique(leaders, return_inverse=True))
+            distinct, places = map(self.xp.indices, np.unique(leaders, return_inverse=True))
             columns = matrix[distinct].T
-            self.rules[node] = lambda a, _: xp.columns(a @ columns, places)
+            self.rules[node] = lambda a, _: self.xp.columns(a @ columns, places)
 
     def _plan(self, targets: tuple[int, ...]) -> tuple[list[int], list[int], list[int]]:
         nodes, reads = self.circuit.nodes, self.circuit.reads
         computed = [i for i in self.circuit.cone(targets) if i not in self.fixed and nodes[i].op != "state"]
         fixed = {*targets, *(arg for i in computed for arg in nodes[i].args)} & self.fixed.keys()
-        plan = [i for i in fixed if not reads[i]], [i for i in fixed if reads[i]], computed
-        self._plans[targets] = plan
-        return plan
+        self._plans[targets] = [i for i in fixed if not reads[i]], [i for i in fixed if reads[i]], computed
+        return self._plans[targets]

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from extractor.circuit.backends import NUMPY, Array, NumpyBackend
-from extractor.circuit.circuit import SWITCHES, Circuit, Node
+from extractor.circuit.circuit import LITERALS, SWITCHES, Circuit, Node
 from extractor.circuit.evaluate import FLOATS, Evaluator
-from extractor.circuit.interpret import Domain, Rules, interpret
+from extractor.circuit.interpret import Domain, interpret
 from extractor.circuit.rounding import error_bounds, grid_of
 from extractor.errors import ExtractorError
 
@@ -43,15 +43,13 @@ class ExactEvaluator(Evaluator):
         return self._on_grid(self._exactly(self.circuit.nexts, states, symbols))
 
     def step_all(self, states: Array) -> Array:
-        return self._on_grid(self._exactly(self.circuit.nexts, states[:, None], every_symbol=True))
+        return self._on_grid(self._exactly(self.circuit.nexts, states[:, None]))
 
     def read(self, states: Array) -> Array:
         return self._exactly((self.circuit.output,), states)
 
-    def _exactly(
-        self, targets: tuple[int, ...], states: Array, symbols: Array = None, every_symbol: bool = False
-    ) -> Array:
-        xp, n_symbols = self.xp, self.circuit.n_symbols
+    def _exactly(self, targets: tuple[int, ...], states: Array, symbols: Array = None) -> Array:
+        xp, n_symbols, every_symbol = self.xp, self.circuit.n_symbols, states.ndim == 3
         shape = (len(states), n_symbols) if every_symbol else (len(states),)
         values = self.values(targets, states, symbols)
         result = self.spread(xp.concat([values[index] for index in targets]), shape)
@@ -93,9 +91,7 @@ class ExactEvaluator(Evaluator):
         """Shaped (..., 1): whether floats may have got a switch of the row wrong. None where they cannot."""
         xp, nodes = self.xp, self.circuit.nodes
         doubt = None
-        for index in self._cones[targets]:
-            if index not in margins:
-                continue
+        for index in filter(margins.__contains__, self._cones[targets]):
             arg = nodes[index].args[0]
             x = values[arg] if arg in values else self.fixed[arg]
             if nodes[index].op == "switch":
@@ -121,23 +117,22 @@ class _Settler:
     """Runs single rows again, with each element that is in doubt worked out in rationals."""
 
     def __init__(self, floats: Evaluator, errors: list[np.ndarray], targets: tuple[int, ...], cone: list[int]) -> None:
-        from extractor.circuit.symbolic import Elements, rational
+        from extractor.circuit.symbolic import Elements
 
         self.floats, self.errors, self.targets, self.cone = floats, errors, targets, cone
-        values: dict[int, np.ndarray] = {}
+        self.values: dict[int, np.ndarray] = {}
+        self.exact = Elements(floats.circuit, self._if_exact)
 
-        def given(index: int, i: int) -> object:
-            return rational(float(values[index][i])) if index in values and not errors[index][i] else None
-
-        self.values, self.exact = values, Elements(floats.circuit, given)
+    def _if_exact(self, index: int, i: int) -> object:
+        exact = index in self.values and not self.errors[index][i]
+        return self.exact.number(float(self.values[index][i])) if exact else None
 
     def settle(self, state: np.ndarray, symbol: int, row: int) -> np.ndarray:
-        circuit, values = self.floats.circuit, self.values
+        circuit = self.floats.circuit
         self.exact.known.clear()
-        values.clear()
-        values |= {index: state[span] for index, span in circuit.spans.items()}
-        values |= {index: self.floats.fixed[index][symbol] for index in circuit.having("symbol")}
-        interpret(circuit, EXACT, self, values, self.cone)
+        self.values = {index: state[span] for index, span in circuit.spans.items()}
+        self.values |= {index: self.floats.fixed[index][symbol] for index in circuit.having("symbol")}
+        values = interpret(circuit, EXACT, self, self.values, self.cone)
         result = np.concatenate([values[index] for index in self.targets])
         if self.targets == circuit.nexts:
             places = [(index, i) for index in self.targets for i in range(circuit.nodes[index].width)]
@@ -156,11 +151,8 @@ class _Settler:
         return value
 
 
-RULES: Rules = {
-    **dict.fromkeys(FLOATS.rules, lambda on, node, *args: on.floats.rules[node](*args)),
-    **dict.fromkeys(SWITCHES, _Settler.switch),
-}
-EXACT = Domain("exact signs", RULES)
+IN_FLOATS = dict.fromkeys(FLOATS.rules, lambda on, node, *args: on.floats.rules[node](*args))
+EXACT = Domain("exact signs", {**IN_FLOATS, **dict.fromkeys(SWITCHES, _Settler.switch)})
 
 
 def _gap(errors: list[np.ndarray], args: tuple[int, ...]) -> float:
@@ -174,7 +166,7 @@ def _state_grid(circuit: Circuit, initial: np.ndarray) -> np.ndarray:
     for slot in circuit.slots:
         span = circuit.spans[slot.node]
         for index in circuit.cone([slot.next], stop=lambda index: circuit.nodes[index].op in SWITCHES):
-            if circuit.nodes[index].op in ("constant", "weight", "switch"):
+            if circuit.nodes[index].op in (*LITERALS, "switch"):
                 grid[span] = np.minimum(grid[span], grid_of(circuit.nodes[index].data).min())
         if circuit.nodes[slot.next].op != "switch":
             grid[span] -= MAX_HALVINGS

@@ -10,7 +10,8 @@ from extractor.budget import keep_time
 from extractor.circuit.circuit import Circuit, Node
 from extractor.errors import UnsupportedModel
 
-Rules = Mapping[str, Callable[..., Any]]
+Rule = Callable[..., Any]
+Rules = Mapping[str, Rule]  # by operation
 
 
 @dataclass(frozen=True)
@@ -26,31 +27,24 @@ class Domain:
     def apply(self, context: Any, node: Node, *args: Any) -> Any:
         """An unknown operation, as in a damaged file, is a KeyError."""
         if node.op in self.refused:
-            usual = UnsupportedModel(f"The operation {node.op} has no meaning in the domain of {self.name}")
-            raise self.refusal(node) if self.refusal else usual
+            raise self.refusal(node) if self.refusal else UnsupportedModel(f"The domain {self.name} refuses {node.op}")
         return self.rules[node.op](context, node, *args)
 
 
 def interpret(
-    circuit: Circuit,
-    domain: Domain,
-    context: Any,
-    values: dict[int, Any],
-    order: Iterable[int] | None = None,
-    prepared: Mapping[Node, Callable[..., Any]] = {},
+    circuit: Circuit, domain: Domain, context: Any, values: dict, order: Iterable[int], ready: Mapping[Node, Rule] = {}
 ) -> dict[int, Any]:
-    """Adds to `values` each node of `order`, by default of the circuit, that it lacks. It must hold the `INPUTS`.
+    """Adds to `values`, by index, each node of `order` that it lacks. The caller puts the `INPUTS` there.
 
-    `prepared` has functions of the arguments alone, which stand in for the domain's rules at some nodes.
+    `ready` has functions of the arguments alone, which stand in for the domain's rules at some nodes.
     """
-    nodes = circuit.nodes
-    for index in range(len(nodes)) if order is None else order:
+    nodes, value_of = circuit.nodes, values.__getitem__
+    for index in order:
         if index not in values:
             keep_time()
             node = nodes[index]
-            args = [values[arg] for arg in node.args]
-            if node in prepared:
-                values[index] = prepared[node](*args)
+            if node in ready:
+                values[index] = ready[node](*map(value_of, node.args))
             else:
-                values[index] = domain.finish(context, index, domain.apply(context, node, *args))
+                values[index] = domain.finish(context, index, domain.apply(context, node, *map(value_of, node.args)))
     return values

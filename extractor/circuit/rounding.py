@@ -125,5 +125,5 @@ def error_bounds(circuit: Circuit, state_size: float, state_grid: np.ndarray) ->
     bounds = {index: _uniform(circuit.nodes[index].width, 1, 0, 0) for index in circuit.having("symbol")}
     for index, span in circuit.spans.items():
         bounds[index] = _uniform(span.stop - span.start, min(state_size, HUGE), 0, 0)._replace(grid=state_grid[span])
-    interpret(circuit, ROUNDING_BOUNDS, circuit, bounds)
+    interpret(circuit, ROUNDING_BOUNDS, circuit, bounds, range(len(circuit.nodes)))
     return [bounds[index].error for index in range(len(circuit.nodes))]

@@ -17,6 +17,7 @@ from extractor.circuit.interpret import Domain, interpret
 from extractor.errors import UnsupportedModel
 
 Expr = Any
+Number = Callable[[float], Expr]
 Vector = Callable[[int], Expr]  # an element is worked out only when it is asked for
 FIRST_BITS = 256  # of precision, before algebra is tried
 MORE_BITS = (1024, 4096, 16_384)  # after algebra has shown no tie; the last bounds the time
@@ -38,9 +39,7 @@ class SympyBackend:
         return (1 + sympy.tanh(x / 2)) / 2  # one function for both, so that equal terms cancel
 
     def relu(self, x: Expr) -> Expr:
-        if not x.is_number:
-            return sympy.Max(x, 0)
-        return x if exact_sign(x) > 0 else sympy.S.Zero
+        return _max(sympy.S.Zero, x)
 
     def clip(self, x: Expr, low: Expr, high: Expr) -> Expr:
         return (low + high + abs(x - low) - abs(x - high)) / 2  # sympy takes no limit of Min or Max
@@ -90,10 +89,8 @@ def exact_sign(number: Expr) -> int:
         keep_time()
         if (sign := sign_from_bits(by_tails, bits)) is not None:
             return sign
-    raise UnsupportedModel(
-        f"The limit depends on the sign of a number that {MORE_BITS[-1]:,} bits cannot tell from zero",
-        advice='Use the method "observed".',
-    )
+    why = f"The limit depends on the sign of a number that {MORE_BITS[-1]:,} bits cannot tell from zero"
+    raise UnsupportedModel(why, advice='Use the method "observed".')
 
 
 def _by_tails(number: Expr) -> Expr:
@@ -124,13 +121,12 @@ def _is_zero(number: Expr) -> bool:
 class Elements:
     """Expands elements of nodes down to those for which `given` has an expression. It must have the inputs."""
 
-    def __init__(
-        self, circuit: Circuit, given: Callable[[int, int], Expr | None], number: Callable[[float], Expr] = rational
-    ) -> None:
+    def __init__(self, circuit: Circuit, given: Callable[[int, int], Expr | None], number: Number = rational) -> None:
         self.circuit, self.given, self.number = circuit, given, number
         self.known: dict[tuple[int, int], Expr] = {}
         self.expanded: dict[Node, Vector] = {}  # each node in terms of its arguments, even where it is given
-        interpret(circuit, SYMPY, self, {index: partial(self, index) for index in circuit.having(*INPUTS)})
+        inputs = {index: partial(self, index) for index in circuit.having(*INPUTS)}
+        interpret(circuit, SYMPY, self, inputs, range(len(circuit.nodes)))
 
     def __call__(self, index: int, i: int) -> Expr:
         if (index, i) not in self.known:

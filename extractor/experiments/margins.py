@@ -125,7 +125,7 @@ def _bounds(circuit: Circuit) -> dict[int, Bounds]:
         bounds[slot.node] = _uniform(nodes[slot.node], _is_soft(circuit, slot.node), size)
     choices: dict[Node, Rule] = {n: lambda a, b: Bounds(*np.maximum(a, b)) for n in nodes if _chooses(circuit, n)}
     choices |= {nodes[arg]: lambda flag, value: value for node in choices for arg in node.args}
-    interpret(circuit, SENSITIVITY, level, bounds, prepared=choices)
+    interpret(circuit, SENSITIVITY, level, bounds, range(len(nodes)), choices)
     if any((bounds[s.next].slope > bounds[s.node].slope).any() or bounds[s.next].rounding.any() for s in circuit.slots):
         raise _unproved("its state is carried on with no switch to restore it")
     return bounds

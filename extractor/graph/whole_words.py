@@ -27,10 +27,9 @@ def read_words(evaluator: Evaluator, words: Tensor, scale: float = 1) -> Tensor:
 def states_along(evaluator: Evaluator, words: Tensor) -> list[Tensor]:
     circuit, memory = evaluator.circuit, None
     history = [evaluator.initial().expand(len(words), -1)]
-    has_stack = bool(circuit.having("stack"))
     for symbols in words.T:
         states = evaluator.step(history[-1], symbols)
-        if has_stack:
+        if circuit.slots_with(Role.STACK_TOP):
             read, command = map(circuit.span_of, (Role.STACK_TOP, Role.STACK_COMMAND))
             orders, states = states[:, command], states.clone()
             states[:, read], memory = stack_step(memory, orders[:, :-2], orders[:, -2], orders[:, -1])

@@ -61,10 +61,8 @@ class BitSearch:
         if len(rows):
             states = _unpacked(keys[rows], self.units).astype(np.float64)
             try:
-                successors[rows], codes[rows] = (
-                    _packed(_as_bytes(self.exact.step_all(states))),
-                    self.exact.codes(states),
-                )
+                successors[rows] = _packed(_as_bytes(self.exact.step_all(states)))
+                codes[rows] = self.exact.codes(states)
             except EverFiner:
                 raise NotTernary from None
         return codes, self.states.add(successors.reshape(-1, keys.shape[1]))

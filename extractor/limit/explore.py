@@ -167,14 +167,10 @@ class _TensorSearch:
 
 
 def ever_finer(error: EverFiner, word: list[str]) -> UnsupportedModel:
-    return UnsupportedModel(
-        "The limit is neither finite nor a counter machine",
-        [
-            f"unit {error.unit} takes ever finer fractions, and is {error.value!r} after {show_word(word)}. "
-            "A tie in a gate that keeps old state does this, and so does a fixed leak"
-        ],
-        'The method "observed" finds the machine of the network itself.',
-    )
+    problem = f"unit {error.unit} takes ever finer fractions, and is {error.value!r} after {show_word(word)}. "
+    problem += "A tie in a gate that keeps old state does this, and so does a fixed leak"
+    advice = 'The method "observed" finds the machine of the network itself.'
+    return UnsupportedModel("The limit is neither finite nor a counter machine", [problem], advice)
 
 
 def part_of(circuit: Circuit, slots: list[Slot], framing: Framing, xp: NumpyBackend) -> Runner:

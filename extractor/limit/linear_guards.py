@@ -143,15 +143,12 @@ def _written(control: FiniteMachine) -> FiniteMachine | CounterMachine:
         relation = (">" if sign > 0 else "<") + ("" if strict else "=")
         return Test(tuple(int(s == total) for s in sums), relation, -sign * form[-1])
 
-    edges = []
-    for q, row in enumerate(control.transitions.tolist()):
-        for token, to, more in zip(control.alphabet, row, labels[q][1]):
+    edges, outputs = [], {}
+    for q, ((cases, added), row) in enumerate(zip(labels, control.transitions.tolist())):
+        outputs[f"q{q}"] = [(show_guard(tuple(test(*t) for t in tests), names), label) for tests, label in cases]
+        for token, to, more in zip(control.alphabet, row, added):
             updates = [Update(True, sum(map(int.__mul__, s, more))) for s in sums]
             edges.append((f"q{q}", token, "", show_updates(updates, names), f"q{to}"))
-    outputs = {
-        f"q{q}": [(show_guard(tuple(test(*t) for t in tests), names), label) for tests, label in cases]
-        for q, (cases, _) in enumerate(labels)
-    }
     machine = CounterMachine(control.alphabet, names, edges, outputs=outputs)
     if any(min(total) < 0 for total in sums):
         return machine

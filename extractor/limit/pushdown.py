@@ -49,14 +49,11 @@ def pushdown_tables(limit: Runner, budget: Budget) -> tuple[Moves, Outputs]:
             raise UnsupportedModel("The limit has no plain stack", ["a tie leaves a pop or a push at 1/2"], ADVICE)
         following[..., read] = following[..., command] = 0
         for situation, row, told in zip(waiting, following.tolist(), orders.tolist()):
-            moves[situation] = [
-                Move(
-                    controls.setdefault(tuple(control), len(controls)),
-                    bool(pop) and situation[1] != EMPTY,
-                    symbols.setdefault(tuple(value), len(symbols)) if push else EMPTY,
-                )
-                for control, (*value, pop, push) in zip(row, told)
-            ]
+            moves[situation] = []
+            for control, (*value, pop, push) in zip(row, told):
+                target = controls.setdefault(tuple(control), len(controls))
+                pushed = symbols.setdefault(tuple(value), len(symbols)) if push else EMPTY
+                moves[situation].append(Move(target, bool(pop) and situation[1] != EMPTY, pushed))
         waiting = sorted(_situations(moves) - moves.keys())
     return moves, outputs
 
@@ -64,15 +61,13 @@ def pushdown_tables(limit: Runner, budget: Budget) -> tuple[Moves, Outputs]:
 def _situations(moves: dict[tuple[int, int], list[Move]]) -> set[tuple[int, int]]:
     """Where the moves may lead. `beneath` has the symbols that may lie just under each."""
     beneath: dict[int, set[int]] = {}
-    pushes = {(top, move.pop, move.push) for (_, top), row in moves.items() for move in row if move.push}
+    steps = {(top, move) for (_, top), row in moves.items() for move in row}
+    pushes = {(top, move.pop, move.push) for top, move in steps if move.push}
     before, size = -1, 0
     while before < size:
         for top, pop, push in pushes:
             beneath.setdefault(push, set()).update(set(beneath.get(top, ())) if pop else {top})
         before, size = size, sum(map(len, beneath.values()))
-    return {
-        (move.target, after)
-        for (_, top), row in moves.items()
-        for move in row
-        for after in (beneath[top] if move.pop and not move.push else [move.push or top])
-    }
+    popping = {(top, move) for top, move in steps if move.pop and not move.push}
+    uncovered = {(move.target, below) for top, move in popping for below in beneath[top]}
+    return uncovered | {(move.target, move.push or top) for top, move in steps - popping}

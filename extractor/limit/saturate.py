@@ -7,17 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from extractor.circuit.backends import NUMPY
-from extractor.circuit.circuit import (
-    BEYOND_STATE,
-    ELEMENTWISE,
-    INPUTS,
-    LITERALS,
-    SWITCHES,
-    WIRING,
-    Builder,
-    Circuit,
-    Node,
-)
+from extractor.circuit.circuit import BEYOND_STATE, ELEMENTWISE, LITERALS, SWITCHES, WIRING, Builder, Circuit, Node
 from extractor.circuit.evaluate import FLOATS, Evaluator
 from extractor.circuit.functions import FUNCTIONS
 from extractor.circuit.heads import Head
@@ -107,9 +97,9 @@ WEIGHTED = Domain("weighted elements", RULES)
 
 def weighted_elements(circuit: Circuit) -> dict[int, np.ndarray]:
     """For each node, which elements a weight feeds with no squash in between, over any number of steps."""
-    inputs = {index: np.zeros(circuit.nodes[index].width, dtype=bool) for index in circuit.having(*INPUTS)}
+    inputs = {index: np.zeros(circuit.nodes[index].width, dtype=bool) for index in circuit.having("symbol", "state")}
     while True:
-        weighted = interpret(circuit, WEIGHTED, None, dict(inputs))
+        weighted = interpret(circuit, WEIGHTED, None, dict(inputs), range(len(circuit.nodes)))
         if all((weighted[slot.node] == weighted[slot.next]).all() for slot in circuit.slots):
             return weighted
         inputs |= {slot.node: weighted[slot.next] for slot in circuit.slots}

@@ -24,12 +24,10 @@ def two_way_machine(limit: Runner, budget: Budget) -> FiniteMachine:
     """After a prefix it keeps the forward state, and for each state that the rest of the word may leave the
     backward layer in, how that layer would end."""
     circuit, framing = limit.circuit, limit.framing
-    sides = (
-        (circuit.slots_beneath([circuit.output], stop="reverse"), framing),
-        (circuit.slots_beneath(circuit.having("reverse")), replace(framing, bos=framing.eos, eos=framing.bos)),
-    )
+    forward_slots = circuit.slots_beneath([circuit.output], stop="reverse")
+    backward_slots = circuit.slots_beneath(circuit.having("reverse"))
     tables, ends = [], []
-    for slots, frame in sides:
+    for slots, frame in (forward_slots, framing), (backward_slots, replace(framing, bos=framing.eos, eos=framing.bos)):
         part = part_of(circuit, slots or [circuit.slots[0]], frame, limit.xp)
         try:
             machine, vectors = reachable(part, budget)
@@ -43,7 +41,7 @@ def two_way_machine(limit: Runner, budget: Budget) -> FiniteMachine:
     if len(ahead) * len(behind) > MOST_STATE_PAIRS:
         raise TooLarge(f"The two directions have {len(ahead):,} and {len(behind):,} states: too many pairs. {ADVICE}")
 
-    backward, rows = torch.from_numpy(circuit.units_of(sides[1][0])).to(ahead.device), []
+    backward, rows = torch.from_numpy(circuit.units_of(backward_slots)).to(ahead.device), []
     for chunk in ahead.split(max(1, PAIRS_AT_ONCE // len(behind))):
         budget.tick(f"reading out {len(ahead) * len(behind):,} pairs of states")
         joint = torch.where(backward, behind, chunk[:, None]).flatten(0, 1)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from extractor.tracing.tape import NONE, Tape, by_value
+from extractor.tracing.tape import NONE, Ids, Tape, by_value
 
 
 @dataclass
@@ -29,9 +29,7 @@ def alignments(tape: Tape, short: np.ndarray, long: np.ndarray, stop: np.ndarray
         yield _align(tape, short, long, stop, through_constants, by_site)
 
 
-def _align(
-    tape: Tape, p: np.ndarray, q: np.ndarray, stop: np.ndarray | None, through_constants: bool, by_site: bool
-) -> Alignment:
+def _align(tape: Tape, p: Ids, q: Ids, stop: Ids | None, through_constants: bool, by_site: bool) -> Alignment:
     later, seen = np.full(tape.size + 1, NONE), np.zeros(tape.size, dtype=bool)
     before, after, problems = [], [], []
     users = q

@@ -90,12 +90,8 @@ class OverTime(Arithmetic):
 
     def _function(self, name: str, x: Ids, *parameters: float) -> Ids:
         """A rising squash of a maximum is the maximum of the squashes, and only those are discrete."""
-        tape, function = self._tape, FUNCTIONS[name]
-        if (
-            not (function.squash and function.rising)
-            or not x.size
-            or not (tape.is_op(x, "max") & tape.weighted[x]).any()
-        ):
+        tape, commutes = self._tape, FUNCTIONS[name].squash and FUNCTIONS[name].rising
+        if not commutes or not x.size or not (tape.is_op(x, "max") & tape.weighted[x]).any():
             return super()._function(name, x, *parameters)
         result, pooled = np.empty_like(x), tape.is_op(x, "max")
         result[pooled] = self.maximum(*(self._function(name, arg[x[pooled]], *parameters) for arg in (tape.a, tape.b)))

@@ -147,9 +147,7 @@ class Recorder(TorchDispatchMode):
             self.write(tensor, ids)
         return result
 
-    def _follow(
-        self, name: str, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], output: Tensor, varies: bool
-    ) -> Any:
+    def _follow(self, name: str, op: Any, args: tuple, kwargs: dict[str, Any], output: Tensor, varies: bool) -> Any:
         if name in COPIES:
             source = args[1] if name == "copy" else args[0]
             if output.is_floating_point() or output.dtype == source.dtype:

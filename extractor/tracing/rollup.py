@@ -11,7 +11,7 @@ import numpy as np
 from extractor.circuit.circuit import WIRING, Builder, Circuit, Node, Role, Slot
 from extractor.tracing.alignment import Alignment
 from extractor.tracing.emitter import Emitter
-from extractor.tracing.tape import NONE, Tape, by_value
+from extractor.tracing.tape import NONE, Ids, Tape, by_value
 
 
 class NoSteadyStep(Exception):
@@ -83,9 +83,7 @@ class Roller:
         keys = (tape.call[history[:, now]].astype(np.int64) * (now + 1) + known[order].argmax(1)) * 2 + constant
         return [Register(history[u], before[u] if constant[u[0]] else None) for _, u in by_value(keys)], now
 
-    def _emit(
-        self, now: int, targets: list[np.ndarray], stepping: bool, given: Sequence[tuple[np.ndarray, int]] = ()
-    ) -> list[int]:
+    def _emit(self, now: int, targets: list[Ids], stepping: bool, given: Sequence[tuple[Ids, int]] = ()) -> list[int]:
         """What was computed before position `now` is read from the state."""
         registers = [*self.registers, self.symbols]
         owner = np.full(self.tape.size + 1, NONE)

@@ -47,11 +47,8 @@ def traced_circuit(subject: Subject, recording: Recording) -> Circuit:
         failure = failure or wrong
     if failure is None:
         raise untraceable(plain.problems or ["it has no step that it repeats for each symbol"])
-    raise UnsupportedModel(
-        f"The traced graph does not reproduce the model on words of length {failure}, so the model does not take "
-        "the same step at every position",
-        advice=ADVICE,
-    )
+    found = f"The traced graph does not reproduce the model on words of length {failure}"
+    raise UnsupportedModel(f"{found}, so the model does not take the same step at every position", advice=ADVICE)
 
 
 def _candidates(subject: Subject, recording: Recording) -> Iterator[Circuit]:
