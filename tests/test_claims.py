@@ -18,14 +18,15 @@ from torch import nn
 import extractor
 from extractor import CounterMachine, FiniteMachine
 from extractor.budget import Budget
-from extractor.learning.counter_control import _without_idle_counters
+from extractor.learning.counter_learner import counts_far
+from extractor.learning.guard_synthesis import _without_idle_counters
 from extractor.learning.lstar import MOST_ROWS, Hypotheses
 from extractor.networks.opening import open_network
 from extractor.networks.options import ModelOptions
 from extractor.querying.agreement import measure_agreement
+from extractor.querying.counting import winding_words
 from extractor.querying.evidence import Evidence
 from extractor.querying.faults import find_faults
-from extractor.querying.pumping import counts_far, winding_words
 from extractor.querying.rare_words import add_network_words
 from extractor.querying.task import Task
 from extractor.routes.methods import METHODS, Method, by_observing

@@ -16,9 +16,9 @@ from extractor.machines.base import Machine
 from extractor.machines.finite import FiniteMachine
 from extractor.networks.network import Network
 from extractor.networks.oracles import AllowedWords
-from extractor.querying.faults import Faults, find_faults, longest_call
+from extractor.querying.faults import Faults, find_faults
 from extractor.querying.fidelity import TEST_WORDS, Fidelity, measure_fidelity, verdict_words
-from extractor.querying.task import Task
+from extractor.querying.task import Task, longest_call
 from extractor.routes.answer import Answer
 from extractor.targets.files import LabelledWords
 from extractor.targets.predicate import Predicate

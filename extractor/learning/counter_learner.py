@@ -8,13 +8,13 @@ import numpy as np
 
 from extractor.learning.candidates import Observer
 from extractor.learning.cells import counters_in_cells
-from extractor.learning.counter_control import Regions, counter_machine
 from extractor.learning.counter_guesses import likely_counters
+from extractor.learning.guard_synthesis import Regions, counter_machine
 from extractor.learning.rpni import PrefixTree, Table
-from extractor.machines.counter import CounterMachine
+from extractor.machines.counter import Config, CounterMachine
+from extractor.machines.crawl import Crawl, ancestors, one_by_one
 from extractor.machines.sampling import all_words, exhaustive_length
 from extractor.networks.oracles import NO_OUTPUT
-from extractor.querying.pumping import counts_far
 from extractor.words import counted
 
 MOST_STATES = 14
@@ -24,6 +24,8 @@ SEED_WORDS = 64
 NEW_WORDS = 12  # counterexamples taken in at each round
 LED_WORDS, MOST_LEADS = 400, 4  # words that the best machine adds to the evidence, and how often it may
 WIDE_REACH = 3  # of thresholds, tried where signs alone do not explain the outputs
+FAR_COUNT = 4  # how far past its number of states a machine must count, since it could hold so much in those
+MOST_CONFIGS = 5000
 
 
 class CounterLearner:
@@ -147,3 +149,22 @@ def _earliest(wrong: np.ndarray) -> np.ndarray:
     rows = np.flatnonzero(wrong.any(1))
     rows = rows[np.argsort(wrong[rows].argmax(1), kind="stable")][: 16 * NEW_WORDS]
     return rows[:: len(rows) // NEW_WORDS + 1]
+
+
+def counts_far(machine: CounterMachine) -> bool:
+    """Whether the output can still go either way once a counter is high. If not, the machine is really finite."""
+    step = machine.largest_update
+    high = (machine.n_states + FAR_COUNT) * max(step, 1) + max(machine.bounds)
+
+    def successors(config: Config) -> list[Config]:
+        near = max(map(abs, config[1])) <= high + 2 * step
+        return machine.successors([config])[0] if near and config[0] not in machine.sinks else []
+
+    search = Crawl([machine.start], one_by_one(successors), MOST_CONFIGS)
+    rows = search.finish()
+    if not search.complete:
+        return True
+    outputs = machine.outputs(search.nodes)
+    leading_to = [ancestors(rows, (i for i, own in enumerate(outputs) if own == label)) for label in machine.labels]
+    far = (i for i, (_, counters) in enumerate(search.nodes) if max(map(abs, counters)) >= high)
+    return any(sum(i in sources for sources in leading_to) > 1 for i in far)

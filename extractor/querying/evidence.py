@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from extractor.words import Symbols
 
 MOST_COUNTEREXAMPLES = 64
 Confusion = Counter[tuple[int, int]]  # distinct words, by the machine's output code and the oracle's
+KEPT_FAULTS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,3 +148,13 @@ def coded_along(task: Task, machine: Machine, words: np.ndarray) -> np.ndarray:
 
 def coded(head: Head, labels: Sequence[Label]) -> list[int]:
     return [NO_OUTPUT if label is None else head.code(label) for label in labels]
+
+
+def confirmed_faults(task: Task, machine: Machine, suspects: list[Symbols]) -> list[Symbols]:
+    """The shortest that are faults when the module is called on that word alone."""
+
+    def is_fault(symbols: Symbols) -> bool:
+        word = [machine.alphabet[s] for s in symbols]
+        return len(word) >= task.min_length and task.truth.run(word) != machine.run(word)
+
+    return list(itertools.islice(filter(is_fault, by_length(suspects)), KEPT_FAULTS))

@@ -6,17 +6,16 @@ import numpy as np
 
 from extractor.budget import keep_time
 from extractor.machines.base import Machine
-from extractor.machines.counter import Config, CounterMachine
-from extractor.machines.crawl import Crawl, ancestors, one_by_one
 from extractor.machines.sampling import random_words
-from extractor.machines.walks import Walks
+from extractor.querying.evidence import Evidence, confirmed_faults
+from extractor.querying.task import Task, longest_call
+from extractor.words import Symbols
 
 Lasso = tuple[tuple[int, ...], tuple[int, ...]]  # a word that leads to a cycle, and the cycle
 WALKS, WALK_LENGTH = 64, 24
-STEPS_PER_COUNT = 8  # the most symbols that a walk may spend on each unit that it counts up and down
-FAR_COUNT = 4  # how far past its number of states a machine must count, since it could hold so much in those
-MOST_CONFIGS = 5000
-TAIL = 2  # symbols after the counters are back at zero
+PUMPS = ((192, 384), (24, 4096))  # how many cycles are pumped to what length: many some way, and then a few far
+PUMP_PRODUCTS, LEAST_CYCLES = 2**34, 6  # a large model gets fewer: symbols times weights, for about a second
+TAIL_LENGTH = 32
 
 
 def lassos(machine: Machine, length: int, rng: np.random.Generator) -> list[Lasso]:
@@ -44,51 +43,37 @@ def pumped_words(chosen: list[Lasso], length: int) -> np.ndarray:
     return np.array([(stem + cycle * (length // len(cycle) + 1))[:length] for stem, cycle in chosen], dtype=np.int64)
 
 
-def counts_far(machine: CounterMachine) -> bool:
-    """Whether the output can still go either way once a counter is high. If not, the machine is really finite."""
-    step = machine.largest_update
-    high = (machine.n_states + FAR_COUNT) * max(step, 1) + max(machine.bounds)
-
-    def successors(config: Config) -> list[Config]:
-        near = max(map(abs, config[1])) <= high + 2 * step
-        return machine.successors([config])[0] if near and config[0] not in machine.sinks else []
-
-    search = Crawl([machine.start], one_by_one(successors), MOST_CONFIGS)
-    rows = search.finish()
-    if not search.complete:
-        return True
-    outputs = machine.outputs(search.nodes)
-    leading_to = [ancestors(rows, (i for i, own in enumerate(outputs) if own == label)) for label in machine.labels]
-    far = (i for i, (_, counters) in enumerate(search.nodes) if max(map(abs, counters)) >= high)
-    return any(sum(i in sources for sources in leading_to) > 1 for i in far)
-
-
-def winding_words(
-    machine: CounterMachine, counts: np.ndarray, tastes: np.ndarray, longest: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each count n, a walk that raises the counters n times and brings them back to zero, as aⁿbⁿ does.
-
-    Where moves are alike, a walk takes the token that its `tastes` (walks, 2, tokens) rank highest, going up and
-    going down. Gives the words and their lengths. The length is 0 where the walk shows nothing about counting: it
-    died, or did not come back, or the machine's output never changed on the way down.
-    """
-    walks = Walks(machine, len(counts))
-    left, ends, telling = counts.copy(), np.zeros_like(counts), np.zeros(len(counts), dtype=bool)
-    codes = machine.codes_of(walks.configs)
-    for t in range(min(STEPS_PER_COUNT * (int(counts.max()) + TAIL), longest)):
-        rise, dead = walks.look()
-        down, back = left <= 0, ends > 0
-        # Tastes are below 1, so they only break ties: staying alive comes first, and then the direction.
-        merit = np.where(down[:, None], tastes[:, 1] - 2 * rise, tastes[:, 0] + 2 * rise) - 8 * dead
-        symbols = merit.argmax(1)
-        if walks.taken:  # past zero, half of the walks overshoot with their last token
-            symbols = np.where(back & (tastes[:, 0, 0] < 0.5), walks.taken[-1], symbols)
-        walks.take(symbols)
-        before, codes = codes, machine.codes_of(walks.configs)
-        alive = ~dead[walks.rows, symbols]
-        left -= rise[walks.rows, symbols] > 0
-        telling |= down & alive & (codes != before) & (~back | (t < ends))
-        ends[down & ~back & alive & (walks.heights == 0)] = t + 1 + TAIL
-        if (np.where(ends > 0, ends <= t + 1, ~alive)).all():
+def pumped_faults(task: Task, machine: Machine, searched: int) -> tuple[list[Symbols], int]:
+    """Drift adds up along a cycle, and random words leave every cycle soon. Gives the length reached as well."""
+    rng, reached = task.rng("pumping"), 0
+    cycles = lassos(machine, searched, rng)
+    for most, wanted in PUMPS:
+        length = longest_call(task, wanted)
+        if length <= max(searched, reached):
+            continue
+        count = min(most, max(PUMP_PRODUCTS // (length * max(task.network.n_weights, 1)), LEAST_CYCLES))
+        others = cycles[count * 2 // 3 :]
+        chosen = cycles[: count * 2 // 3] + [others[i] for i in rng.permutation(len(others))[: count // 3]]
+        tail = min(length // 16, TAIL_LENGTH)  # drift may show only once a word leaves its cycle
+        words = np.hstack([pumped_words(chosen, length - tail), machine.sample(len(chosen), tail, rng)])
+        evidence = Evidence(task, task.truth)
+        evidence.add_long(words)
+        if not evidence.batches[0].asked.any():
             break
-    return walks.words, np.where(telling, np.minimum(ends, len(walks.taken)), 0)
+        reached = length
+        if found := confirmed_faults(task, machine, evidence.counterexamples(machine)):
+            skipped = np.flatnonzero(~evidence.batches[0].asked[0, task.min_length : len(found[0])])
+            return [*found, _first_along(task, machine, found[0], searched)] if len(skipped) else found, reached
+    return [], reached
+
+
+def _first_along(task: Task, machine: Machine, fault: Symbols, right: int) -> Symbols:
+    """Where only some prefixes were asked, halve the gap between a length that is right and one that is wrong."""
+    wrong = len(fault)
+    while wrong - right > 1:
+        middle = (right + wrong) // 2
+        if found := confirmed_faults(task, machine, [fault[: middle - 1], fault[:middle]]):
+            wrong = len(found[0])
+        else:
+            right = middle
+    return fault[:wrong]

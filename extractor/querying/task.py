@@ -16,6 +16,8 @@ from extractor.networks.oracles import LimitOracle, Oracle, fast_oracle, true_or
 from extractor.words import Symbols
 
 DEFAULT_LENGTH = 12  # of the first test words: short enough that few networks have begun to drift
+MOST_PRODUCTS = 2**32  # symbols times weights for one word, about a second of a call that cannot be interrupted
+LONGEST_QUADRATIC = 384
 
 
 @dataclass(frozen=True)
@@ -76,3 +78,9 @@ class Task:
     def rng(self, purpose: str) -> np.random.Generator:
         """A stream for each purpose, so that no stage's words depend on what ran before it."""
         return np.random.default_rng([self.seed, *purpose.encode()])
+
+
+def longest_call(task: Task, wanted: int) -> int:
+    """`wanted`, or the greatest length at which the module can be called in good time."""
+    affordable = LONGEST_QUADRATIC if task.network.is_quadratic else wanted
+    return task.network.longest_within(min(wanted, affordable, MOST_PRODUCTS // max(task.network.n_weights, 1)))
