@@ -20,11 +20,11 @@ from extractor import CounterMachine, FiniteMachine
 from extractor.budget import Budget
 from extractor.learning.counter_learner import counts_far
 from extractor.learning.guard_synthesis import _without_idle_counters
-from extractor.learning.lstar import MOST_ROWS, Hypotheses
+from extractor.learning.lstar import MOST_TABLE_ROWS, LStar
 from extractor.networks.opening import open_network
 from extractor.networks.options import ModelOptions
 from extractor.querying.agreement import measure_agreement
-from extractor.querying.counting import winding_words
+from extractor.querying.counting import counting_words
 from extractor.querying.evidence import Evidence
 from extractor.querying.faults import find_faults
 from extractor.querying.rare_words import add_network_words
@@ -209,7 +209,7 @@ def test_counting_is_tested_on_words_that_count():
 
 def test_a_walk_that_dies_tests_no_count():
     hopeless = CounterMachine("ab", "c", [("A", "a", "", "c+1", "A")], {"A": "c=0"})
-    assert not winding_words(hopeless, np.full(8, 5), np.random.default_rng(0).random((8, 2, 2)), 100)[1].any()
+    assert not counting_words(hopeless, np.full(8, 5), np.random.default_rng(0).random((8, 2, 2)))[1].any()
 
 
 def test_a_fault_on_a_labelled_word_is_among_the_faults(tmp_path):
@@ -233,11 +233,11 @@ def test_an_unfaithful_limit_is_not_said_to_explain():
 
 def test_the_table_for_a_large_alphabet_is_bounded():
     task = task_for(m.randomized(m.Stock("GRU", tokens=1000), 0).state_dict(), None)
-    evidence, hypotheses = Evidence(task), Hypotheses(task)
+    evidence, lstar = Evidence(task), LStar(task)
     add_network_words(evidence, 6, 100, np.random.default_rng(0))
-    while hypotheses.advance(evidence, 10**6):
+    while lstar.advance(evidence, 10**6):
         pass
-    assert len(hypotheses.learner.words) <= MOST_ROWS + 1001 and "its own limit" in hypotheses.limit
+    assert len(lstar.table.words) <= MOST_TABLE_ROWS + 1001 and "its own limit" in lstar.limit
 
 
 def test_the_limit_that_stopped_the_search_is_named():

@@ -2,44 +2,48 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from extractor.circuit.runner import Framing
-from extractor.machines.base import Machine
+from extractor.circuit.heads import Head
+from extractor.machines.base import Config, Machine
+from extractor.machines.crawl import NOWHERE, Crawl, one_by_one
+from extractor.words import Symbols
 
-MOST_CONFIGS = 3000
+MOST_COUNTING_NODES = 3002  # of the search through a machine with counters. It bounds memory
 HIGHEST_COUNT = 8  # by when tanh no longer tells one count from the next
 
 
 @dataclass(frozen=True)
-class Lesson:
-    table: np.ndarray  # (configurations, tokens): the next one, or -1 where the lesson does not go
+class TransitionTable:
+    following: np.ndarray  # (configurations, tokens): the next one, or NOWHERE if the table does not go there
     codes: np.ndarray  # the output of each
     counters: np.ndarray  # (configurations, counters)
     groups: np.ndarray  # equal for the same state with the same signs of the counters
     live: np.ndarray  # not in a sink
-    words: list[tuple[int, ...]]  # a shortest word to each
+    words: list[Symbols]  # a shortest word to each
 
 
-def lesson_of(machine: Machine, framing: Framing) -> Lesson:
-    number, configs, rows = {machine.start: 0}, [machine.start], []
-    words: list[tuple[int, ...]] = [()]
-    for place, config in enumerate(configs):
-        row, output = [], machine.output(config)
-        for symbol, token in enumerate(machine.alphabet):
-            following = machine.advance(config, symbol)
-            far = machine.n_counters and (max(map(abs, following[1])) > HIGHEST_COUNT or len(configs) > MOST_CONFIGS)
-            forbidden = isinstance(output, frozenset) and token not in output
-            if following not in number and not far and not forbidden:
-                number[following] = len(configs)
-                configs.append(following)
-                words.append((*words[place], symbol))
-            row.append(-1 if forbidden else number.get(following, -1))
-        rows.append(row)
-    states = np.array([config[0] if machine.n_counters else config for config in configs])
-    counters = np.array([config[1] if machine.n_counters else () for config in configs], dtype=float)
+def transition_table(machine: Machine, head: Head) -> TransitionTable:
+    def counters_of(config: Config) -> tuple[int, ...]:
+        return config[1] if machine.n_counters else ()
+
+    def move(config: Config, symbol: int) -> Config:
+        """None stands for all that is left out: high counts, and what follows a token that was not predicted."""
+        output = frozenset() if config is None else machine.output(config)
+        if isinstance(output, frozenset) and machine.alphabet[symbol] not in output:
+            return None
+        following = machine.advance(config, symbol)
+        return following if all(abs(count) <= HIGHEST_COUNT for count in counters_of(following)) else None
+
+    moves = one_by_one(lambda config: [move(config, symbol) for symbol in range(len(machine.alphabet))])
+    search = Crawl([None, machine.start], moves, MOST_COUNTING_NODES if machine.n_counters else math.inf)
+    following = np.maximum(np.array(search.finish()[1:]) - 1, NOWHERE)  # the numbers close up without None
+    configs = search.nodes[1:]
+    states = np.array(list(map(machine.state_of, configs)))
+    counters = np.array(list(map(counters_of, configs)), dtype=float)
     groups = np.unique(np.column_stack([states, np.sign(counters)]), axis=0, return_inverse=True)[1].ravel()
-    codes = np.array([framing.head.code(label) for label in machine.outputs(configs)])
-    return Lesson(np.array(rows), codes, counters, groups, ~np.isin(states, list(getattr(machine, "sinks", ()))), words)
+    codes = np.array([head.code(label) for label in machine.outputs(configs)])
+    return TransitionTable(following, codes, counters, groups, ~machine.is_sink[states], search.paths()[1:])

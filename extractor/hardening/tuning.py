@@ -22,15 +22,20 @@ from torch.nn import functional
 from extractor.circuit.evaluate import Evaluator, Rule
 from extractor.circuit.runner import Runner
 from extractor.circuit.torch_backend import TorchBackend
-from extractor.hardening.transitions import Lesson
+from extractor.hardening.transitions import TransitionTable
 from extractor.learning.cells import slopes
 from extractor.limit.discrete_state import with_discrete_state
 from extractor.querying.task import Task
 
-BATCH, REPLICAS = 256, 4
-PULL, MARGIN = 15.0, 2.0
-CHECK_EVERY, RESEED_EVERY = 20, 5
-SHARP = 100.0  # times a sign: where every squash has reached its limit in float32
+# These were chosen by trial, on trained networks.
+BATCH, REPLICAS, MOST_STARTS = 256, 4, 64  # states in a step, in the pool for each transition, and more from the start
+MARGIN, PULL, EMPTY_WORD_WEIGHT = 2.0, 15.0, 0.1  # asked of outputs; the weights in the loss of the codes and of ε
+BETAS, MOST_GRADIENT, FIRST_NOISE = (0.9, 0.99), 1.0, 0.3  # for Adam; the last is a share of the recipe's noise
+CHECK_EVERY, RESEED_EVERY = 20, 5  # steps between checks of the limit, and between fresh states for the pool
+RANGE_WORDS, RANGE_LENGTH, CELL_GROWTH = 64, 12, 1.5  # a unit of the limit that grows so much on such words is a cell
+TUNED_SLOPE, TUNED_FIT = 0.4, 0.8  # the least of a cell that is made to follow a counter. See `slopes`
+PROBE_LOGIT, PROBE_RIDGE, PROBE_RANGE = 5, 0.3, 1.5  # the probe starts as a ridge regression, on units cut to ±1.5
+SATURATING = 100.0  # times a sign: where every squash has reached its limit in float32
 
 
 @dataclass(frozen=True)
@@ -44,10 +49,13 @@ class Recipe:
 
 
 class Tuner:
-    def __init__(self, task: Task, lesson: Lesson, recipe: Recipe, seed: int) -> None:
+    """`soft` runs the weights with noise, and `hard` runs their limit. An edge is one transition of the table."""
+
+    def __init__(self, task: Task, table: TransitionTable, recipe: Recipe, seed: int) -> None:
+        self.task, self.table, self.recipe = task, table, recipe
         graph = task.network.graph
-        self.task, self.lesson, self.recipe, self.head = task, lesson, recipe, graph.framing.head
-        self.circuit, self.xp = with_discrete_state(graph.circuit), TorchBackend(graph.device, torch.float32)
+        self.circuit = with_discrete_state(graph.circuit)
+        self.xp = TorchBackend(graph.device, torch.float32)
         self.random = torch.Generator(graph.device).manual_seed(seed)
         self.weights = {
             name: weight.detach().to(graph.device, torch.float32, copy=True).requires_grad_()
@@ -55,30 +63,16 @@ class Tuner:
         }
         self.noise = 0.0
         self.soft = Runner(Evaluator(self.circuit, self.xp, self._noisy, self.weights), graph.framing)
-        self.hard = Runner(Evaluator(self.circuit, self.xp, self._sharp, self.weights), graph.framing)
-
-        sources, symbols = np.nonzero(lesson.table >= 0)
-        targets = lesson.table[sources, symbols]
-        self.words = [(*lesson.words[q], a) for q, a in zip(sources.tolist(), symbols.tolist())]
-        kinds = np.unique([lesson.groups[sources], symbols, lesson.groups[targets]], axis=1, return_inverse=True)[
-            1
-        ].ravel()
-        edges = np.full(lesson.table.shape, -1)
-        edges[sources, symbols] = np.arange(len(sources))
-        self.edges, self.targets, self.kinds = map(self.xp.indices, (edges, targets, kinds))
-        self.codes, self.groups = (
-            self.xp.indices(lesson.codes[targets]),
-            self.xp.indices(lesson.groups[targets]),
-        )
-        self.odds = self.xp.floats(1 / np.sqrt(np.bincount(kinds)[kinds]))
+        self.hard = Runner(Evaluator(self.circuit, self.xp, self._saturated, self.weights), graph.framing)
+        targets, kinds = self._number_edges()
         self.pool = self.soft.after(self.words)[:, None].repeat(1, REPLICAS, 1)
-        self._choose_codes(targets, kinds)
+        self._choose_counting_cells(targets, kinds, self._choose_ranges())
         self.probe = self._first_probe()
 
     def train(self) -> Iterator[int]:
         """Yields the number of steps taken, at each point where `hard` is worth checking."""
-        recipe, trained = self.recipe, [*self.weights.values(), self.probe]
-        optimizer = torch.optim.Adam(trained, recipe.rate, betas=(0.9, 0.99), fused=True)
+        recipe = self.recipe
+        optimizer = torch.optim.Adam([*self.weights.values(), self.probe], recipe.rate, betas=BETAS, fused=True)
         for step in range(recipe.steps + 1):
             self.task.budget.tick(f"hardening: step {step:,} of at most {recipe.steps:,}")
             if step % CHECK_EVERY == 0:
@@ -86,11 +80,11 @@ class Tuner:
                 yield step
             strength = min(1, step / recipe.ramp)
             with torch.enable_grad():
-                self.noise = recipe.noise * min(1, 0.3 + strength)
+                self.noise = recipe.noise * min(1, FIRST_NOISE + strength)
                 self.soft.evaluator.bind(self.weights)
                 optimizer.zero_grad()
                 self._loss(strength).backward()
-            torch.nn.utils.clip_grad_norm_(trained[:-1], 1.0)
+            torch.nn.utils.clip_grad_norm_(self.weights.values(), MOST_GRADIENT)
             optimizer.step()
             if step % RESEED_EVERY == 0:  # a state that has gone wrong would otherwise stay in the pool for good
                 self.noise = 0
@@ -98,7 +92,7 @@ class Tuner:
                 self.pool[:, step // RESEED_EVERY % REPLICAS] = self.soft.after(self.words)
 
     def _loss(self, strength: float) -> Tensor:
-        n_starts = min(2 * self.task.n_tokens, BATCH // 4)
+        n_starts = min(2 * self.task.n_tokens, MOST_STARTS)
         edges = torch.multinomial(self.odds, BATCH, replacement=True, generator=self.random)
         states = torch.cat([self.pool[edges, self._draw(REPLICAS, BATCH)], self.soft.start(n_starts)])
         configs = functional.pad(self.targets[edges], (0, n_starts))
@@ -112,14 +106,13 @@ class Tuner:
             taken.append(edges)
         states, edges = torch.cat(visited), torch.cat(taken)
 
-        margins = self.head.margins(self.xp, self.soft.scores(states), self.codes[edges])
+        margins = self.task.head.margins(self.xp, self.soft.scores(states), self.codes[edges])
         guesses = self._features(states) @ self.probe
         loss = functional.softplus(MARGIN - margins).mean() + functional.cross_entropy(guesses, self.groups[edges])
         if self.task.min_length == 0:
-            first = self.head.margins(
-                self.xp, self.soft.scores(self.soft.start()), self.xp.indices(self.lesson.codes[:1])
-            )
-            loss = loss + 0.1 * functional.softplus(MARGIN - first).mean()
+            scores = self.soft.scores(self.soft.start())
+            first = self.task.head.margins(self.xp, scores, self.xp.indices(self.table.codes[:1]))
+            loss = loss + EMPTY_WORD_WEIGHT * functional.softplus(MARGIN - first).mean()
         with torch.no_grad():
             goals = self._goals(states, edges, strength)
             good = (guesses.argmax(1) == self.groups[edges]) & (margins > 0)
@@ -132,9 +125,8 @@ class Tuner:
         members = functional.one_hot(kinds, len(self.counting)).float()
         means = members.T @ (states - counted) / members.sum(0).clamp(min=1)[:, None]
         means = torch.where(self.counting, means, means.clamp(self.low, self.high))
-        codes = torch.where(
-            self.two_valued, torch.where(2 * means > self.low + self.high, self.high, self.low), means.round()
-        )
+        nearer_end = torch.where(2 * means > self.low + self.high, self.high, self.low)
+        codes = torch.where(self.two_valued, nearer_end, means.round())
         return means.lerp(codes, strength)[kinds] + counted
 
     def _refill(self, edges: Tensor, states: Tensor) -> None:
@@ -144,47 +136,60 @@ class Tuner:
         last = order[functional.pad(places[order].diff() != 0, (0, 1), value=True)[: len(order)]]
         self.pool.view(-1, self.pool.shape[2])[places[last]] = states[last]
 
-    def _choose_codes(self, targets: np.ndarray, kinds: np.ndarray) -> None:
-        """Which values each unit may take, and which units are to follow the counters."""
-        lesson, states = self.lesson, self.xp.to_numpy(self.pool[:, 0])
-        words = self.task.rng("codes").integers(self.task.n_tokens, size=(64, 12))
-        seen = self.hard.along(words, lambda states: states)[:, 1:].reshape(-1, states.shape[1])
-        low, high, adds = np.zeros((3, states.shape[1]))
+    def _number_edges(self) -> tuple[np.ndarray, np.ndarray]:
+        """Gives each edge's target and kind. Edges of one kind have one token and the same groups, and share a code."""
+        table, indices = self.table, self.xp.indices
+        sources, symbols = np.nonzero(table.following >= 0)
+        targets = table.following[sources, symbols]
+        signatures = [table.groups[sources], symbols, table.groups[targets]]
+        kinds = np.unique(signatures, axis=1, return_inverse=True)[1].ravel()
+        edges = np.full(table.following.shape, -1)
+        edges[sources, symbols] = np.arange(len(sources))
+        self.edges, self.targets, self.kinds = indices(edges), indices(targets), indices(kinds)
+        self.codes, self.groups = indices(table.codes[targets]), indices(table.groups[targets])
+        self.words = [(*table.words[q], a) for q, a in zip(sources.tolist(), symbols.tolist())]
+        self.odds = self.xp.floats(1 / np.sqrt(np.bincount(kinds)[kinds]))
+        return targets, kinds
+
+    def _choose_ranges(self) -> np.ndarray:
+        """Sets the two values that each unit may take. Gives 1 for each unit that is a cell, and takes any integer."""
+        words = self.task.rng("codes").integers(self.task.n_tokens, size=(RANGE_WORDS, RANGE_LENGTH))
+        states = self.hard.along(words, lambda states: states)
+        low, high, is_cell = np.zeros((3, states.shape[2]))
         for slot in self.circuit.slots:
             span = self.circuit.spans[slot.node]
-            adds[span] = np.abs(seen[:, span]).max() > np.abs(self.xp.to_numpy(self.hard.start())[0, span]).max() + 1.5
-            squashed = self.circuit.nodes[slot.next].saturated and seen[:, span].max() > seen[:, span].min()
-            low[span], high[span] = (
-                (seen[:, span].min(), seen[:, span].max()) if squashed else (-1.0 * (seen[:, span].min() < 0), 1)
-            )
-        live, counters = lesson.live[targets], lesson.counters[targets]
+            start, seen = states[0, 0, span], states[:, 1:, span]
+            is_cell[span] = np.abs(seen).max() > np.abs(start).max() + CELL_GROWTH
+            if self.circuit.nodes[slot.next].saturated and seen.max() > seen.min():
+                low[span], high[span] = seen.min(), seen.max()
+            else:
+                low[span], high[span] = (-1 if seen.min() < 0 else 0), 1
+        self.low, self.high = self.xp.floats(low), self.xp.floats(high)
+        self.two_valued = self.xp.floats(is_cell) == 0
+        return is_cell
+
+    def _choose_counting_cells(self, targets: np.ndarray, kinds: np.ndarray, is_cell: np.ndarray) -> None:
+        """Sets which cells are to follow the counters, and which units are `pulled` toward a code on each edge."""
+        states = self.xp.to_numpy(self.pool[:, 0])
+        live, counters = self.table.live[targets], self.table.counters[targets]
         follows = np.zeros((counters.shape[1], states.shape[1]))
         if counters.size and live.any():
             fitted, fit = slopes(states[live], counters[live], kinds[live])
-            follows = np.sign(fitted) * (np.abs(fitted) > 0.4) * (fit > 0.8) * adds
-        self.low, self.high, self.counted = map(self.xp.floats, (low, high, counters @ follows * live[:, None]))
+            follows = np.sign(fitted) * (np.abs(fitted) > TUNED_SLOPE) * (fit > TUNED_FIT) * is_cell
+        self.counted = self.xp.floats(counters @ follows * live[:, None])
+        self.counting = self.xp.floats(np.outer(np.bincount(kinds, live) > 0, follows.any(0))) > 0
         free = np.outer(~live, follows.any(0)) & (self.recipe.cells == "counting")
-        free |= (adds > 0) & (self.recipe.cells == "free")
+        free |= (is_cell > 0) & (self.recipe.cells == "free")
         self.pulled = self.xp.floats(~free)
-        live_kinds = np.bincount(kinds, live) > 0
-        self.two_valued, self.counting = (
-            self.xp.floats(adds) == 0,
-            self.xp.floats(np.outer(live_kinds, follows.any(0))) > 0,
-        )
 
     def _first_probe(self) -> Tensor:
-        x, y = (
-            self._features(self.pool[:, 0]),
-            5 * functional.one_hot(self.groups, int(self.lesson.groups.max()) + 1).float(),
-        )
-        return (
-            torch.linalg.solve(x.T @ x + 0.3 * torch.eye(x.shape[1], dtype=x.dtype, device=x.device), x.T @ y)
-            .contiguous()
-            .requires_grad_()
-        )
+        x = self._features(self.pool[:, 0])
+        y = PROBE_LOGIT * functional.one_hot(self.groups, int(self.table.groups.max()) + 1).float()
+        ridge = PROBE_RIDGE * torch.eye(x.shape[1], dtype=x.dtype, device=x.device)
+        return torch.linalg.solve(x.T @ x + ridge, x.T @ y).contiguous().requires_grad_()
 
     def _features(self, states: Tensor) -> Tensor:
-        return functional.pad(states.clamp(-1.5, 1.5), (0, 1), value=1)
+        return functional.pad(states.clamp(-PROBE_RANGE, PROBE_RANGE), (0, 1), value=1)
 
     def _draw(self, choices: int, count: int) -> Tensor:
         return torch.randint(choices, (count,), generator=self.random, device=self.xp.device)
@@ -192,9 +197,9 @@ class Tuner:
     def _noisy(self, index: int, rule: Rule, x: Tensor) -> Tensor:
         if not self.noise:
             return rule(x)
-        spread = self.noise * (2 if self.circuit.nodes[index].name == "sigmoid" else 1)
+        spread = self.noise * (2 if self.circuit.nodes[index].name == "sigmoid" else 1)  # σ(2x) is as steep as tanh x
         return rule(x + spread * torch.randn(x.shape, generator=self.random, dtype=x.dtype, device=x.device))
 
-    def _sharp(self, index: int, rule: Rule, x: Tensor) -> Tensor:
+    def _saturated(self, index: int, rule: Rule, x: Tensor) -> Tensor:
         softmax = self.circuit.nodes[index].op == "softmax"
-        return rule(SHARP * (x - x.amax(-1, keepdim=True) if softmax else x).sign())
+        return rule(SATURATING * (x - x.amax(-1, keepdim=True) if softmax else x).sign())

@@ -18,7 +18,7 @@ from extractor.networks.network import Network
 from extractor.networks.oracles import AllowedWords
 from extractor.querying.faults import Faults, find_faults
 from extractor.querying.fidelity import TEST_WORDS, Fidelity, measure_fidelity, verdict_words
-from extractor.querying.task import Task, longest_call
+from extractor.querying.task import Task
 from extractor.routes.answer import Answer
 from extractor.targets.files import LabelledWords
 from extractor.targets.predicate import Predicate
@@ -211,7 +211,7 @@ class Judge:
                 self._suspects.append(tuple(symbols_of(word, network.alphabet)))
 
     def _longest(self, length: int) -> int:
-        return longest_call(self.task, length) if length > self.answer.length else length
+        return self.task.longest_call(length) if length > self.answer.length else length
 
     def _as_acceptor(self, target: Target) -> bool:
         """Against anything but another predictor, a next-symbol model stands for the words that it allows."""

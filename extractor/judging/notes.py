@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from extractor.networks.oracles import EVERY_LENGTH, CheckedOracle
-from extractor.querying.agreement import MOST_DATA, data_sample
+from extractor.querying.agreement import FRESH_DATA_WORDS
 from extractor.querying.evidence import Evidence
 from extractor.querying.faults import Faults
 from extractor.querying.task import Task
@@ -16,7 +16,7 @@ from extractor.words import END, counted, show_tokens, show_word
 
 
 def notes_on(task: Task, answer: Answer, faults: Faults) -> Iterator[str]:
-    head, agreement = task.network.framing.head, answer.agreement
+    head, agreement = task.head, answer.agreement
     advice = " Lower --threshold." if head.kind == "next" else ""
     yield from _on_calls(task, answer, faults)
     if agreement and END in head.labels and f"{END} next" not in agreement.by_output:
@@ -28,7 +28,8 @@ def notes_on(task: Task, answer: Answer, faults: Faults) -> Iterator[str]:
 
 
 def _on_calls(task: Task, answer: Answer, faults: Faults) -> Iterator[str]:
-    truth, longest = task.truth, max(faults.length, answer.length, len(faults.shortest or ()))
+    truth = task.truth
+    longest = max(faults.length, answer.length, len(faults.shortest or ()))
     if isinstance(truth, CheckedOracle) and truth.parted:
         yield (
             "On some words the module does not give what its graph, or a call on a longer word, does. It treats some "
@@ -47,17 +48,18 @@ def _on_calls(task: Task, answer: Answer, faults: Faults) -> Iterator[str]:
 
 def _cut_off(task: Task) -> str | None:
     """Where the data goes on, or ends, with a symbol that the model is not taken to allow."""
-    framing, sample = task.network.framing, data_sample(task, MOST_DATA, task.rng("notes"))
-    whole, evidence = set(task.data), Evidence(task, task.truth)
+    sample = task.data_sample(FRESH_DATA_WORDS, task.rng("notes"))
+    whole = set(task.data)
+    evidence = Evidence(task, task.truth)
     evidence.add_words(sample)
     refusals = []
     for batch in evidence.batches:
         for row, codes, asked in zip(batch.words.tolist(), batch.codes.tolist(), batch.asked):
             symbols = tuple(row[: np.flatnonzero(asked).max(initial=0)])
-            word = [framing.alphabet[s] for s in symbols]
-            ending = [END] if END in framing.head.labels and symbols in whole and asked.any() else []
+            word = task.tokens(symbols)
+            ending = [END] if END in task.head.labels and symbols in whole and asked.any() else []
             for t, token in enumerate([*word, *ending]):
-                if not codes[t] & framing.head.code(frozenset({token})):
+                if not codes[t] & task.head.code(frozenset({token})):
                     refusals.append((t, word[:t], token))
                     break
     if not refusals:

@@ -10,23 +10,26 @@ from typing import Any
 
 import numpy as np
 
-from extractor.errors import ExtractorError, TimedOut
+from extractor.errors import ExtractorError, tolerating
 from extractor.labels import Label, same_output
 from extractor.networks.calling.signature import input_widths
 from extractor.networks.network import Network
 from extractor.networks.opening import open_network
 from extractor.networks.stock import StockNetwork, input_of, open_choices
+from extractor.querying.evidence import grouped
 from extractor.querying.task import Task
 from extractor.targets.files import LabelledWords
 from extractor.targets.resolve import Target
 from extractor.verifying.sides import Side
 from extractor.verifying.word_tests import word_set
-from extractor.words import symbols_of
+from extractor.words import Symbols, symbols_of
 
-LONGEST = 10  # a network that is read rightly has not drifted by then
-WORDS_OF_A_KIND = 12  # for each length and output
-MOST_OPENED, MOST_ORDERS = 40, 120
-Test = tuple[np.ndarray, list[Label]]
+TESTED_LENGTHS = 10  # a network that is read rightly has not drifted by then
+# These bound time.
+DRAWN_WORDS, WORDS_OF_A_KIND = 100, 12  # that are sampled, and that are kept for each length and output
+MOST_READINGS, MOST_SPARE_IDS = 40, 4
+MOST_ORDERS, MOST_PERMUTED_TOKENS = 120, 5  # with more tokens, only swaps of two are tried
+LabelledBatch = tuple[np.ndarray, list[Label]]
 
 
 @dataclass(frozen=True)
@@ -47,8 +50,7 @@ class Suggestion:
 
 def other_reading(task: Task, source: Any, target: Target) -> Suggestion | None:
     """The reading with the fewest changes that makes no mistake, unless the given one makes none either."""
-    network = task.network
-    tests = [] if network.framing.head.predicts else _tests(task, target)
+    tests = [] if task.head.predicts else _tests(task, target)
     if len({label for _, labels in tests for label in labels}) < 2:
         return None
     best = None
@@ -61,25 +63,24 @@ def other_reading(task: Task, source: Any, target: Target) -> Suggestion | None:
     return Suggestion(best, sum(len(words) for words, _ in tests)) if best else None
 
 
-def _tests(task: Task, target: Target) -> list[Test]:
+def _tests(task: Task, target: Target) -> list[LabelledBatch]:
     """Words of each length, with as many of each output as there are."""
     alphabet, language = task.network.alphabet, target.language
     least = max(task.min_length, target.min_length, 1)
-    known: dict[tuple[int, ...], Label] = {}
+    known: dict[Symbols, Label] = {}
     if isinstance(language, LabelledWords):
         known = {tuple(symbols_of(word, alphabet)): label for word, label in language.labels.items()}
     else:
-        for batch in word_set(alphabet, [LONGEST + least - 1], 100, task.rng("readings"), [language]).batches:
+        drawn = word_set(alphabet, [TESTED_LENGTHS + least - 1], DRAWN_WORDS, task.rng("readings"), [language])
+        for batch in drawn.batches:
             codes, labels = Side(language, alphabet).along(batch, least)
             for row, said in zip(batch.tolist(), codes.tolist()):
                 known |= {tuple(row[:n]): labels[said[n]] for n in range(least, len(row) + 1)}
-    groups: dict[int, dict[Label, list[tuple[int, ...]]]] = {}
-    for word, label in known.items():
-        groups.setdefault(len(word), {}).setdefault(label, []).append(word)
     tests = []
-    for length in sorted(n for n in groups if n >= least)[:LONGEST]:
-        chosen = [(w, label) for label, ws in groups[length].items() for w in ws[:: len(ws) // WORDS_OF_A_KIND + 1]]
-        tests.append((np.array([word for word, _ in chosen]), [label for _, label in chosen]))
+    for same_length in grouped(sorted((word for word in known if len(word) >= least), key=len))[:TESTED_LENGTHS]:
+        by_output = grouped(same_length, known.__getitem__)
+        chosen = [word for words in by_output for word in words[:: len(words) // WORDS_OF_A_KIND + 1]]
+        tests.append((np.array(chosen), [known[word] for word in chosen]))
     return tests
 
 
@@ -93,20 +94,16 @@ def _opened(task: Task, source: Any) -> Iterator[tuple[dict[str, Any], Network]]
     width = input_of(stock)[1] if stock else next(iter(input_widths(network.module)), 0)
     combinations = itertools.product(*([{}, *way] for way in [*ways, _framings(network, width)]))
     every = sorted(({k: v for part in parts for k, v in part.items()} for parts in combinations), key=len)
-    for changes in every[1:MOST_OPENED]:
+    for changes in every[1:MOST_READINGS]:
         task.budget.tick("trying other readings of the weights")
-        try:
+        with tolerating(ExtractorError):
             yield changes, open_network(source, replace(options, **changes))
-        except TimedOut:
-            raise
-        except ExtractorError:
-            continue
 
 
 def _framings(network: Network, width: int) -> list[dict[str, Any]]:
     """Where the model has spare ids: the tokens may come after them, and one may start or end each word."""
     ids, vocabulary = network.vocabulary.ids, network.vocabulary
-    if vocabulary.vectors is not None or not 0 < width - len(ids) <= 4:
+    if vocabulary.vectors is not None or not 0 < width - len(ids) <= MOST_SPARE_IDS:
         return []
     found = []
     for shift in range(width - max(ids.values())):
@@ -114,17 +111,16 @@ def _framings(network: Network, width: int) -> list[dict[str, Any]]:
         spare = [None, *(i for i in range(width) if i not in moved.values())]
         for bos, eos in itertools.product(spare, spare):
             changes = {"alphabet": moved if shift else None, "bos": bos, "eos": eos}
-            found.append(
-                {key: value for key, value in changes.items() if value not in (None, getattr(network.options, key))}
-            )
+            found.append({k: v for k, v in changes.items() if v not in (None, getattr(network.options, k))})
     return [changes for changes in found if changes]
 
 
-def _matching(network: Network, tests: list[Test]) -> Iterator[dict[str, Any]]:
+def _matching(network: Network, tests: list[LabelledBatch]) -> Iterator[dict[str, Any]]:
     """Other orders of the tokens, and other accepting classes, need no other network."""
-    head, ids, n = network.framing.head, list(network.vocabulary.ids.values()), len(network.alphabet)
-    swaps = ([j if k == i else i if k == j else k for k in range(n)] for i, j in itertools.combinations(range(n), 2))
-    orders = itertools.permutations(range(n)) if n <= 5 else itertools.chain([range(n)], swaps)
+    head, ids = network.framing.head, list(network.vocabulary.ids.values())
+    n = len(network.alphabet)
+    swaps = ([{i: j, j: i}.get(k, k) for k in range(n)] for i, j in itertools.combinations(range(n), 2))
+    orders = itertools.permutations(range(n)) if n <= MOST_PERMUTED_TOKENS else itertools.chain([range(n)], swaps)
     for order in itertools.islice(orders, 1 if network.vocabulary.vectors is not None else MOST_ORDERS):
         readings: dict[int | None, tuple[Label, ...]] = {None: head.labels}
         if network.options.classes is None and all(isinstance(label, bool) for label in tests[0][1]):
@@ -132,12 +128,12 @@ def _matching(network: Network, tests: list[Test]) -> Iterator[dict[str, Any]]:
         for words, expected in tests:
             scores = network.scores_or_nan(np.array(order)[words])
             classes = (scores[:, 0] > 0).long().tolist() if scores.shape[1] == 1 else scores.argmax(1).tolist()
-            readings = {
-                c: ls for c, ls in readings.items() if all(same_output(ls[i], e) for i, e in zip(classes, expected))
-            }
+            said = list(zip(classes, expected))
+            readings = {c: labels for c, labels in readings.items() if all(same_output(labels[i], e) for i, e in said)}
             if not readings:
                 break
-        for accepting in list(readings)[:1]:
+        if readings:
             moved = {token: ids[place] for token, place in zip(network.alphabet, order)}
+            accepting = next(iter(readings))
             changes = {"alphabet": moved if list(order) != sorted(order) else None, "accept_class": accepting}
             yield {key: value for key, value in changes.items() if value is not None}

@@ -7,49 +7,54 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from extractor.learning.lstar import MOST_STATES, Hypotheses
+from extractor.learning.lstar import MOST_TABLE_STATES, STEPS_BEYOND, LStar
 from extractor.learning.score import Candidate, Scorer, machine_bits
 from extractor.machines.base import Machine
 from extractor.machines.finite import FiniteMachine
-from extractor.querying.agreement import SHARP, SURE_LENGTH, Share, data_sample, is_high, shares_of
-from extractor.querying.beam_search import hunted
-from extractor.querying.evidence import Evidence
+from extractor.querying.agreement import DRIFT_FREE_LENGTH, FIRM_MARGIN, Share, is_high, shares_of
+from extractor.querying.beam_search import beam_counterexamples
+from extractor.querying.evidence import MOST_COUNTEREXAMPLES, Evidence
 from extractor.querying.faults import long_words, search_length
 from extractor.querying.rare_words import add_near_misses, add_network_words
 from extractor.querying.task import Task
 from extractor.words import Symbols
 
-FIRST_WORDS, LONGER_WORDS, MOST_DATA = 1500, 500, 2000  # random words at the first length and at each further one
-LONGEST = 64  # of the test words, unless `max_length` says otherwise
-CHAIN_STATES = 2 * LONGEST  # what a chain as long as those words may need, whatever its score
-MENDING_ROUNDS = 12
-# Where an output has a handful of words, as in aⁿbⁿ, a single stray word takes its share below what counts as high.
-MOST_STRAYS, NEAR = 2, 0.8
-W_WORDS = 10_000
-KNEE = 10  # how many times fewer errors the answer makes than any smaller machine. Chosen on trained networks
+# These were chosen on trained networks with known languages.
+FIRST_WORDS, LONGER_WORDS, DATA_WORDS = 1500, 500, 2000  # random at the first length, at each further one, and of data
+GUIDED_WORDS, MOST_GUIDED_WORDS = 300, 5000  # that the best hypothesis adds, with two more for each transition
+LONGEST_EVIDENCE = 64  # unless `max_length` says otherwise
+CHAIN_STATES = 2 * LONGEST_EVIDENCE  # what a chain as long as those words may need, whatever its score
+ERROR_RATIO = 10  # how many times fewer errors the answer makes than any simpler machine
+EXACT_ROUNDS = 12  # of looking for faults and learning from them
+W_WORDS, W_STEPS = 10_000, 3  # of the W-method, and the most steps that one takes from a state
+PAST_FAULT, PADDING = 4, 8  # margins are read so far past the shortest fault, on faults that are doubled and padded
+# Where an output has a handful of words, as in aⁿbⁿ, a single outlier takes its share below what counts as high.
+MOST_OUTLIERS, SHARE_WITH_OUTLIERS = 2, 0.8
 
 
-class Observer:
-    """All candidates are scored on the same evidence, which has words up to `length`."""
+class CandidatePool:
+    """Candidate machines of every kind, scored on the same evidence, which has words up to `length`."""
 
     def __init__(self, task: Task) -> None:
-        self.task, self.rng, self.length = task, task.rng("observed"), task.first_length
+        self.task, self.length = task, task.first_length
+        self.rng = task.rng("observed")
         self.evidence = Evidence(task)
         add_network_words(self.evidence, self.length, FIRST_WORDS, self.rng)
         add_near_misses(self.evidence, self.length, self.rng)
-        self.evidence.add_words(data_sample(task, MOST_DATA, self.rng))
+        self.evidence.add_words(task.data_sample(DATA_WORDS, self.rng))
         self.score = Scorer(self.evidence)
-        self.scorers = [self.score]  # shared with the observers of longer words
-        self.finite = Hypotheses(task)
-        self.counting: list[Machine] = []
-        self.shorter: Observer | None = None  # what was seen before the words last grew
-        commonest = task.oracle.label(next(iter(self.evidence.output_counts().most_common(1)), (0,))[0])
-        self.finite.add(FiniteMachine(task.network.alphabet, [[0] * task.n_tokens], [commonest]), 0)
+        self.scorers = [self.score]  # shared with the pools of longer words
+        self.lstar = LStar(task)
+        self.counter_machines: list[Machine] = []
+        self.shorter: CandidatePool | None = None  # what was seen before the words last grew
+        counts = self.evidence.output_counts()
+        commonest = task.oracle.label(max(counts, key=counts.__getitem__, default=0))
+        self.lstar.add(FiniteMachine(task.network.alphabet, [[0] * task.n_tokens], [commonest]), STEPS_BEYOND)
 
-    def lengthened(self) -> Observer | None:
-        """An observer with words half as long again. None if they may grow no more."""
-        task = self.task
-        length = task.network.longest_within(min(self.length * 3 // 2, task.max_length or LONGEST + task.min_length))
+    def lengthened(self) -> CandidatePool | None:
+        """A pool with words half as long again. None if they may grow no more."""
+        longest = self.task.max_length or LONGEST_EVIDENCE + self.task.min_length
+        length = self.task.network.longest_within(min(self.length * 3 // 2, longest))
         if length <= self.length:
             return None
         longer = copy.copy(self)
@@ -61,102 +66,99 @@ class Observer:
         return longer
 
     def candidates(self) -> tuple[Candidate, ...]:
-        return tuple(map(self.score, [*self.finite.machines, *self.counting]))
+        return tuple(map(self.score, [*self.lstar.hypotheses, *self.counter_machines]))
 
     def best_finite(self) -> FiniteMachine:
         """The one with the least score, among those that fit if any does."""
-        return min(self.finite.machines, key=lambda machine: (not self.fits(machine), self.score(machine).score))
+        return min(self.lstar.hypotheses, key=lambda machine: (not self.fits(machine), self.score(machine).score))
 
     def best_so_far(self) -> Machine:
         """Of any kind, for a timeout: the least score among those that fit the longest words, if any does."""
-        head = self.task.network.framing.head
         for scorer in reversed(self.scorers):
-            if fitting := [c for confusion, c in scorer.counted() if is_high(shares_of(confusion, head))]:
+            if fitting := [c for confusion, c in scorer.counted() if is_high(shares_of(confusion, self.task.head))]:
                 return min(fitting, key=lambda c: c.score).machine
         scored = [candidate for _, candidate in self.score.counted()]
-        return min(scored, key=lambda c: c.score).machine if scored else self.finite.machines[-1]
+        return min(scored, key=lambda c: c.score).machine if scored else self.lstar.hypotheses[-1]
 
     def fits(self, machine: Machine) -> bool:
         """Whether it matches each output, on the evidence that it was learned from."""
         return is_high(self.shares(machine))
 
     def shares(self, machine: Machine) -> dict[str, Share]:
-        return shares_of(self.score.confusion(machine), self.task.network.framing.head)
+        return shares_of(self.score.confusion(machine), self.task.head)
 
-    def depth(self, machine: FiniteMachine) -> int:
-        """The length that it takes to get to its farthest state, go on from there, and tell where that led."""
-        return self.finite.reach[machine] + 2
-
-    def is_deep(self, machine: FiniteMachine) -> bool:
+    def is_too_deep(self, machine: FiniteMachine) -> bool:
         """Whether the words are too short to go on from its farthest state, so that it may only have memorized them."""
-        return self.depth(machine) > self.length
+        return self.lstar.depths[machine] > self.length
 
-    def stands_out(self, machine: FiniteMachine) -> bool:
-        """A finite network's machine mends nearly all errors at once. Where a network counts or nests, each further
-        state mends a like share of them."""
-        smaller = [other for other in self.finite.machines if other.n_states < machine.n_states]
+    def beats_simpler(self, machine: FiniteMachine) -> bool:
+        """It fits, with far fewer errors than any smaller hypothesis. A finite network's machine removes nearly all
+        errors at once. Where a network counts or nests, each further state removes a like share of them."""
+        smaller = [other for other in self.lstar.hypotheses if other.n_states < machine.n_states]
         return self.fits(machine) and self._far_better(machine, smaller)
 
-    def is_settled(self, machine: FiniteMachine) -> bool:
-        """It stands out, and did not just grow with the words."""
+    def has_converged(self, machine: FiniteMachine) -> bool:
+        """It beats the simpler ones, and did not just grow with the words."""
         grown = self.shorter is not None and self.shorter.best_finite().n_states < machine.n_states
-        return self.stands_out(machine) and not (grown and self.is_deep(machine))
+        return self.beats_simpler(machine) and not (grown and self.is_too_deep(machine))
 
-    def counter_stands_out(self, machine: Machine) -> bool:
-        """As `stands_out`. Counters that follow only the top of a stack also get better by degrees."""
+    def counter_beats_simpler(self, machine: Machine) -> bool:
+        """As `beats_simpler`. Counters that follow only the top of a stack also get better by degrees."""
         bits, score = machine_bits(machine), self.score(machine).score
-        if any(self.score(other).score < score and self.fits(other) for other in self.finite.machines):
+        if any(self.score(other).score < score and self.fits(other) for other in self.lstar.hypotheses):
             return False
-        finite = [other for other in self.finite.machines if not self.is_deep(other)]
-        simpler = [other for other in (*finite, *self.counting) if machine_bits(other) < bits]
-        if self.first_stray(machine):
+        finite = [other for other in self.lstar.hypotheses if not self.is_too_deep(other)]
+        simpler = [other for other in (*finite, *self.counter_machines) if machine_bits(other) < bits]
+        if self.first_outlier(machine):
             return all(self.score(machine).wrong < self.score(other).wrong for other in simpler)
         return self.fits(machine) and self._far_better(machine, simpler)
 
-    def first_stray(self, machine: Machine) -> Symbols | None:
+    def first_outlier(self, machine: Machine) -> Symbols | None:
         """The shortest error of a machine that misses a fit only by a word or two, both too long to be a rule."""
-        if self.fits(machine) or self.score(machine).wrong > MOST_STRAYS or not is_high(self.shares(machine), NEAR):
+        few = self.score(machine).wrong <= MOST_OUTLIERS and is_high(self.shares(machine), SHARE_WITH_OUTLIERS)
+        if self.fits(machine) or not few:
             return None
         first = self.evidence.counterexamples(machine)[0]
-        return first if len(first) > SURE_LENGTH else None
+        return first if len(first) > DRIFT_FREE_LENGTH else None
 
     def is_clearly_finite(self, machine: FiniteMachine) -> bool:
         """No error at all, or only a few on words far longer than it takes to tell the states apart."""
-        first = self.evidence.counterexamples(machine)[:1]
-        return self.is_settled(machine) and not self.is_deep(machine) and not self._too_short_for_drift(machine, first)
+        errors = self.evidence.counterexamples(machine)
+        return self.has_converged(machine) and not (self.is_too_deep(machine) or self._cannot_be_drift(machine, errors))
 
     def learn_finite(self) -> FiniteMachine:
-        """Learn until no larger machine can score better, and the best has led test words of its own."""
-        led: set[FiniteMachine] = set()
+        """Learn until no larger machine can score better, and the best has guided test words of its own."""
+        guides: set[FiniteMachine] = set()
         while True:
-            while self.finite.advance(self.evidence, self._affordable_states()):
+            while self.lstar.advance(self.evidence, self._affordable_states()):
                 pass
             best = self.best_finite()
-            if best in led:
+            if best in guides:
                 return best
-            led.add(best)
-            self.evidence.add(best.sample(min(300 + 2 * best.transitions.size, 5000), self.length, self.rng))
+            guides.add(best)
+            count = min(GUIDED_WORDS + 2 * best.transitions.size, MOST_GUIDED_WORDS)
+            self.evidence.add(best.sample(count, self.length, self.rng))
 
     def faultless(self, machine: FiniteMachine, most_states: int) -> FiniteMachine | None:
         """A machine with no fault at all: this one, or a larger one where its faults do not look like drift."""
         faults = self.faults(machine)
         if not faults:
             return machine
-        if machine.n_states == 1 or self._too_short_for_drift(machine, faults) or self.is_sharp(machine, faults):
-            return self.mend(faults, most_states)
+        if machine.n_states == 1 or self._cannot_be_drift(machine, faults) or self.is_firm_near(machine, faults):
+            return self.learn_exactly(faults, most_states)
         return None
 
-    def mend(self, faults: list[Symbols], most_states: int) -> FiniteMachine | None:
+    def learn_exactly(self, faults: list[Symbols], most_states: int) -> FiniteMachine | None:
         """Learn on, taking every fault in, until none is found. None if that takes more than `most_states`."""
         trial = self.evidence.copy()  # drift on long words must not count against the candidates if this fails
-        for _ in range(MENDING_ROUNDS):
-            trial.add_words(faults[:64])
-            while self.finite.advance(trial, most_states):
+        for _ in range(EXACT_ROUNDS):
+            trial.add_words(faults[:MOST_COUNTEREXAMPLES])
+            while self.lstar.advance(trial, most_states):
                 pass
-            machine = self.finite.machines[-1]
-            if not self.finite.closed or trial.counterexamples(machine):
+            machine = self.lstar.hypotheses[-1]
+            if not self.lstar.closed or trial.counterexamples(machine):
                 return None
-            faults = self._missing_states(machine) or self.faults(machine)
+            faults = self._w_method(machine) or self.faults(machine)
             if not faults:
                 self.evidence.batches = trial.batches
                 return machine
@@ -164,31 +166,31 @@ class Observer:
 
     def faults(self, machine: Machine) -> list[Symbols]:
         """The shortest first. With `max_length`, only those within it."""
-        task, long = self.task, Evidence(self.task, self.task.truth)
+        task = self.task
+        long = Evidence(task, task.truth)
         long.add(long_words(task, machine))
         found = [*self.evidence.counterexamples(machine), *long.counterexamples(machine)]
-        found += hunted(task, machine, search_length(task, machine))
+        found += beam_counterexamples(task, machine, search_length(task, machine))
         return sorted((word for word in found if len(word) <= (task.max_length or len(word))), key=len)
 
-    def is_sharp(self, machine: Machine, faults: list[Symbols]) -> bool:
-        """Drift passes through doubt. A network that is never in doubt, even near its faults, was trained to them."""
+    def is_firm_near(self, machine: Machine, faults: list[Symbols]) -> bool:
+        """Margins shrink as a network drifts. If they stay wide even near its faults, it was trained to those."""
         task = self.task
-        if task.network.framing.head.predicts:
+        if task.head.predicts:
             return False
-        length = task.network.longest_within(len(faults[0]) + 4)
-        near = np.array([(*word, *word, *(word[-1:] or (0,)) * 8)[:length] for word in faults[:64]])
-        usual, close = (
-            task.truth.margins_along(words)[:, task.min_length :]
-            for words in (long_words(task, machine)[:, : task.max_length], near)
-        )
-        return bool(min(usual.min(), close.min()) >= SHARP * np.median(usual))
+        length = task.network.longest_within(len(faults[0]) + PAST_FAULT)
+        near = [(*word, *word, *(word[-1:] or (0,)) * PADDING)[:length] for word in faults[:MOST_COUNTEREXAMPLES]]
+        usual = task.truth.margins_along(long_words(task, machine)[:, : task.max_length])[:, task.min_length :]
+        close = task.truth.margins_along(np.array(near))[:, task.min_length :]
+        return bool(min(usual.min(), close.min()) >= FIRM_MARGIN * np.median(usual))
 
-    def _missing_states(self, machine: FiniteMachine) -> list[Symbols]:
+    def _w_method(self, machine: FiniteMachine) -> list[Symbols]:
         """A sample of Chow's W-method: go to a state, take a few steps more, and end in a suffix that tells states
         apart. Walks seldom find their way out of a state that the machine lacks."""
-        task, stems, suffixes = self.task, list(machine.access.values()), self.finite.learner.suffixes
-        picks = self.rng.integers([len(stems), 4, len(suffixes)], size=(W_WORDS, 3)).tolist()
-        middles = self.rng.integers(task.n_tokens, size=(W_WORDS, 3)).tolist()
+        task = self.task
+        stems, suffixes = list(machine.access.values()), self.lstar.table.suffixes
+        picks = self.rng.integers([len(stems), W_STEPS + 1, len(suffixes)], size=(W_WORDS, 3)).tolist()
+        middles = self.rng.integers(task.n_tokens, size=(W_WORDS, W_STEPS)).tolist()
         words = [(*stems[q], *middle[:steps], *suffixes[s]) for (q, steps, s), middle in zip(picks, middles)]
         longest = task.network.longest_within(task.max_length or max(map(len, words)))
         evidence = Evidence(task)
@@ -196,16 +198,16 @@ class Observer:
         return evidence.counterexamples(machine)
 
     def _far_better(self, machine: Machine, rivals: Sequence[Machine]) -> bool:
-        return all(KNEE * self.score(machine).wrong < self.score(rival).wrong for rival in rivals)
+        return all(ERROR_RATIO * self.score(machine).wrong < self.score(rival).wrong for rival in rivals)
 
-    def _too_short_for_drift(self, machine: FiniteMachine, faults: list[Symbols]) -> bool:
-        return bool(faults) and len(faults[0]) <= max(SURE_LENGTH, self.depth(machine))
+    def _cannot_be_drift(self, machine: FiniteMachine, faults: list[Symbols]) -> bool:
+        return bool(faults) and len(faults[0]) <= max(DRIFT_FREE_LENGTH, self.lstar.depths[machine])
 
     def _affordable_states(self) -> int:
         """A machine with more states would take more bits by itself than the best one does with its errors. Until
         one fits, there may be a state for each error."""
-        if len(self.finite.machines) == 1 and not self.finite.closed:
-            return MOST_STATES
-        best, last = self.best_finite(), self.finite.machines[-1]
+        if len(self.lstar.hypotheses) == 1 and not self.lstar.closed:
+            return MOST_TABLE_STATES
+        best, last = self.best_finite(), self.lstar.hypotheses[-1]
         affordable = int(self.score(best).score * last.n_states / machine_bits(last)) + 1
         return affordable if self.fits(best) else max(affordable, CHAIN_STATES, self.score(best).wrong)

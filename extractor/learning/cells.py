@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from extractor.learning.counter_guesses import Counter, upright
+from extractor.learning.counter_guesses import CounterUpdates, upright
 from extractor.machines.base import Machine
 from extractor.machines.counter import CounterMachine
 from extractor.machines.counter_guards import Update
@@ -14,18 +14,20 @@ from extractor.machines.sampling import random_words
 from extractor.querying.task import Task
 
 LIMIT_LENGTH = 40  # of the words on which a limit's cells are found. It never drifts, so they can be long
-LEAST_FIT = 0.95  # the share of a cell's variance that the counters must explain
+# These were chosen by trial.
+CELL_WORDS, CELL_LENGTH, CELL_HEIGHT = 128, 24, 3  # a unit that gets so high on such words may be a counter
+LEAST_SLOPE, LEAST_FIT = 0.25, 0.95  # of a cell that follows a counter. The fit is the share of variance explained
 
 
-def counters_in_cells(task: Task) -> list[Counter]:
+def counters_in_cells(task: Task) -> list[CounterUpdates]:
     """What each token most often does to each cell that goes both ways."""
     runner = task.oracle.runner
     if runner is None:
         return []
-    words = random_words(task.n_tokens, 128, 24, task.rng("cells"))
+    words = random_words(task.n_tokens, CELL_WORDS, CELL_LENGTH, task.rng("cells"))
     states = runner.along(words, lambda states: states)
     found = []
-    for unit in np.flatnonzero(np.abs(states).max((0, 1)) > 3):
+    for unit in np.flatnonzero(np.abs(states).max((0, 1)) > CELL_HEIGHT):
         before, after = states[:, :-1, unit].round(), states[:, 1:, unit].round()
         updates = [_usual_update(before[words == s], after[words == s]) for s in range(task.n_tokens)]
         if min(u.amount for u in updates) < 0 < max(u.amount for u in updates):
@@ -34,10 +36,12 @@ def counters_in_cells(task: Task) -> list[Counter]:
 
 
 def _usual_update(before: np.ndarray, after: np.ndarray) -> Update:
-    options: list[tuple[int, bool, int]] = []
+    """The commonest addition or reset, and an addition if they tie."""
+    options = [(0, True, 0)]
     for keeps in (True, False):
         amounts, counts = np.unique(after - keeps * before, return_counts=True)
-        options += [(counts.max(), keeps, int(amounts[counts.argmax()]))] if len(counts) else [(0, keeps, 0)]
+        if len(counts):
+            options.append((counts.max(), keeps, int(amounts[counts.argmax()])))
     return Update(*max(options)[1:])
 
 
@@ -47,7 +51,7 @@ def slopes(states: np.ndarray, counters: np.ndarray, groups: np.ndarray) -> tupl
     members = np.eye(group.max() + 1)[group]
     x, y = (v - (members.T @ v / members.sum(0)[:, None])[group] for v in (counters, states))
     fitted = np.linalg.lstsq(x, y, rcond=None)[0]
-    return fitted, 1 - ((y - x @ fitted) ** 2).sum(0) / ((y**2).sum(0) + 1e-9)
+    return fitted, 1 - ((y - x @ fitted) ** 2).sum(0) / ((y**2).sum(0) + 1e-9)  # a constant unit has no variance
 
 
 def with_cells(task: Task, machine: CounterMachine, length: int) -> CounterMachine:
@@ -55,18 +59,16 @@ def with_cells(task: Task, machine: CounterMachine, length: int) -> CounterMachi
     runner = task.oracle.runner
     if runner is None:
         return machine
-    words = machine.sample(128, length, task.rng("cells"))
+    words = machine.sample(CELL_WORDS, length, task.rng("cells"))
     configs = machine.configs_along(words)[:, 1:]
     live = ~machine.is_sink[configs[..., 0]]
     if not live.any():
         return machine
     states = runner.along(words, lambda states: states)[:, 1:]
     fitted, fit = slopes(states[live], configs[live][:, 1:], (configs[..., 0] * task.n_tokens + words)[live])
-    follows = (np.abs(fitted) > 0.25) & (fit > LEAST_FIT)
-    cells = {
-        name: [runner.circuit.units[u] for u in np.flatnonzero(row)] for name, row in zip(machine.counters, follows)
-    }
-    return CounterMachine.from_dict(machine.to_dict() | {"cells": cells})
+    follows = (np.abs(fitted) > LEAST_SLOPE) & (fit > LEAST_FIT)
+    units = [[runner.circuit.units[u] for u in np.flatnonzero(row)] for row in follows]
+    return CounterMachine.from_dict(machine.to_dict() | {"cells": dict(zip(machine.counters, units))})
 
 
 def with_limit_cells(task: Task, machine: Machine) -> Machine:

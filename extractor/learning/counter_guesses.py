@@ -12,12 +12,18 @@ from extractor.budget import paced
 from extractor.machines.counter_guards import Update
 from extractor.querying.evidence import Evidence
 
-Counter = tuple[Update, ...]  # an update for each token
-MOST_TOKENS = 12
+CounterUpdates = tuple[Update, ...]  # a counter, as what each token does to it
+# These bound the search, and were chosen by trial.
+MOST_GUESSED_TOKENS = 12  # with more, only the network's cells suggest counters
+MOST_DENSE_TOKENS = 5  # with more, a guessed counter is moved by only two of them
+LARGEST_AMOUNT = {2: 3, 3: 2}  # that a token adds, by the number of tokens. Otherwise it is 1
 RANKED_WORDS = 400  # from each batch
+KEPT_PLAIN, KEPT_ANY, KEPT_FROM_CELLS = 6, 3, 3  # of the best single counters. A plain one has only a +1 and a −1
+KEPT_SETS = {2: 4, 3: 2}  # by the number of counters: so many of the simplest, and of the most informative
+ENTROPY_DIGITS = 6  # so that rounding breaks no tie
 
 
-def values_along(counter: Counter, words: np.ndarray) -> np.ndarray:
+def values_along(counter: CounterUpdates, words: np.ndarray) -> np.ndarray:
     """The counter after each of length + 1 prefixes."""
     amounts, keeps = np.array([u.amount for u in counter]), np.array([u.keeps for u in counter])
     totals = np.pad(amounts[words].cumsum(1), ((0, 0), (1, 0)))
@@ -27,10 +33,9 @@ def values_along(counter: Counter, words: np.ndarray) -> np.ndarray:
     return totals - np.pad(np.take_along_axis(totals, last_reset, 1), ((0, 0), (1, 0)))
 
 
-def likely_counters(evidence: Evidence, from_cells: list[Counter]) -> Iterator[list[tuple[Counter, ...]]]:
+def likely_counters(evidence: Evidence, from_cells: list[CounterUpdates]) -> Iterator[list[tuple[CounterUpdates, ...]]]:
     """Sets of one counter, then of two, then of three. Those whose signs say most about the output lead."""
-    n_tokens = evidence.task.n_tokens
-    guesses = list(dict.fromkeys([*(_guesses(n_tokens) if n_tokens <= MOST_TOKENS else ()), *from_cells]))
+    guesses = list(dict.fromkeys([*_guesses(evidence.task.n_tokens), *from_cells]))
     sample = [(batch, slice(None, None, len(batch.words) // RANKED_WORDS + 1)) for batch in evidence.batches]
     outputs = np.unique(np.concatenate([b.codes[rows][b.asked[rows]] for b, rows in sample]), return_inverse=True)[1]
     signs = {
@@ -38,49 +43,51 @@ def likely_counters(evidence: Evidence, from_cells: list[Counter]) -> Iterator[l
         for c in paced(guesses)
     }
 
-    def doubt(counters: tuple[Counter, ...]) -> tuple[float, int]:
-        """The entropy of the output given the signs, and then the size of the updates."""
+    def entropy_and_size(counters: tuple[CounterUpdates, ...]) -> tuple[float, int]:
+        """The conditional entropy of the output, given the counters' signs."""
         region = sum(signs[c] * 3**i for i, c in enumerate(counters))
         joint, alone = np.bincount(outputs * 3 ** len(counters) + region), np.bincount(region)
         entropy = (alone * np.log(alone.clip(1))).sum() - (joint * np.log(joint.clip(1))).sum()
-        return round(float(entropy), 6), sum(map(_size, counters))
+        return round(float(entropy), ENTROPY_DIGITS), sum(map(_size, counters))
 
-    ranked = sorted(guesses, key=lambda c: doubt((c,)))
+    ranked = sorted(guesses, key=lambda c: entropy_and_size((c,)))
     plain = [c for c in ranked if _size(c) <= 2]
-    leaders = list(dict.fromkeys([*plain[:6], *ranked[:3], *[c for c in ranked if c in from_cells][:3]]))
+    in_cells = [c for c in ranked if c in from_cells]
+    leaders = list(dict.fromkeys([*plain[:KEPT_PLAIN], *ranked[:KEPT_ANY], *in_cells[:KEPT_FROM_CELLS]]))
     yield [(c,) for c in leaders]
-    for size, most in ((2, 8), (3, 4)):
+    for size, kept in KEPT_SETS.items():
         sets = [s for s in itertools.combinations(leaders, size) if _independent(s)]
-        by_size = sorted(sets, key=lambda s: (doubt(s)[1], doubt(s)[0]))
-        yield list(dict.fromkeys([*by_size[: most // 2], *sorted(sets, key=doubt)[: most // 2]]))
+        by_size = sorted(sets, key=lambda s: entropy_and_size(s)[::-1])
+        yield list(dict.fromkeys([*by_size[:kept], *sorted(sets, key=entropy_and_size)[:kept]]))
 
 
-def upright(counter: Counter) -> Counter:
+def upright(counter: CounterUpdates) -> CounterUpdates:
     """The counter or its negative, whichever goes up first."""
     sign = next((1 if u.amount > 0 else -1 for u in counter if u.amount), 1)
     return tuple(Update(u.keeps, sign * u.amount) for u in counter)
 
 
-def _size(counter: Counter) -> int:
+def _size(counter: CounterUpdates) -> int:
     return sum(abs(u.amount) + (not u.keeps) for u in counter)
 
 
-def _guesses(n_tokens: int) -> Iterator[Counter]:
+def _guesses(n_tokens: int) -> Iterator[CounterUpdates]:
     """Counters that go both up and down. One that only climbs can be folded into the states."""
-    reach = {2: 3, 3: 2}.get(n_tokens, 1)
-    if n_tokens <= 5:
-        vectors = list(itertools.product(range(-reach, reach + 1), repeat=n_tokens))
+    if n_tokens > MOST_GUESSED_TOKENS:
+        return
+    tokens, largest = range(n_tokens), LARGEST_AMOUNT.get(n_tokens, 1)
+    if n_tokens <= MOST_DENSE_TOKENS:
+        vectors = list(itertools.product(range(-largest, largest + 1), repeat=n_tokens))
     else:
-        vectors = [
-            tuple((t == i) - (t == j) for t in range(n_tokens)) for i, j in itertools.combinations(range(n_tokens), 2)
-        ]
+        vectors = [tuple((t == i) - (t == j) for t in tokens) for i, j in itertools.combinations(tokens, 2)]
     for amounts in vectors:
         if min(amounts) < 0 < max(amounts) and math.gcd(*amounts) == 1:
             yield upright(tuple(Update(True, amount) for amount in amounts))
-            for i in (i for i, amount in enumerate(amounts) if not amount and sum(map(abs, amounts)) == 2):
-                yield upright(tuple(Update(t != i, amount) for t, amount in enumerate(amounts)))
+            for reset in tokens:  # a plain counter may also be reset, by a token that does not move it
+                if not amounts[reset] and sum(map(abs, amounts)) == 2:
+                    yield upright(tuple(Update(t != reset, amount) for t, amount in enumerate(amounts)))
 
 
-def _independent(counters: tuple[Counter, ...]) -> bool:
+def _independent(counters: tuple[CounterUpdates, ...]) -> bool:
     rows = [[*(u.amount for u in c), *(not u.keeps for u in c)] for c in counters]
     return bool(np.linalg.matrix_rank(np.array(rows, dtype=float)) == len(rows))

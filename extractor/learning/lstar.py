@@ -1,7 +1,8 @@
-"""Angluin's observation table, filled a batch at a time, with Rivest and Schapire's use of counterexamples."""
+"""Angluin's L*, with its table filled a batch at a time, and with Rivest and Schapire's use of counterexamples."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,32 +11,32 @@ import torch
 from extractor.circuit.torch_backend import Batches
 from extractor.machines.finite import FiniteMachine
 from extractor.networks.oracles import NO_OUTPUT
-from extractor.querying.evidence import Evidence
+from extractor.querying.evidence import Evidence, grouped
 from extractor.querying.task import Task
 from extractor.words import Symbols
 
-MOST_VALUES = 2**20  # of hidden state in one batch
+VALUES_PER_BATCH = 2**20  # of hidden state. It bounds memory
+REFINING_WORDS = 8  # of the shortest counterexamples, tried first so as to add few suffixes. Chosen by trial
+STEPS_BEYOND = 2  # that test words should be able to take from every state
 # Limits on the table, which keep it to some seconds and some hundreds of MB.
-MOST_STATES = 2000
-MOST_ROWS = 50_000
-MOST_CELLS = 2**20
+MOST_TABLE_STATES, MOST_TABLE_ROWS, MOST_TABLE_CELLS = 2000, 50_000, 2**20
 
 
-class Learner:
+class ObservationTable:
     """A row for the empty word and for each state's successors, and a column for each suffix."""
 
-    def __init__(self, queries: Queries) -> None:
+    def __init__(self, queries: MembershipQueries) -> None:
         self.queries, self.n_tokens = queries, queries.task.n_tokens
         self.suffixes: list[Symbols] = [()]
         self.words: list[Symbols] = [()]
-        self.table = self._ask(self.words, self.suffixes)
-        self.states = [0]  # rows
+        self.cells = self._ask(self.words, self.suffixes)
+        self.states = [0]  # the row of each
         self.transitions = np.zeros((0, self.n_tokens), dtype=np.int64)
 
     @property
-    def reach(self) -> int:
-        """The length of word that it takes to get to the farthest state and to tell it from the others."""
-        return max(len(self.words[row]) for row in self.states) + max(map(len, self.suffixes))
+    def depth(self) -> int:
+        """The length of word that it takes to get to the farthest state, go on from there, and tell where that led."""
+        return max(len(self.words[row]) for row in self.states) + STEPS_BEYOND + max(map(len, self.suffixes))
 
     def close(self, most_states: int) -> bool:
         """Add states until every row is like one. False if that takes more than `most_states`."""
@@ -43,9 +44,9 @@ class Learner:
             expanded = (len(self.words) - 1) // self.n_tokens
             words = [(*self.words[row], a) for row in self.states[expanded:] for a in range(self.n_tokens)]
             if words:
-                self.table = np.concatenate([self.table, self._ask(words, self.suffixes)])
+                self.cells = np.concatenate([self.cells, self._ask(words, self.suffixes)])
                 self.words += words
-            rows = [row.tobytes() for row in self.table]
+            rows = [row.tobytes() for row in self.cells]
             known = {rows[row]: state for state, row in enumerate(self.states)}
             for row in sorted((r for r, key in enumerate(rows) if key not in known), key=lambda r: len(self.words[r])):
                 if rows[row] not in known:
@@ -59,24 +60,22 @@ class Learner:
 
     def hypothesis(self) -> FiniteMachine:
         """With output codes for labels."""
-        return FiniteMachine(self.queries.oracle.alphabet, self.transitions, self.table[self.states, 0], int)
+        return FiniteMachine(self.queries.oracle.alphabet, self.transitions, self.cells[self.states, 0], int)
 
     def refine(self, counterexamples: Sequence[Symbols]) -> bool:
         """Add the suffix at which each counterexample's answer flips. False if none is new."""
         prefixes, suffixes = [], []
         for word in counterexamples:
-            state = 0
-            for i in range(len(word) + 1):
-                prefixes.append(self.words[self.states[state]])
-                suffixes.append(word[i:])
-                state = self.transitions[state, word[i]] if i < len(word) else state
+            path = itertools.accumulate(word, self.transitions.item, initial=0)
+            prefixes += [self.words[self.states[state]] for state in path]
+            suffixes += [word[i:] for i in range(len(word) + 1)]
         answers = self.queries.ask(prefixes, suffixes)
         flips = [i for i in np.flatnonzero(answers[:-1] != answers[1:]).tolist() if suffixes[i]]
         ends = np.cumsum([len(word) + 1 for word in counterexamples])
         last_flips = dict(zip(np.searchsorted(ends, flips, side="right").tolist(), flips)).values()
         new = [s for s in dict.fromkeys(suffixes[i + 1] for i in last_flips) if s not in self.suffixes]
         if new:
-            self.table = np.concatenate([self.table, self._ask(self.words, new)], 1)
+            self.cells = np.concatenate([self.cells, self._ask(self.words, new)], 1)
             self.suffixes += new
         return bool(new)
 
@@ -85,7 +84,7 @@ class Learner:
         return self.queries.ask(prefixes, list(suffixes) * len(words)).reshape(len(words), len(suffixes))
 
 
-def without_short_words(hypothesis: FiniteMachine, min_length: int, otherwise: int) -> FiniteMachine:
+def without_short_words(hypothesis: FiniteMachine, min_length: int) -> FiniteMachine:
     """Words that are too short have no output. Let them have whichever outputs make the machine smaller."""
     machine = hypothesis.minimized()
     table, codes = machine.transitions.copy(), np.array(machine.labels)[machine.codes]
@@ -99,11 +98,11 @@ def without_short_words(hypothesis: FiniteMachine, min_length: int, otherwise: i
             future = futures[min_length - len(word)]
             twins = real[future[real] == future[state]]
             stand_in[state] = twins[0] if len(twins) else state
-    codes[codes == NO_OUTPUT] = otherwise
+    codes[codes == NO_OUTPUT] = codes[real].min() if len(real) else 0
     return FiniteMachine(machine.alphabet, stand_in[table], codes, int).from_state(int(stand_in[0])).minimized()
 
 
-class Queries:
+class MembershipQueries:
     """Where there is a graph, the state after each prefix is kept. Words that are too short have no output."""
 
     def __init__(self, task: Task) -> None:
@@ -134,54 +133,51 @@ class Queries:
             self.task.budget.tick(self.task.budget.position)
             return runner.codes(runner.after(suffixes[part], self._states[xp.indices(rows[part])]))
 
-        batches = Batches(runner.circuit, self._states.device, MOST_VALUES // self._states.shape[1])
+        batches = Batches(runner.circuit, self._states.device, VALUES_PER_BATCH // self._states.shape[1])
         return xp.to_numpy(torch.cat(batches.map(answer, 0, len(rows))))
 
     def _from_calls(self, prefixes: Sequence[Symbols], suffixes: Sequence[Symbols]) -> np.ndarray:
-        oracle, words = self.oracle, [p + s for p, s in zip(prefixes, suffixes)]
-        groups: dict[int, list[Symbols]] = {}
-        for word in dict.fromkeys(words):
-            if word not in self._answers:
-                groups.setdefault(len(word), []).append(word)
-        for group in groups.values():
+        words = [p + s for p, s in zip(prefixes, suffixes)]
+        for group in grouped(word for word in dict.fromkeys(words) if word not in self._answers):
             self.task.budget.tick(self.task.budget.position)
-            self._answers |= dict(zip(group, oracle.last_codes(np.array(group, dtype=np.int64)).tolist()))
+            self._answers |= dict(zip(group, self.oracle.last_codes(np.array(group, dtype=np.int64)).tolist()))
         return np.array([self._answers[word] for word in words])
 
 
-class Hypotheses:
+class LStar:
+    """Keeps every hypothesis, the smallest first. The evidence answers its equivalence queries."""
+
     def __init__(self, task: Task) -> None:
-        self.task, self.learner = task, Learner(Queries(task))
-        self.machines: list[FiniteMachine] = []
-        self.reach: dict[FiniteMachine, int] = {}  # the length it takes to get to each state and tell it apart
+        self.task = task
+        self.table = ObservationTable(MembershipQueries(task))
+        self.hypotheses: list[FiniteMachine] = []
+        self.depths: dict[FiniteMachine, int] = {}  # of the table that gave each
         self.limit = ""  # the limit on size that has stopped the learner, if one has
-        self.closed = False  # the last machine is the table's
+        self.closed = False  # the last hypothesis is the table's
 
     def advance(self, evidence: Evidence, most_states: int) -> bool:
-        """Go on to the next larger machine, if there is evidence for one within `most_states`."""
-        task, learner = self.task, self.learner
+        """Go on to the next larger hypothesis, if there is evidence for one within `most_states`."""
+        task, table = self.task, self.table
         if self.closed:
-            found = evidence.counterexamples(self.machines[-1])
+            found = evidence.counterexamples(self.hypotheses[-1])
             shortest = [word for word in found if len(word) == len(found[0])]
-            if not found or not (learner.refine(shortest[:8]) or learner.refine(found)):
+            if not found or not (table.refine(shortest[:REFINING_WORDS]) or table.refine(found)):
                 return False
             self.closed = False
-        own = min(MOST_STATES, min(MOST_ROWS, MOST_CELLS // len(learner.suffixes)) // task.n_tokens)
+        own = min(MOST_TABLE_STATES, min(MOST_TABLE_ROWS, MOST_TABLE_CELLS // len(table.suffixes)) // task.n_tokens)
         allowed = min(own, task.budget.max_states)
         too_short = task.min_length * (task.n_tokens if task.min_length > 1 else 1)  # states that are merged away
-        if not learner.close(min(most_states, allowed) + too_short):
+        if not table.close(min(most_states, allowed) + too_short):
             if allowed <= most_states:
                 self.limit = f"max_states = {allowed:,}" if allowed < own else f"its own limit of {own:,} states"
             return False
-        hypothesis = learner.hypothesis()
-        filler = next((code for code in hypothesis.labels if code != NO_OUTPUT), 0)
-        machine = without_short_words(hypothesis, task.min_length, filler)  # type: ignore[arg-type]
-        self.add(machine.relabelled(task.oracle.label), learner.reach)  # type: ignore[arg-type]
+        coded = without_short_words(table.hypothesis(), task.min_length)
+        self.add(coded.relabelled(task.oracle.label), table.depth)  # type: ignore[arg-type]
         self.closed = True
         return True
 
-    def add(self, machine: FiniteMachine, reach: int) -> None:
-        if self.machines and self.machines[-1].to_dict() == machine.to_dict():
+    def add(self, machine: FiniteMachine, depth: int) -> None:
+        if self.hypotheses and self.hypotheses[-1].to_dict() == machine.to_dict():
             return  # a state that the table has found may be lost again in minimizing
-        self.machines.append(machine)
-        self.reach[machine] = reach
+        self.hypotheses.append(machine)
+        self.depths[machine] = depth

@@ -3,50 +3,54 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
-from extractor.learning.candidates import Observer
-from extractor.learning.cells import with_cells
+from extractor.learning.candidates import CandidatePool
+from extractor.learning.cells import with_limit_cells
 from extractor.learning.counter_learner import CounterLearner
-from extractor.machines.counter import CounterMachine
+from extractor.machines.base import Machine
 from extractor.machines.unreduced import ExactCounterMachine
-from extractor.querying.limit_machine import Small, versus_limit
+from extractor.querying.limit_machine import SmallMachine, versus_unreduced
 from extractor.querying.task import Task
 from extractor.verifying.verdict import Verdict
 from extractor.words import symbols_of
 
-MOST_FINITE_STATES = 300
-FEW_STATES = 24  # a finite machine with more may be a counter, cut off where the tests end
-MOST_PROPOSALS = 5
+# These were chosen by trial.
+MOST_REDUCED_STATES = 300
+SURELY_FINITE_STATES = 24  # a finite machine with more may be a counter, cut off where the tests end
+MOST_PROPOSALS = 5  # of each kind
+GUIDED_LENGTH = 24  # of the words that a proposed counter machine adds to the evidence
 
 
-def reduce_limit(task: Task, exact: ExactCounterMachine) -> tuple[Small, Verdict] | None:
+def reduce_limit(task: Task, exact: ExactCounterMachine) -> tuple[Machine, Verdict] | None:
     """None if no small machine was found that no test can tell from the limit."""
     view = replace(task, of_limit=True, min_length=0, max_length=None)
-    observer = Observer(view)
-    observer.learn_finite()
-    for counting, most in ((False, FEW_STATES), (True, 0), (False, MOST_FINITE_STATES)):
+    pool = CandidatePool(view)
+    pool.learn_finite()
+    proposers: list[Callable[[], SmallMachine | None]] = [
+        lambda: pool.learn_exactly([], SURELY_FINITE_STATES),
+        lambda: _counter_proposal(pool),
+        lambda: pool.learn_exactly([], MOST_REDUCED_STATES),
+    ]
+    for propose in proposers:
         for _ in range(MOST_PROPOSALS):
-            proposal = _counter_proposal(observer) if counting else _finite_proposal(observer, most)
+            proposal = propose()
             if proposal is None:
                 break
-            verdict = versus_limit(view, exact, proposal)
+            verdict = versus_unreduced(view, exact, proposal)
             if verdict.witness is None:
-                return with_cells(view, proposal, 40) if isinstance(proposal, CounterMachine) else proposal, verdict
-            observer.evidence.add_words([tuple(symbols_of(verdict.witness, exact.alphabet))])
+                return with_limit_cells(view, proposal), verdict
+            pool.evidence.add_words([tuple(symbols_of(verdict.witness, exact.alphabet))])
     return None
 
 
-def _finite_proposal(observer: Observer, most: int) -> Small | None:
-    return observer.mend([], most)
+def _counter_proposal(pool: CandidatePool) -> SmallMachine | None:
+    def is_exact(machine: Machine) -> bool:
+        return not pool.score(machine).wrong
 
+    def cost(machine: Machine) -> float:
+        return pool.score(machine).score if is_exact(machine) else math.inf
 
-def _counter_proposal(observer: Observer) -> Small | None:
-    def is_exact(machine: CounterMachine) -> bool:
-        return not observer.score(machine).wrong
-
-    def cost(machine: CounterMachine) -> float:
-        return observer.score(machine).score if is_exact(machine) else math.inf
-
-    found = CounterLearner(observer, 24, cost, is_exact).learn()
+    found = CounterLearner(pool, GUIDED_LENGTH, cost, is_exact).learn()
     return found if found and is_exact(found) else None

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-Table = list[dict[int, int]]
+Rows = list[dict[int, int]]  # for each node or state: its successor by letter, or its output by situation
 
 
 class PrefixTree:
     """A node has a child for each letter, and an output for each situation in which it was seen."""
 
     def __init__(self) -> None:
-        self.children: Table = [{}]
-        self.outputs: Table = [{}]
+        self.children: Rows = [{}]
+        self.outputs: Rows = [{}]
 
     def add(self, letters: Sequence[int], situations: Sequence[int], outputs: Sequence[int]) -> None:
         """There is a situation and an output for each prefix. A negative output is unknown."""
@@ -26,18 +26,14 @@ class PrefixTree:
             if output >= 0:
                 self.outputs[node][situation] = output
 
-    def merged(self, most_states: int, usual: int) -> tuple[Table, Table] | None:
+    def merged(self, most_states: int, usual: int) -> tuple[Rows, Rows] | None:
         """The transitions and outputs of each state, or None if more than `most_states` are needed.
 
         A branch in which only the `usual` output is ever seen goes to a dead state, if it can.
         """
-        children, outputs = (
-            [dict(row) for row in self.children] + [{}],
-            [dict(row) for row in self.outputs] + [{}],
-        )
-        dead = len(children) - 1
-        children[dead] = {letter: dead for row in self.children for letter in row}
-        outputs[dead] = {situation: usual for row in self.outputs for situation in row}
+        dead = len(self.children)
+        children = [*map(dict, self.children), {letter: dead for row in self.children for letter in row}]
+        outputs = [*map(dict, self.outputs), {situation: usual for row in self.outputs for situation in row}]
         states, waiting = [0], [(0, letter) for letter in sorted(children[0])]
         while waiting:
             source, letter = waiting.pop(0)
@@ -52,12 +48,13 @@ class PrefixTree:
                 if len(states) > most_states:
                     return None
             waiting = [(s, x) for s in states for x in sorted(children[s]) if children[s][x] not in (dead, *states)]
-        states += [dead] * any(dead in children[s].values() for s in states)
+        if any(dead in children[s].values() for s in states):
+            states.append(dead)
         number = {node: i for i, node in enumerate(states)}
         return [{x: number[to] for x, to in children[s].items()} for s in states], [outputs[s] for s in states]
 
 
-def _fold(children: Table, outputs: Table, state: int, node: int) -> bool:
+def _fold(children: Rows, outputs: Rows, state: int, node: int) -> bool:
     """Fold the tree at `node` into `state`. If outputs clash, leave everything as it was."""
     added: list[tuple[dict[int, int], int]] = []
     waiting = [(state, node)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from dataclasses import dataclass
+from functools import singledispatch
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from extractor.machines.base import Machine
 from extractor.machines.counter import CounterMachine
 from extractor.machines.counter_guards import RELATIONS, Guard
 from extractor.machines.finite import FiniteMachine
-from extractor.querying.evidence import Confusion, Evidence, count_wrong
+from extractor.querying.evidence import Confusion, Evidence
 
 # Test words share prefixes and are edits of each other, so one slip of the network is seen about this many times.
 SIGHTINGS = 4
@@ -43,23 +44,22 @@ class Scorer:
         self._counted: dict[Machine, tuple[int, Confusion, Candidate]] = {}
 
     def __call__(self, machine: Machine) -> Candidate:
-        return self._count(machine)[1]
-
-    def confusion(self, machine: Machine) -> Confusion:
-        return self._count(machine)[0]
-
-    def counted(self) -> list[tuple[Confusion, Candidate]]:
-        """What was last worked out for each machine. It takes no time, so it serves when there is none left."""
-        return [(confusion, candidate) for _, confusion, candidate in self._counted.values()]
-
-    def _count(self, machine: Machine) -> tuple[Confusion, Candidate]:
         done, confusion, candidate = self._counted.get(machine, (0, Counter(), None))
         if candidate is None or done < len(self.evidence.batches):
             confusion = confusion + self.evidence.confusion(machine, done)
             bits = machine_bits(machine) + error_bits(confusion) / SIGHTINGS
-            candidate = Candidate(machine, count_wrong(confusion), confusion.total(), round(bits, 2))
+            wrong = sum(count for (ours, theirs), count in confusion.items() if ours != theirs)
+            candidate = Candidate(machine, wrong, confusion.total(), round(bits, 2))
             self._counted[machine] = len(self.evidence.batches), confusion, candidate
-        return confusion, candidate
+        return candidate
+
+    def confusion(self, machine: Machine) -> Confusion:
+        self(machine)
+        return self._counted[machine][1]
+
+    def counted(self) -> list[tuple[Confusion, Candidate]]:
+        """What was last worked out for each machine. It takes no time, so it serves when there is none left."""
+        return [(confusion, candidate) for _, confusion, candidate in self._counted.values()]
 
 
 def error_bits(confusion: Confusion) -> float:
@@ -77,12 +77,20 @@ def error_bits(confusion: Confusion) -> float:
     return bits
 
 
+@singledispatch
 def machine_bits(machine: Machine) -> float:
-    if isinstance(machine, FiniteMachine):
-        n_states = machine.n_states
-        outputs = n_states * math.log2(len(machine.labels))
-        return _number_bits(n_states) + outputs + _target_bits(machine.transitions, n_states)
-    assert isinstance(machine, CounterMachine)
+    """The bits to describe a machine. Each kind that is learned registers its own."""
+    raise NotImplementedError(f"No description length is registered for {type(machine).__name__}.")
+
+
+@machine_bits.register
+def _finite_bits(machine: FiniteMachine) -> float:
+    outputs = machine.n_states * math.log2(len(machine.labels))
+    return _number_bits(machine.n_states) + outputs + _target_bits(machine.transitions, machine.n_states)
+
+
+@machine_bits.register
+def _counter_bits(machine: CounterMachine) -> float:
     n_states, n_counters = machine.n_states, machine.n_counters
     last_targets = np.array([[edges[-1].target for edges in row] for row in machine.edges])
     bits = _number_bits(n_states) + _number_bits(n_counters) + _target_bits(last_targets, n_states)

@@ -12,18 +12,18 @@ from extractor.circuit.heads import Head
 from extractor.labels import show_output
 from extractor.machines.base import Machine
 from extractor.networks.oracles import NO_OUTPUT
-from extractor.querying.evidence import Confusion, Evidence, coded_along
+from extractor.querying.evidence import Confusion, Evidence, coded_along, grouped
 from extractor.querying.rare_words import add_near_misses, add_network_words
 from extractor.querying.task import Task
 from extractor.verifying.word_tests import listed_words
 from extractor.words import Symbols, Word, percent, show_word
 
-HIGH = 0.95  # the least share, for every output, of a machine that explains the network
-# These two tell drift from a rule that the machine lacks. They were chosen on trained networks with known languages.
-SURE_LENGTH = 9  # an error on a word this short is hardly drift
-SHARP = 0.4  # the least margin of a firm decision, as a share of the median margin
-RANDOM_WORDS, LED_WORDS, MOST_DATA = 500, 500, 1000
-SHORTEST_MISTAKES = 8
+HIGH_SHARE = 0.95  # the least, for every output, of a machine that explains the network
+# These three tell drift from a rule that the machine lacks. They were chosen on trained networks with known languages.
+DRIFT_FREE_LENGTH = 9  # an error on a word this short is hardly drift
+FIRM_MARGIN = 0.4  # the least margin of a firm decision, as a share of the median margin
+SHORTEST_MISTAKES = 8  # whose margins are looked at
+FRESH_RANDOM_WORDS, FRESH_GUIDED_WORDS, FRESH_DATA_WORDS = 500, 500, 1000  # chosen by trial
 SHOWN_OUTPUTS = 8
 
 
@@ -49,7 +49,7 @@ class Agreement:
     length: int
     on_data: dict[str, Share] = field(default_factory=dict)  # the same, on whole words of `data`
     mistakes: tuple[Symbols, ...] = field(default=(), repr=False)  # the shortest first
-    sure_of: Word | None = None  # a short word that the machine gets wrong, and on which the network is in no doubt
+    sure_of: Word | None = None  # a short word that the machine gets wrong, and on which the network is firm
 
     @property
     def high(self) -> bool:
@@ -68,7 +68,7 @@ class Agreement:
         return {"by_output": by_output, "on_data": on_data, "words": self.words, "length": self.length}
 
 
-def is_high(shares: dict[str, Share], least: float = HIGH) -> bool:
+def is_high(shares: dict[str, Share], least: float = HIGH_SHARE) -> bool:
     return all(share.share >= least for share in shares.values())
 
 
@@ -78,33 +78,35 @@ def measure_agreement(task: Task, machine: Machine, length: int, attempt: int = 
     `depth` is the length that it takes to go through the machine. No mistake within that is put down to drift.
     """
     task.budget.tick("testing the machine on fresh words")
-    evidence, rng = Evidence(task, task.truth), task.rng(f"agreement {attempt}")
-    add_network_words(evidence, length, RANDOM_WORDS, rng)
+    evidence = Evidence(task, task.truth)
+    rng = task.rng(f"agreement {attempt}")
+    add_network_words(evidence, length, FRESH_RANDOM_WORDS, rng)
     evidence.add(listed_words(task.n_tokens, length))  # which the verdicts will see too
-    evidence.add(machine.sample(LED_WORDS, length, rng))
+    evidence.add(machine.sample(FRESH_GUIDED_WORDS, length, rng))
     add_near_misses(evidence, length, rng)
-    confusion, head = evidence.confusion(machine), task.network.framing.head
-    on_data = shares_of(_confusion_on_data(task, machine, rng), head)
+    confusion = evidence.confusion(machine)
+    on_data = shares_of(_confusion_on_data(task, machine, rng), task.head)
     mistakes = tuple(evidence.counterexamples(machine))
-    sure = _sure_mistake(evidence, mistakes, max(SURE_LENGTH, depth))
-    return Agreement(shares_of(confusion, head), confusion.total(), length, on_data, mistakes, sure)
+    firm = _firm_mistake(evidence, mistakes, max(DRIFT_FREE_LENGTH, depth))
+    return Agreement(shares_of(confusion, task.head), confusion.total(), length, on_data, mistakes, firm)
 
 
-def _sure_mistake(evidence: Evidence, mistakes: tuple[Symbols, ...], longest: int) -> Word | None:
-    """Drift begins late, and in doubt. If the network is firm on most of the shortest mistakes, the machine lacks a
-    rule, however rarely that applies: as two counters do that stand in for a stack."""
-    oracle, sure = evidence.oracle, []
+def _firm_mistake(evidence: Evidence, mistakes: tuple[Symbols, ...], longest: int) -> Word | None:
+    """Drift begins on long words, with small margins. If the network is firm on most of the shortest mistakes, the
+    machine lacks a rule, however rarely that applies: as two counters do that stand in for a stack."""
     short = [word for word in mistakes[:SHORTEST_MISTAKES] if len(word) <= longest]
     if not short:
         return None
+    oracle = evidence.oracle
     codes = np.concatenate([batch.codes[batch.new] for batch in evidence.batches])
     margins = np.concatenate([oracle.margins_along(batch.words)[batch.new] for batch in evidence.batches])
+    firm = []
     for word in short:
         row = np.array([word], dtype=np.int64)
         usual = margins[codes == oracle.codes_along(row)[0, -1]]  # a network may be far firmer on one output
-        if len(usual) and oracle.margins_along(row)[0, -1] >= SHARP * np.median(usual):
-            sure.append(word)
-    return tuple(oracle.alphabet[s] for s in sure[0]) if 2 * len(sure) > len(short) else None
+        if len(usual) and oracle.margins_along(row)[0, -1] >= FIRM_MARGIN * np.median(usual):
+            firm.append(word)
+    return evidence.task.tokens(firm[0]) if 2 * len(firm) > len(short) else None
 
 
 def shares_of(confusion: Confusion, head: Head) -> dict[str, Share]:
@@ -130,29 +132,18 @@ def _claims(code: int, head: Head) -> list[str]:
 
 def _confusion_on_data(task: Task, machine: Machine, rng: np.random.Generator) -> Confusion:
     """Whole words, at their own lengths, since their prefixes may be nothing like what the network was trained on."""
-    by_length: dict[int, list[Symbols]] = {}
-    for word in data_sample(task, MOST_DATA, rng):
-        if len(word) >= max(task.min_length, task.network.shortest_word):
-            by_length.setdefault(len(word), []).append(word)
+    least = max(task.min_length, task.network.shortest_word)
     confusion: Confusion = Counter()
-    for same in by_length.values():
+    for same in grouped(word for word in task.data_sample(FRESH_DATA_WORDS, rng) if len(word) >= least):
         words = np.array(same, dtype=np.int64)
         ours, theirs = coded_along(task, machine, words)[:, -1], task.truth.last_codes(words)
         confusion.update(zip(ours.tolist(), theirs.tolist()))
     return confusion
 
 
-def data_sample(task: Task, most: int, rng: np.random.Generator) -> list[Symbols]:
-    """Distinct words of the data, cut to `max_length` and to what the model takes."""
-    chosen = [task.data[i][: task.max_length] for i in rng.permutation(len(task.data))[:most]]
-    longest = task.network.longest_within(max(map(len, chosen), default=0))
-    return list(dict.fromkeys(word[:longest] for word in chosen))
-
-
 def _listed(shares: dict[str, Share]) -> str:
     """The worst first, where there are too many to show."""
-    named = list(shares) if len(shares) <= SHOWN_OUTPUTS else sorted(shares, key=lambda name: shares[name].share)
-    text = ", ".join(f"{name} {shares[name]}" for name in named[:SHOWN_OUTPUTS])
-    if len(shares) > SHOWN_OUTPUTS:
-        return f"{text}, and {len(shares) - SHOWN_OUTPUTS} more that are no lower"
-    return text
+    if len(shares) <= SHOWN_OUTPUTS:
+        return ", ".join(f"{name} {share}" for name, share in shares.items())
+    worst = sorted(shares.items(), key=lambda item: item[1].share)[:SHOWN_OUTPUTS]
+    return f"{_listed(dict(worst))}, and {len(shares) - SHOWN_OUTPUTS} more that are no lower"

@@ -1,4 +1,4 @@
-"""A beam search for words on which the network leaves a machine.
+"""A beam search for counterexamples: words on which the network leaves a machine.
 
 It keeps the words whose output is closest to flipping, and before them any that reach a hidden state that
 it has not seen. So it also walks down chains that random words would never enter.
@@ -13,31 +13,33 @@ from extractor.circuit.backends import NUMPY
 from extractor.circuit.heads import Head
 from extractor.machines.base import Machine
 from extractor.querying.evidence import coded
-from extractor.querying.rare_words import turns
+from extractor.querying.rare_words import rank_in_group
 from extractor.querying.task import Task
 from extractor.words import Symbols
 
-CANDIDATES = 192  # successors tried at each step
-ENOUGH = 32
+# These were chosen by trial.
+SUCCESSORS_PER_STEP, LEAST_WIDTH = 192, 8  # the beam has as many words as have that many successors
+ENOUGH_COUNTEREXAMPLES = 32
+GRID_EDGE, GRID_STEP = 3, 0.5  # two hidden states count as one if they round to one point of this grid
 
 
-def hunted(task: Task, machine: Machine, length: int) -> list[Symbols]:
+def beam_counterexamples(task: Task, machine: Machine, length: int) -> list[Symbols]:
     """Words up to `length` on which the two differ, the shortest first."""
-    if (machine, length) not in task.hunts:
-        task.hunts[machine, length] = _hunt(task, machine, length)
-    return task.hunts[machine, length]
+    if (machine, length) not in task.beam_results:
+        task.beam_results[machine, length] = _search(task, machine, length)
+    return task.beam_results[machine, length]
 
 
-def _hunt(task: Task, machine: Machine, length: int) -> list[Symbols]:
-    oracle, n_tokens, head = task.oracle, task.n_tokens, task.network.framing.head
-    runner = oracle.runner
-    width = max(CANDIDATES // n_tokens, 8)
-    words, configs, table = np.zeros((1, 0), dtype=np.int64), np.zeros(1, dtype=np.int64), _Configs(machine, head)
+def _search(task: Task, machine: Machine, length: int) -> list[Symbols]:
+    oracle, runner, n_tokens, head = task.oracle, task.oracle.runner, task.n_tokens, task.head
+    width = max(SUCCESSORS_PER_STEP // n_tokens, LEAST_WIDTH)
+    table = _NumberedConfigs(machine, head)
+    words, configs = np.zeros((1, 0), dtype=np.int64), np.zeros(1, dtype=np.int64)
     states = runner.start() if runner else torch.empty(0)
-    mixer = torch.from_numpy(task.rng("hunt").integers(2**20, size=states.shape[-1]) * 1.0).to(states.device)
+    hasher = torch.from_numpy(task.rng("hunt").integers(2**20, size=states.shape[-1]) * 1.0).to(states.device)
     seen: set[tuple[int, float]] = set()
     found: list[Symbols] = []
-    while words.shape[1] < length and len(found) < ENOUGH and len(configs):
+    while words.shape[1] < length and len(found) < ENOUGH_COUNTEREXAMPLES and len(configs):
         task.budget.tick(f"searching the network for faults, at length {words.shape[1] + 1}")
         words = np.column_stack([words.repeat(n_tokens, 0), np.arange(len(words) * n_tokens) % n_tokens])
         usable = np.ones(len(words), dtype=bool)
@@ -46,7 +48,7 @@ def _hunt(task: Task, machine: Machine, length: int) -> list[Symbols]:
         configs = table.successors(configs)
         if runner:
             states = runner.step_all(states).flatten(0, 1)
-            regions = runner.xp.to_numpy(states.clamp(-3, 3).mul_(2).round_() @ mixer)
+            regions = runner.xp.to_numpy(states.clamp(-GRID_EDGE, GRID_EDGE).div_(GRID_STEP).round_() @ hasher)
             scores = runner.xp.to_numpy(runner.scores(states))
         else:
             scores, regions = oracle.last_scores(words), np.zeros(len(words))
@@ -67,34 +69,33 @@ def _hunt(task: Task, machine: Machine, length: int) -> list[Symbols]:
 def _kept(
     nearest: np.ndarray, configs: np.ndarray, regions: np.ndarray, seen: set[tuple[int, float]], width: int
 ) -> np.ndarray:
-    """Half of the places go first to what is new. Each configuration of the machine gets its share."""
+    """The next beam. The machine's configurations take turns, and new hidden states get up to half of it first."""
     own = configs[nearest]
     keys = list(zip(own.tolist(), regions[nearest].tolist()))
     firsts = dict(zip(reversed(keys), range(len(keys) - 1, -1, -1)))
     is_new = np.zeros(len(keys), dtype=bool)
     is_new[[firsts[key] for key in firsts.keys() - seen]] = True
     seen.update(firsts)
-    ranked = np.lexsort((nearest, turns(own)))
+    ranked = np.lexsort((nearest, rank_in_group(own)))
     favoured = is_new[ranked] & (is_new[ranked].cumsum() <= width // 2)
     return nearest[ranked[np.argsort(~favoured, kind="stable")[:width]]]
 
 
-class _Configs:
+class _NumberedConfigs:
     """A machine's configurations, numbered as they are met."""
 
     def __init__(self, machine: Machine, head: Head) -> None:
         self.machine, self.head = machine, head
-        self.configs, self.numbers = [machine.start], {machine.start: 0}
+        self.numbers = {machine.start: 0}
         self.codes = np.array(coded(head, [machine.output(machine.start)]))
-        self.rows = np.full((1, len(machine.alphabet)), -1)
+        self.rows = np.full((1, len(machine.alphabet)), -1)  # the successors of each, or -1 until they are asked for
 
     def successors(self, numbers: np.ndarray) -> np.ndarray:
         if unknown := list(dict.fromkeys(numbers[self.rows[numbers, 0] < 0].tolist())):
-            rows = self.machine.successors([self.configs[number] for number in unknown])
+            configs = list(self.numbers)
+            rows = self.machine.successors([configs[number] for number in unknown])
             self.rows[unknown] = [[self.numbers.setdefault(c, len(self.numbers)) for c in row] for row in rows]
-            new = list(self.numbers)[len(self.configs) :]
-            self.configs += new
-            codes = coded(self.head, self.machine.outputs(new)) if new else []
-            self.codes = np.concatenate([self.codes, np.array(codes, dtype=np.int64)])
-            self.rows = np.pad(self.rows, ((0, len(new)), (0, 0)), constant_values=-1)
+            if new := list(self.numbers)[len(configs) :]:
+                self.codes = np.concatenate([self.codes, coded(self.head, self.machine.outputs(new))])
+                self.rows = np.pad(self.rows, ((0, len(new)), (0, 0)), constant_values=-1)
         return self.rows[numbers].ravel()

@@ -1,4 +1,4 @@
-"""Tests how far a network counts."""
+"""Tests how far a network counts, on words that raise a machine's counters n times and bring them back to zero."""
 
 from __future__ import annotations
 
@@ -7,81 +7,80 @@ import numpy as np
 from extractor.machines.counter import CounterMachine
 from extractor.machines.walks import Walks
 from extractor.querying.evidence import Evidence, confirmed_faults
-from extractor.querying.task import Task, longest_call
+from extractor.querying.task import Task
 from extractor.words import Symbols
 
-STEPS_PER_COUNT = 8  # the most symbols that a walk may spend on each unit that it counts up and down
-TAIL = 2  # symbols after the counters are back at zero
+Counts = range | tuple[int, ...]
+# These bound time, and were chosen by trial.
 COUNTS = (range(1, 33), (64, 128, 256), (512, 1024, 2048))  # each group is one batch
-TASTES, KEPT_TASTES = 16, 4  # ways to choose among like moves when winding counters: tried, and kept
+GAP_COUNTS = 16  # tried at once between a count that is right and one that fails
+TRIED_PREFERENCES, KEPT_PREFERENCES, TRIAL_COUNT = 16, 4, 4  # those are kept that give distinct words for this n
+STEPS_PER_COUNT = 8  # the most symbols that a walk may spend on each unit that it counts up and down
+PAST_ZERO = 2  # symbols after the counters are back at zero
 
 
-def winding_words(
-    machine: CounterMachine, counts: np.ndarray, tastes: np.ndarray, longest: int
-) -> tuple[np.ndarray, np.ndarray]:
+def first_miscount(task: Task, machine: CounterMachine) -> tuple[int | None, int, list[Symbols]]:
+    """The least n that fails, the greatest n tried, and a word that fails."""
+    preferences = task.rng("counting").random((TRIED_PREFERENCES, 2, task.n_tokens))
+    words, lengths = counting_words(machine, np.full(TRIED_PREFERENCES, TRIAL_COUNT), preferences)
+    working = {words[i, :length].tobytes(): i for i, length in enumerate(lengths.tolist()) if length}
+    preferences = preferences[list(working.values())[:KEPT_PREFERENCES]]
+    groups: list[Counts] = list(COUNTS if task.network.steps else COUNTS[:1])
+    right, failing, faults = 0, None, list[Symbols]()
+    while groups and len(preferences):
+        counts = groups.pop(0)
+        for n, suspects in _suspects(task, machine, counts, preferences).items():
+            if found := confirmed_faults(task, machine, suspects):
+                failing, faults = n, found
+                break
+            right = n
+        if failing:  # look between the two, until there is nothing left there or nothing more can be tested
+            between = range(right + 1, failing, (failing - right) // GAP_COUNTS + 1)
+            groups = [between] if between and between != counts else []
+    return failing, failing or right, faults[:1]
+
+
+def _suspects(task: Task, machine: CounterMachine, counts: Counts, prefers: np.ndarray) -> dict[int, list[Symbols]]:
+    """The counterexamples at each of the counts that could be tested."""
+    rows = np.repeat(counts, len(prefers))
+    words, lengths = counting_words(machine, rows, np.tile(prefers, (len(counts), 1, 1)))
+    usable = (lengths > 0) & (lengths <= task.longest_call(int(lengths.max())))
+    if not usable.any():
+        return {}
+    rows, words, lengths = rows[usable], words[usable, : lengths[usable].max()], lengths[usable]
+    evidence = Evidence(task, task.truth)
+    evidence.add(words, lengths, long=task.network.steps)
+    found: dict[int, list[Symbols]] = {n: [] for n in rows.tolist()}
+    for n, word, wrong in zip(rows.tolist(), words.tolist(), evidence.wrong(machine)[0]):
+        if wrong.any():
+            found[n].append(tuple(word[: wrong.argmax()]))
+    return found
+
+
+def counting_words(machine: CounterMachine, counts: np.ndarray, prefers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each count n, a walk that raises the counters n times and brings them back to zero, as aⁿbⁿ does.
 
-    Where moves are alike, a walk takes the token that its `tastes` (walks, 2, tokens) rank highest, going up and
-    going down. Gives the words and their lengths. The length is 0 where the walk shows nothing about counting: it
-    died, or did not come back, or the machine's output never changed on the way down.
+    A walk breaks ties by what it `prefers` (walks, 2, tokens), going up and going down. Gives the words and their
+    lengths. The length is 0 where the walk shows nothing about counting: it died, and two dead states agree at any
+    length; or it did not come back; or the machine's output never changed on the way down.
     """
     walks = Walks(machine, len(counts))
     left, ends, telling = counts.copy(), np.zeros_like(counts), np.zeros(len(counts), dtype=bool)
     codes = machine.codes_of(walks.configs)
-    for t in range(min(STEPS_PER_COUNT * (int(counts.max()) + TAIL), longest)):
+    for t in range(STEPS_PER_COUNT * (int(counts.max()) + PAST_ZERO)):
         rise, dead = walks.look()
         down, back = left <= 0, ends > 0
-        # Tastes are below 1, so they only break ties: staying alive comes first, and then the direction.
-        merit = np.where(down[:, None], tastes[:, 1] - 2 * rise, tastes[:, 0] + 2 * rise) - 8 * dead
+        # Preferences are below 1, so these weights put staying alive first, and then the direction.
+        merit = np.where(down[:, None], prefers[:, 1] - 2 * rise, prefers[:, 0] + 2 * rise) - 8 * dead
         symbols = merit.argmax(1)
         if walks.taken:  # past zero, half of the walks overshoot with their last token
-            symbols = np.where(back & (tastes[:, 0, 0] < 0.5), walks.taken[-1], symbols)
+            symbols = np.where(back & (prefers[:, 0, 0] < 1 / 2), walks.taken[-1], symbols)
         walks.take(symbols)
         before, codes = codes, machine.codes_of(walks.configs)
         alive = ~dead[walks.rows, symbols]
         left -= rise[walks.rows, symbols] > 0
         telling |= down & alive & (codes != before) & (~back | (t < ends))
-        ends[down & ~back & alive & (walks.heights == 0)] = t + 1 + TAIL
+        ends[down & ~back & alive & (walks.heights == 0)] = t + 1 + PAST_ZERO
         if (np.where(ends > 0, ends <= t + 1, ~alive)).all():
             break
     return walks.words, np.where(telling, np.minimum(ends, len(walks.taken)), 0)
-
-
-def first_miscount(task: Task, machine: CounterMachine) -> tuple[int | None, int, list[Symbols]]:
-    """The least n that fails, the greatest n tried, and a word that fails. Only words that the machine can tell from
-    their neighbours by counting are tried, since two dead states agree at any length."""
-    tastes = task.rng("counting").random((TASTES, 2, task.n_tokens))
-    words, lengths = winding_words(machine, np.full(TASTES, 4), tastes, 64)
-    working = {words[i, :length].tobytes(): i for i, length in enumerate(lengths.tolist()) if length}
-    tastes = tastes[list(working.values())[:KEPT_TASTES]]
-
-    def trial(counts: list[int]) -> dict[int, list[Symbols]]:
-        """The faults at each of the counts that could be tested."""
-        rows = np.repeat(counts, len(tastes))
-        words, lengths = winding_words(machine, rows, np.tile(tastes, (len(counts), 1, 1)), 10**6)
-        usable = (lengths > 0) & (lengths <= longest_call(task, int(lengths.max())))
-        if not usable.any():
-            return {}
-        rows, words, lengths = rows[usable], words[usable, : lengths[usable].max()], lengths[usable]
-        evidence, found = Evidence(task, task.truth), {n: list[Symbols]() for n in rows.tolist()}
-        if task.network.steps:
-            evidence.add_long(words, lengths)
-        else:
-            evidence.add(words, lengths)
-        for n, word, wrong in zip(rows.tolist(), words.tolist(), evidence.wrong(machine)[0]):
-            if wrong.any():
-                found[n].append(tuple(word[: wrong.argmax()]))
-        return found
-
-    groups = [list(group) for group in (COUNTS if task.network.steps else COUNTS[:1])]
-    right, failing, fault, between = 0, None, list[Symbols](), list[int]()
-    while groups and len(tastes):
-        for n, suspects in sorted(trial(groups.pop(0)).items()):
-            if found := confirmed_faults(task, machine, suspects):
-                failing, fault = n, found[:1]
-                break
-            right = n
-        if failing:  # look between the two, until there is nothing left there or nothing more can be tested
-            tried, between = between, list(range(right + 1, failing, (failing - right) // 16 + 1))
-            groups = [between] if between and between != tried else []
-    return failing, failing or right, fault

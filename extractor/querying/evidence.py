@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -20,9 +20,10 @@ from extractor.querying.task import Task
 from extractor.verifying.word_tests import by_length, first_mismatches
 from extractor.words import Symbols
 
-MOST_COUNTEREXAMPLES = 64
+MOST_COUNTEREXAMPLES, KEPT_FAULTS = 64, 8  # that are handed on. They bound time
+ROWS_PER_COUNTEREXAMPLE = 16  # wrong rows that are looked at for each one wanted, since many share a prefix
+PADDED_LENGTH = 16  # words shorter than this share a batch, and each further batch takes words twice as long
 Confusion = Counter[tuple[int, int]]  # distinct words, by the machine's output code and the oracle's
-KEPT_FAULTS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +43,7 @@ class Batch:
     @cached_property
     def outputs(self) -> tuple[np.ndarray, np.ndarray]:
         """The codes that the new words have, and for each new word the place of its own among those."""
-        found, places = np.unique(self.codes[self.new], return_inverse=True)
-        return found, places
+        return np.unique(self.codes[self.new], return_inverse=True)
 
     @cached_property
     def _first_seen(self) -> tuple[np.ndarray, np.ndarray]:
@@ -58,7 +58,7 @@ class Batch:
 
 
 def _keys(words: np.ndarray) -> np.ndarray:
-    """A 64-bit hash of each prefix: the sum of a scrambled number for each symbol at its position."""
+    """A 64-bit hash of each prefix: the sum of a number for each symbol and position, scrambled as in SplitMix64."""
     x = ((np.arange(1, words.shape[1] + 1) << 32) + words).astype(np.uint64)
     for _ in range(2):
         x = (x ^ (x >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -66,32 +66,30 @@ def _keys(words: np.ndarray) -> np.ndarray:
 
 
 class Evidence:
-    def __init__(self, task: Task, oracle: Oracle | None = None) -> None:
+    def __init__(self, task: Task, oracle: Oracle | None = None, batches: Iterable[Batch] = ()) -> None:
         self.task, self.oracle = task, oracle or task.oracle
-        self.batches: list[Batch] = []
+        self.batches = list(batches)
 
     def copy(self) -> Evidence:
-        other = Evidence(self.task, self.oracle)
-        other.batches = list(self.batches)
-        return other
+        return Evidence(self.task, self.oracle, self.batches)
 
-    def add(self, words: np.ndarray, lengths: np.ndarray | None = None) -> None:
-        """With `lengths`, what follows each word in its row is padding."""
-        words = distinct(words) if lengths is None else words
+    def add(self, words: np.ndarray, lengths: np.ndarray | None = None, long: bool = False) -> None:
+        """With `lengths`, what follows each word in its row is padding. Of `long` words, an oracle that cannot read
+        along is asked only some prefixes."""
+        if lengths is None and not long:
+            words = distinct(words)
         self.task.budget.tick(f"testing the network on words of length {words.shape[1]:,}")
-        self._append(words, self.oracle.codes_along(words), np.ones(words.shape[1] + 1, dtype=bool), lengths)
-
-    def add_long(self, words: np.ndarray, lengths: np.ndarray | None = None) -> None:
-        """Words of which an oracle that cannot read along is asked only some prefixes."""
-        self.task.budget.tick(f"testing the network on words of length {words.shape[1]:,}")
-        self._append(words, *self.oracle.codes_along_long(words), lengths)
+        codes, answered = self.oracle.codes_along_long(words) if long else (self.oracle.codes_along(words), True)
+        length = np.arange(codes.shape[1])
+        unreadable = (length < self.task.network.shortest_word) & (codes == NO_OUTPUT)
+        asked = answered & (length >= self.task.min_length) & ~unreadable
+        if lengths is not None:
+            asked &= length <= lengths[:, None]
+        self.batches.append(Batch(words, codes, asked, self.batches[-1] if self.batches else None))
 
     def add_words(self, words: list[Symbols]) -> None:
         """Words of any lengths, in batches that waste little on padding."""
-        groups: dict[int, list[Symbols]] = {}
-        for word in dict.fromkeys(words):
-            groups.setdefault((len(word) // 16).bit_length(), []).append(word)
-        for group in groups.values():
+        for group in grouped(dict.fromkeys(words), lambda word: (len(word) // PADDED_LENGTH).bit_length()):
             lengths = np.array([len(word) for word in group])
             longest = int(lengths.max())
             self.add(np.array([word + (0,) * (longest - len(word)) for word in group], dtype=np.int64), lengths)
@@ -112,7 +110,8 @@ class Evidence:
         counts: Confusion = Counter()
         for batch in self.batches[first:]:
             keep_time()
-            (places, labels), (found, theirs) = machine.along(batch.words), batch.outputs
+            places, labels = machine.along(batch.words)
+            found, theirs = batch.outputs
             pairs, sizes = np.unique(places[batch.new] % len(labels) * len(found) + theirs, return_counts=True)
             codes = coded(self.oracle.framing.head, labels)
             for pair, size in zip(pairs.tolist(), sizes.tolist()):
@@ -123,27 +122,27 @@ class Evidence:
         """The shortest first."""
         found: list[Symbols] = []
         for batch, wrong in zip(self.batches, self.wrong(machine)):
-            rows = np.flatnonzero(wrong.any(1))
-            rows = rows[np.argsort(wrong[rows].argmax(1), kind="stable")[: 16 * MOST_COUNTEREXAMPLES]]
+            rows = earliest_wrong_rows(wrong, MOST_COUNTEREXAMPLES)
             found += first_mismatches(batch.words[rows], wrong[rows])
         return by_length(found)[:MOST_COUNTEREXAMPLES]
 
-    def _append(self, words: np.ndarray, codes: np.ndarray, asked: np.ndarray, lengths: np.ndarray | None) -> None:
-        length = np.arange(codes.shape[1])
-        unreadable = (length < self.task.network.shortest_word) & (codes == NO_OUTPUT)
-        asked = asked & (length >= self.task.min_length) & ~unreadable
-        if lengths is not None:
-            asked &= length <= lengths[:, None]
-        self.batches.append(Batch(words, codes, asked, self.batches[-1] if self.batches else None))
+
+def grouped(words: Iterable[Symbols], key: Callable[[Symbols], object] = len) -> list[list[Symbols]]:
+    groups: dict[object, list[Symbols]] = {}
+    for word in words:
+        groups.setdefault(key(word), []).append(word)
+    return list(groups.values())
 
 
-def count_wrong(confusion: Confusion) -> int:
-    return sum(count for (ours, theirs), count in confusion.items() if ours != theirs)
+def earliest_wrong_rows(wrong: np.ndarray, wanted: int) -> np.ndarray:
+    """The rows whose first mistake comes soonest: enough of them to hold `wanted` distinct counterexamples."""
+    rows = np.flatnonzero(wrong.any(1))
+    return rows[np.argsort(wrong[rows].argmax(1), kind="stable")[: ROWS_PER_COUNTEREXAMPLE * wanted]]
 
 
 def coded_along(task: Task, machine: Machine, words: np.ndarray) -> np.ndarray:
     places, labels = machine.along(words)
-    return np.array(coded(task.network.framing.head, labels))[places]
+    return np.array(coded(task.head, labels))[places]
 
 
 def coded(head: Head, labels: Sequence[Label]) -> list[int]:
@@ -152,9 +151,6 @@ def coded(head: Head, labels: Sequence[Label]) -> list[int]:
 
 def confirmed_faults(task: Task, machine: Machine, suspects: list[Symbols]) -> list[Symbols]:
     """The shortest that are faults when the module is called on that word alone."""
-
-    def is_fault(symbols: Symbols) -> bool:
-        word = [machine.alphabet[s] for s in symbols]
-        return len(word) >= task.min_length and task.truth.run(word) != machine.run(word)
-
-    return list(itertools.islice(filter(is_fault, by_length(suspects)), KEPT_FAULTS))
+    long_enough = (word for word in by_length(suspects) if len(word) >= task.min_length)
+    faults = (word for word in long_enough if task.truth.run(task.tokens(word)) != machine.run(task.tokens(word)))
+    return list(itertools.islice(faults, KEPT_FAULTS))

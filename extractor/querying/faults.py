@@ -11,7 +11,7 @@ from extractor.machines.base import Machine
 from extractor.machines.counter import CounterMachine
 from extractor.machines.finite import FiniteMachine
 from extractor.machines.sampling import distinct, random_words
-from extractor.querying.beam_search import hunted
+from extractor.querying.beam_search import beam_counterexamples
 from extractor.querying.counting import first_miscount
 from extractor.querying.evidence import Evidence, confirmed_faults
 from extractor.querying.pumping import pumped_faults
@@ -19,9 +19,13 @@ from extractor.querying.task import Task
 from extractor.verifying.word_tests import by_length
 from extractor.words import Symbols, Word, percent, show_word
 
-LONG_WORDS = 96  # random ones, and as many that the machine leads
-LEAST_LENGTH = 64
+# These bound time, and were chosen by trial.
+LONG_WORDS = 96  # random ones, and as many that the machine guides
+LEAST_SEARCHED, MOST_SEARCHED = 64, 1024  # their length, unless the user asks for more
+MOST_MEASURED_STATES = 10**5  # a larger machine's depth is not worked out
+SHORTENED_FAULTS, CUT_SIZES, CUT_PLACES = 4, (1, 2, 3, 4, 8, 16), 64  # a piece of each size is cut at so many places
 MOST_CUT_SYMBOLS = 2**19  # that the shortening of faults may ask about
+QUADRATIC_DISCOUNT = 32  # where each prefix is a call of its own, a word of n symbols counts as n² over this
 
 
 @dataclass(frozen=True)
@@ -70,31 +74,31 @@ class Faults:
 
 def long_words(task: Task, machine: Machine) -> np.ndarray:
     """The same words whenever they are asked for, so the network's outputs on them are remembered."""
-    length, rng = search_length(task, machine), task.rng("long words")
+    length = search_length(task, machine)
+    rng = task.rng("long words")
     words = machine.sample(LONG_WORDS, length, rng)
-    if not task.network.framing.head.predicts:  # where a random word would soon be cut off
+    if not task.head.predicts:  # where a random word would soon be cut off
         words = np.concatenate([random_words(task.n_tokens, LONG_WORDS, length, rng), words])
     return distinct(words)
 
 
 def search_length(task: Task, machine: Machine) -> int:
-    depth = (
-        len(next(reversed(machine.access.values())))
-        if isinstance(machine, FiniteMachine) and machine.n_states < 10**5
-        else 0
-    )
-    wanted = max(LEAST_LENGTH, 2 * (task.max_length or 0), 2 * depth, 2 * task.min_length)
-    return task.network.longest_within(min(wanted, max(1024, task.max_length or 0, task.first_length)))
+    """Twice as far as the user asks, or as it takes to get to the machine's farthest state."""
+    depth = 0
+    if isinstance(machine, FiniteMachine) and machine.n_states < MOST_MEASURED_STATES:
+        depth = max(map(len, machine.access.values()))
+    wanted = max(LEAST_SEARCHED, 2 * max(task.max_length or 0, depth, task.min_length))
+    return task.network.longest_within(min(wanted, max(MOST_SEARCHED, task.max_length or 0, task.first_length)))
 
 
 def find_faults(task: Task, machine: Machine, known: list[Symbols], explained: bool) -> Faults:
     """`known` words are tried too. Counting is tested only against a machine that explains the network."""
-    evidence, length = Evidence(task, task.truth), search_length(task, machine)
+    length = search_length(task, machine)
+    evidence = Evidence(task, task.truth)
     evidence.add(long_words(task, machine))
     accuracy = 1 - evidence.wrong(machine)[0].mean(0)
-    found = confirmed_faults(
-        task, machine, [*known, *evidence.counterexamples(machine), *hunted(task, machine, length)]
-    )
+    suspects = [*known, *evidence.counterexamples(machine), *beam_counterexamples(task, machine, length)]
+    found = confirmed_faults(task, machine, suspects)
     miscount, tried, pumped_to = None, 0, 0
     if explained and isinstance(machine, CounterMachine):
         with task.budget.attempt("testing how far the network counts"):
@@ -106,28 +110,24 @@ def find_faults(task: Task, machine: Machine, known: list[Symbols], explained: b
             found = by_length([*found, *pumped])
     if found:
         with task.budget.attempt("shortening the faults"):
-            found = confirmed_faults(task, machine, [*found, *_shortened(task, machine, found[:4])])
-    words = tuple(tuple(machine.alphabet[s] for s in symbols) for symbols in found)
+            found = confirmed_faults(task, machine, [*found, *_shortened(task, machine, found[:SHORTENED_FAULTS])])
     shares = {n: float(accuracy[n]) for n in range(task.min_length, length + 1)}
-    return Faults(words, shares, length, miscount, tried, pumped_to)
+    return Faults(tuple(map(task.tokens, found)), shares, length, miscount, tried, pumped_to)
 
 
 def _shortened(task: Task, machine: Machine, words: list[Symbols]) -> list[Symbols]:
     """Cut pieces out of the words for as long as they stay faults."""
     left = MOST_CUT_SYMBOLS
     while words and len(words[0]) > task.min_length:
-        evidence, shortest = Evidence(task), len(words[0])
-        cuts = {
-            w[:i] + w[i + k :]
-            for w in words
-            for k in (1, 2, 3, 4, 8, 16)
-            for i in range(0, len(w) - k + 1, 1 + len(w) // 64)
-        }
-        left -= sum(len(cut) if task.oracle.reads_along else len(cut) ** 2 // 32 for cut in cuts)
+        shortest = len(words[0])
+        places = [(word, i) for word in words for i in range(0, len(word), 1 + len(word) // CUT_PLACES)]
+        cuts = {word[:i] + word[i + size :] for word, i in places for size in CUT_SIZES if i + size <= len(word)}
+        left -= sum(len(cut) if task.oracle.reads_along else len(cut) ** 2 // QUADRATIC_DISCOUNT for cut in cuts)
         if left < 0:
             break
+        evidence = Evidence(task)
         evidence.add_words(by_length(cuts))
-        words = by_length([*words, *evidence.counterexamples(machine)])[:4]
+        words = by_length([*words, *evidence.counterexamples(machine)])[:SHORTENED_FAULTS]
         if len(words[0]) == shortest:
             break
     return words

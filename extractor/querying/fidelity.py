@@ -18,8 +18,7 @@ from extractor.verifying.word_tests import WordSet, compare_on_words, word_set
 from extractor.words import Word, percent, symbols_of
 
 SHOWN_UNITS = 5
-TEST_WORDS = 400
-MOST_DATA = 500
+TEST_WORDS, TEST_DATA_WORDS = 400, 500  # of each kind behind a verdict, and from the data. Chosen by trial
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,7 @@ def verdict_words(task: Task, guide: Machine | None, length: int) -> WordSet:
     """Up to `length`: all short words, random ones, ones that the guide leads, and some of the data."""
     rng = task.rng("verdicts")
     words = word_set(task.network.alphabet, [length], TEST_WORDS, rng, [guide])
-    return words.plus(task.data[i][:length] for i in rng.permutation(len(task.data))[:MOST_DATA])
+    return words.plus(task.data[i][:length] for i in rng.permutation(len(task.data))[:TEST_DATA_WORDS])
 
 
 def measure_fidelity(task: Task, words: WordSet) -> Fidelity:
@@ -97,8 +96,10 @@ def least_saturated(network: Network, word: Word) -> tuple[SoftUnit, ...]:
     found: dict[str, SoftUnit] = {}
     fed = [s for s in (framing.bos, *symbols_of(word, network.alphabet), framing.eos) if s is not None]
     state = evaluator.initial()[None]
-    for step, symbol in enumerate([*fed, None], framing.bos is None):
-        targets = circuit.nexts if symbol is not None else (*circuit.having("memory"),) or (circuit.output,)
+    first_position = 1 if framing.bos is None else 0
+    readout = tuple(circuit.having("memory")) or (circuit.output,)
+    for step, symbol in enumerate([*fed, None], first_position):  # after the last symbol, the output is read
+        targets = readout if symbol is None else circuit.nexts
         squashes = tuple(i for i in circuit.cone(targets) if circuit.nodes[i].saturated and circuit.nodes[i].name)
         values = evaluator.values((*targets, *squashes), state, np.array([symbol or 0]))
         for index in squashes:
@@ -108,5 +109,6 @@ def least_saturated(network: Network, word: Word) -> tuple[SoftUnit, ...]:
                 unit = SoftUnit(name, min(step, len(word)), value, abs(2 * value - low - high) / (high - low))
                 if name not in found or unit.saturation < found[name].saturation:
                     found[name] = unit
-        state = evaluator.next_states(values, (1,)) if symbol is not None else state
+        if symbol is not None:
+            state = evaluator.next_states(values, (1,))
     return tuple(sorted(found.values(), key=lambda unit: unit.saturation)[:SHOWN_UNITS])

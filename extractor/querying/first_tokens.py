@@ -7,7 +7,7 @@ import numpy as np
 from extractor.querying.task import Task
 from extractor.words import show_tokens
 
-WALKS, WALK_LENGTH = 200, 12
+PREDICTED_WORDS, PREDICTED_LENGTH = 200, 12  # that the model leads, to see what it predicts. Chosen by trial
 
 
 def settle_first_tokens(task: Task) -> None:
@@ -19,8 +19,7 @@ def settle_first_tokens(task: Task) -> None:
         first, why = sorted({word[0] for word in task.data if word}), "as in the data"
     else:
         first, why = _never_predicted(task), "which the model never predicts"
-    tokens = [network.alphabet[s] for s in first]
-    if tokens:
+    if tokens := task.tokens(first):
         network.first_tokens = frozenset(tokens)
         network.assumed += (f"words begin with {show_tokens(tokens)}, {why}",)
     else:
@@ -28,11 +27,11 @@ def settle_first_tokens(task: Task) -> None:
 
 
 def _never_predicted(task: Task) -> list[int]:
-    rng, bits = task.rng("first tokens"), task.network.framing.token_bits
-    words, predicted = np.zeros((WALKS, 0), dtype=np.int64), np.zeros(task.n_tokens, dtype=bool)
-    allowed = np.ones((WALKS, task.n_tokens), dtype=bool)
-    for _ in range(task.network.longest_within(WALK_LENGTH)):
+    rng = task.rng("first tokens")
+    words, predicted = np.zeros((PREDICTED_WORDS, 0), dtype=np.int64), np.zeros(task.n_tokens, dtype=bool)
+    allowed = np.ones((PREDICTED_WORDS, task.n_tokens), dtype=bool)
+    for _ in range(task.network.longest_within(PREDICTED_LENGTH)):
         words = np.column_stack([words, (rng.random(allowed.shape) + allowed).argmax(1)])
-        allowed = task.oracle.last_codes(words)[:, None] & bits > 0
+        allowed = task.oracle.last_codes(words)[:, None] & task.network.framing.token_bits > 0
         predicted |= allowed.any(0)
     return np.flatnonzero(~predicted).tolist()

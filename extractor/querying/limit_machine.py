@@ -17,7 +17,7 @@ from extractor.machines.counter import CounterMachine
 from extractor.machines.finite import FiniteMachine
 from extractor.machines.sampling import random_words
 from extractor.machines.unreduced import ExactCounterMachine
-from extractor.querying.beam_search import hunted
+from extractor.querying.beam_search import beam_counterexamples
 from extractor.querying.evidence import Evidence
 from extractor.querying.task import Task
 from extractor.verifying.abstract_interpretation import prove_limit
@@ -25,10 +25,12 @@ from extractor.verifying.equivalence import compare_machines
 from extractor.verifying.verdict import Verdict, different, proved
 from extractor.words import counted
 
-GROWTH = 8  # a unit that moves this far on the test words is a counter
-Small = FiniteMachine | CounterMachine
-CHECKS = ((20, 3000), (60, 1500), (250, 300))  # lengths, and how many words of each
-NAMES = ("the machine", "the limit")
+SmallMachine = FiniteMachine | CounterMachine  # what the learners give
+VERDICT_NAMES = ("the machine", "the limit")
+# These were chosen by trial.
+GROWTH_WORDS, GROWTH_LENGTH, COUNTER_GROWTH = 96, 80, 8  # a unit that moves so far on such words is a counter
+CHECKS = ((20, 3000), (60, 1500), (250, 300))  # where there is no proof: lengths, and how many words of each
+LONGEST_BEAM = 60  # of the beam search that follows each of those
 
 
 def exact_limit(task: Task, graph: Graph) -> Machine:
@@ -39,38 +41,37 @@ def exact_limit(task: Task, graph: Graph) -> Machine:
         return pushdown_machine(graph.limit, task.budget)
     if graph.circuit.having("attend") and (linear := linear_machine(graph.limit_circuit, graph.framing, task.budget)):
         return linear
-    counting = counter_machine(task, graph, GROWTH)
-    if counting:
+    if counting := unreduced_machine(task, graph, COUNTER_GROWTH):
         return counting
     try:
-        return finite_limit(task, graph)
-    except Unbounded:
-        return counter_machine(task, graph, -1) or finite_limit(task, graph)
+        return _finite_limit(task, graph)
+    except Unbounded:  # a unit grows, though not on the test words: take every unit that could as a cell
+        return unreduced_machine(task, graph, -1) or _finite_limit(task, graph)
 
 
-def machine_vs_limit(task: Task, machine: Small, thorough: bool = True) -> Verdict | None:
+def machine_vs_limit(task: Task, machine: SmallMachine, thorough: bool = True) -> Verdict | None:
     """Unless `thorough`, a limit with counters is only given to the prover, and None means no proof."""
     limit = exact_limit(task, task.network.graph)
     if isinstance(limit, ExactCounterMachine):
-        return (versus_limit if thorough else proved_limit)(task, limit, machine)
-    return compare_machines(machine, limit, NAMES, task.min_length, task.budget, task.seed)
+        return versus_unreduced(task, limit, machine) if thorough else _proved(task, limit, machine)
+    return compare_machines(machine, limit, VERDICT_NAMES, task.min_length, task.budget, task.seed)
 
 
-def finite_limit(task: Task, graph: Graph) -> FiniteMachine:
+def _finite_limit(task: Task, graph: Graph) -> FiniteMachine:
     machine = explore(graph.limit, task.budget)
     if graph.framing.head.predicts:
-        first = (task.network.first_tokens or graph.alphabet) if graph.framing.bos is None else None
-        return machine.following_predictions(first)
+        first = task.network.first_tokens or graph.alphabet
+        return machine.following_predictions(first if graph.framing.bos is None else None)
     return minimized_on(machine, graph.device, task.budget)
 
 
-def counter_machine(task: Task, graph: Graph, growth: float) -> ExactCounterMachine | None:
+def unreduced_machine(task: Task, graph: Graph, growth: float) -> ExactCounterMachine | None:
     """None if no unit grows by more than `growth` on test words. Each slot in which one grows holds cells."""
     circuit = graph.limit_circuit
     if all(circuit.nodes[index].op == "switch" for index in circuit.nexts):
         return None
     task.budget.tick("running the limit on test words")
-    words = random_words(task.n_tokens, 96, 80, task.rng("growth"))
+    words = random_words(task.n_tokens, GROWTH_WORDS, GROWTH_LENGTH, task.rng("growth"))
     try:
         states = graph.limit.along(words, lambda states: states).reshape(-1, len(circuit.units))
     except EverFiner as error:
@@ -85,28 +86,25 @@ def counter_machine(task: Task, graph: Graph, growth: float) -> ExactCounterMach
     return ExactCounterMachine(circuit, graph.framing, cells, len(controls))
 
 
-def versus_limit(task: Task, exact: ExactCounterMachine, machine: Small) -> Verdict:
-    """A proof if one is found, and otherwise a search and long tests."""
-    return proved_limit(task, exact, machine) or _checked(task, exact, machine)
-
-
-def proved_limit(task: Task, exact: ExactCounterMachine, machine: Small) -> Verdict | None:
+def _proved(task: Task, exact: ExactCounterMachine, machine: SmallMachine) -> Verdict | None:
     boxes = prove_limit(exact.runner, machine, task.min_length, task.budget)
-    if boxes is None:
-        return None
-    return proved(task.min_length, f"enclosing the limit's units in {counted(boxes, 'box')}")
+    return None if boxes is None else proved(task.min_length, f"enclosing the limit's units in {counted(boxes, 'box')}")
 
 
-def _checked(task: Task, exact: ExactCounterMachine, machine: Small) -> Verdict:
+def versus_unreduced(task: Task, exact: ExactCounterMachine, machine: SmallMachine) -> Verdict:
+    """A proof if one is found, and otherwise a search and long tests."""
+    if proof := _proved(task, exact, machine):
+        return proof
     view = task if task.of_limit else replace(task, of_limit=True)
-    evidence, rng = Evidence(view), task.rng("reduction")
+    evidence = Evidence(view)
+    rng = task.rng("reduction")
     for length, count in CHECKS:
         evidence.add(random_words(task.n_tokens, count, length, rng))
         evidence.add(machine.sample(count, length, rng))
-        if found := evidence.counterexamples(machine) or hunted(view, machine, min(length, 60)):
-            word = tuple(machine.alphabet[s] for s in found[0])
-            return different(word, NAMES, (machine.run(word), view.oracle.run(word)), False)
-    verdict = compare_machines(machine, exact, NAMES, task.min_length, task.budget, task.seed)
+        if found := evidence.counterexamples(machine) or beam_counterexamples(view, machine, min(length, LONGEST_BEAM)):
+            word = task.tokens(found[0])
+            return different(word, VERDICT_NAMES, (machine.run(word), view.oracle.run(word)), False)
+    verdict = compare_machines(machine, exact, VERDICT_NAMES, task.min_length, task.budget, task.seed)
     tested = sum(len(batch.words) for batch in evidence.batches)
     more = f" A further {tested:,} words up to length {CHECKS[-1][0]} showed no difference either."
     return replace(verdict, evidence=verdict.evidence + more) if verdict.status == "agrees" else verdict

@@ -1,6 +1,8 @@
-"""Long test words that go round a machine's cycles, or wind its counters far up and down again."""
+"""Looks for faults on long words that repeat a cycle. Drift adds up along one, and random words soon leave it."""
 
 from __future__ import annotations
+
+import itertools
 
 import numpy as np
 
@@ -8,21 +10,46 @@ from extractor.budget import keep_time
 from extractor.machines.base import Machine
 from extractor.machines.sampling import random_words
 from extractor.querying.evidence import Evidence, confirmed_faults
-from extractor.querying.task import Task, longest_call
+from extractor.querying.task import Task
 from extractor.words import Symbols
 
-Lasso = tuple[tuple[int, ...], tuple[int, ...]]  # a word that leads to a cycle, and the cycle
-WALKS, WALK_LENGTH = 64, 24
+Lasso = tuple[Symbols, Symbols]  # a word that leads to a cycle, and the cycle
+# These bound time, and were chosen by trial.
+LASSO_WORDS, LASSO_LENGTH = 64, 24  # of the guided words in which cycles are looked for, and of the random ones
+PIECE_STARTS, PIECE_LENGTHS, LEAST_CUT_LENGTH = range(4), range(2, 7), 8  # pieces are cut from words at least so long
 PUMPS = ((192, 384), (24, 4096))  # how many cycles are pumped to what length: many some way, and then a few far
 PUMP_PRODUCTS, LEAST_CYCLES = 2**34, 6  # a large model gets fewer: symbols times weights, for about a second
-TAIL_LENGTH = 32
+TAIL_LENGTH, TAIL_PART = 32, 16  # the most symbols after the last turn, and the least ratio of the word's length to it
 
 
-def lassos(machine: Machine, length: int, rng: np.random.Generator) -> list[Lasso]:
+def pumped_faults(task: Task, machine: Machine, searched: int) -> tuple[list[Symbols], int]:
+    """Faults past the length that has been `searched`, and the length that was reached."""
+    rng = task.rng("pumping")
+    lassos = _lassos(machine, min(searched, LASSO_LENGTH), rng)
+    reached = 0
+    for most, wanted in PUMPS:
+        length = task.longest_call(wanted)
+        if length <= max(searched, reached):
+            continue
+        count = min(most, max(PUMP_PRODUCTS // (length * max(task.network.n_weights, 1)), LEAST_CYCLES))
+        evidence = Evidence(task, task.truth)
+        evidence.add(_pumped(machine, lassos, count, length, rng), long=True)
+        asked = evidence.batches[0].asked
+        if not asked.any():
+            break
+        reached = length
+        if found := confirmed_faults(task, machine, evidence.counterexamples(machine)):
+            if not asked[0, task.min_length : len(found[0])].all():
+                found.append(_first_along(task, machine, found[0], searched))
+            return found, reached
+    return [], reached
+
+
+def _lassos(machine: Machine, length: int, rng: np.random.Generator) -> list[Lasso]:
     """Cycles that walks of the machine go round, and runs of one token. The shortest and the nearest come first."""
-    length = min(length, WALK_LENGTH)
-    led, uniform = machine.sample(WALKS, length, rng), random_words(len(machine.alphabet), WALKS, length, rng)
-    words = [tuple(word) for word in np.concatenate([led, uniform]).tolist()]
+    guided = machine.sample(LASSO_WORDS, length, rng)
+    uniform = random_words(len(machine.alphabet), LASSO_WORDS, length, rng)
+    words = [tuple(word) for word in np.concatenate([guided, uniform]).tolist()]
     found: dict[object, Lasso] = {}
     configs = [machine.start] * len(words)
     met: list[dict[object, int]] = [{} for _ in words]
@@ -35,36 +62,18 @@ def lassos(machine: Machine, length: int, rng: np.random.Generator) -> list[Lass
             seen[config] = t
         configs = [machine.advance(config, word[t]) for config, word in zip(configs, words)]
     # A short piece repeated comes round to a cycle too, though it may take several turns to.
-    pieces = [(word[: i % 4], word[i % 4 :][: 2 + i % 5]) for i, word in enumerate(words) if length >= 8]
+    cuts = zip(words, itertools.cycle(PIECE_STARTS), itertools.cycle(PIECE_LENGTHS))
+    pieces = [(word[:i], word[i : i + n]) for word, i, n in cuts if length >= LEAST_CUT_LENGTH]
     return sorted(dict.fromkeys([*found.values(), *pieces]), key=lambda lasso: (len(lasso[1]), len(lasso[0])))
 
 
-def pumped_words(chosen: list[Lasso], length: int) -> np.ndarray:
-    return np.array([(stem + cycle * (length // len(cycle) + 1))[:length] for stem, cycle in chosen], dtype=np.int64)
-
-
-def pumped_faults(task: Task, machine: Machine, searched: int) -> tuple[list[Symbols], int]:
-    """Drift adds up along a cycle, and random words leave every cycle soon. Gives the length reached as well."""
-    rng, reached = task.rng("pumping"), 0
-    cycles = lassos(machine, searched, rng)
-    for most, wanted in PUMPS:
-        length = longest_call(task, wanted)
-        if length <= max(searched, reached):
-            continue
-        count = min(most, max(PUMP_PRODUCTS // (length * max(task.network.n_weights, 1)), LEAST_CYCLES))
-        others = cycles[count * 2 // 3 :]
-        chosen = cycles[: count * 2 // 3] + [others[i] for i in rng.permutation(len(others))[: count // 3]]
-        tail = min(length // 16, TAIL_LENGTH)  # drift may show only once a word leaves its cycle
-        words = np.hstack([pumped_words(chosen, length - tail), machine.sample(len(chosen), tail, rng)])
-        evidence = Evidence(task, task.truth)
-        evidence.add_long(words)
-        if not evidence.batches[0].asked.any():
-            break
-        reached = length
-        if found := confirmed_faults(task, machine, evidence.counterexamples(machine)):
-            skipped = np.flatnonzero(~evidence.batches[0].asked[0, task.min_length : len(found[0])])
-            return [*found, _first_along(task, machine, found[0], searched)] if len(skipped) else found, reached
-    return [], reached
+def _pumped(machine: Machine, lassos: list[Lasso], count: int, length: int, rng: np.random.Generator) -> np.ndarray:
+    """Two thirds are the first lassos, and the rest are drawn. Drift may show only once a word leaves its cycle."""
+    first, others = lassos[: count * 2 // 3], lassos[count * 2 // 3 :]
+    chosen = first + [others[i] for i in rng.permutation(len(others))[: count // 3]]
+    tail = min(length // TAIL_PART, TAIL_LENGTH)
+    pumped = [(stem + cycle * (length // len(cycle) + 1))[: length - tail] for stem, cycle in chosen]
+    return np.hstack([np.array(pumped, dtype=np.int64), machine.sample(len(chosen), tail, rng)])
 
 
 def _first_along(task: Task, machine: Machine, fault: Symbols, right: int) -> Symbols:

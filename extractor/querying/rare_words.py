@@ -11,38 +11,39 @@ import numpy as np
 
 from extractor.budget import paced
 from extractor.machines.sampling import all_words, exhaustive_length, random_words
-from extractor.networks.oracles import Oracle
 from extractor.querying.evidence import Evidence
 from extractor.querying.task import Task
 from extractor.words import Symbols
 
-LISTED_WORDS = 512  # all the words of the greatest length that has no more
+# These were chosen by trial.
+SHORT_WORDS = 512  # all the words of the greatest length that has no more
 BEAM, MOST_SUCCESSORS = 200, 2000  # prefixes kept at each length, and extensions of them that are tried
 CALLED_BEAM, MOST_CALLED = 64, 400  # the same where there is no hidden state, and each costs several calls
 SUFFIX_LENGTHS = (1, 2, 4)  # of the suffixes whose scores stand in for a hidden state
 DIMENSIONS = 24  # of a random projection, which keeps distances well enough to choose by
-SEEDS = 600  # words that are taken from a search, or have near misses made of them, over all outputs
+KEPT_WORDS = 600  # words that are taken from a search, or have near misses made of them, over all outputs
 NEAR_MISSES = 800  # in each round
 ROUNDS = 2  # so that near misses which have a rare output get near misses of their own
 EDITS = ("change", "insert", "delete", "swap", "rotate", "splice", "append", "pump two pieces", "extrapolate")
-LONGEST_PIECE = 4
+LONGEST_PIECE = 4  # that an edit pumps
+FARTHEST = 1e6  # features are cut off here, so that their distances stay finite
 Found = tuple[np.ndarray, np.ndarray]  # words of one length, and the output code of each
 
 
 def add_network_words(evidence: Evidence, length: int, n_random: int, rng: np.random.Generator) -> None:
     """Words up to `length` that no machine had a part in: short ones, random ones and rare ones."""
     task = evidence.task
-    evidence.add(all_words(task.n_tokens, exhaustive_length(task.n_tokens, LISTED_WORDS, length)))
+    evidence.add(all_words(task.n_tokens, exhaustive_length(task.n_tokens, SHORT_WORDS, length)))
     evidence.add(random_words(task.n_tokens, n_random, length, rng))
     evidence.add_words([word for words in _by_output(_diverse_words(task, length, rng), rng) for word in words])
 
 
 def add_near_misses(evidence: Evidence, length: int, rng: np.random.Generator) -> None:
     """Edits of the words in the evidence, with as many for a rare output as for a common one."""
-    task, editor = evidence.task, random.Random(int(rng.integers(2**62)))
+    editor = random.Random(int(rng.integers(2**62)))
     for _ in range(ROUNDS):
         if seeds := _by_output(_words_in(evidence), rng):
-            misses = (_near_miss(editor.choice(seeds), task.n_tokens, editor) for _ in range(NEAR_MISSES))
+            misses = (_near_miss(editor.choice(seeds), evidence.task.n_tokens, editor) for _ in range(NEAR_MISSES))
             evidence.add_words([word[:length] for word in misses])
 
 
@@ -53,8 +54,10 @@ def _diverse_words(task: Task, length: int, rng: np.random.Generator) -> list[Fo
     """
     oracle, n_tokens, runner = task.oracle, task.n_tokens, task.oracle.runner
     beam, most = (BEAM, MOST_SUCCESSORS) if runner else (CALLED_BEAM, MOST_CALLED)
-    words, found = np.zeros((1, 0), dtype=np.int64), []
-    states, codes = runner.start() if runner else None, oracle.last_codes(words)
+    words = np.zeros((1, 0), dtype=np.int64)
+    states = runner.start() if runner else None
+    codes = oracle.last_codes(words)
+    found = []
     for _ in range(length):
         task.budget.tick(f"looking for the network's rare words, at length {words.shape[1] + 1}")
         steps = np.arange(len(words) * n_tokens)
@@ -69,7 +72,8 @@ def _diverse_words(task: Task, length: int, rng: np.random.Generator) -> list[Fo
             scores, features = runner.xp.to_numpy(runner.scores(states)), runner.xp.to_numpy(states)
         else:
             scores = oracle.last_scores(words)
-            features = np.hstack([scores, *_scores_further_on(oracle, words, rng)])
+            suffixes = (rng.integers(n_tokens, size=(1, n)).repeat(len(words), 0) for n in SUFFIX_LENGTHS)
+            features = np.hstack([scores, *(oracle.last_scores(np.hstack([words, suffix])) for suffix in suffixes)])
         codes = oracle.codes_of(scores)
         if words.shape[1] >= task.min_length:
             found.append((words, codes))
@@ -80,16 +84,11 @@ def _diverse_words(task: Task, length: int, rng: np.random.Generator) -> list[Fo
     return found
 
 
-def _scores_further_on(oracle: Oracle, words: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
-    suffixes = (rng.integers(len(oracle.alphabet), size=(1, n)) for n in SUFFIX_LENGTHS)
-    return [oracle.last_scores(np.hstack([words, suffix.repeat(len(words), 0)])) for suffix in suffixes]
-
-
 def _furthest_apart(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Rows of which each in turn is the furthest from all those before it."""
+    """Farthest-point sampling: each row in turn is the furthest from all those before it."""
     if len(points) <= count:
         return np.arange(len(points))
-    points = np.nan_to_num(points).clip(-1e6, 1e6)
+    points = np.nan_to_num(points).clip(-FARTHEST, FARTHEST)
     if points.shape[1] > DIMENSIONS:
         points = points @ rng.normal(size=(points.shape[1], DIMENSIONS))
     halves = (points**2).sum(1) / 2
@@ -111,7 +110,7 @@ def _words_in(evidence: Evidence) -> list[Found]:
 
 
 def _by_output(found: list[Found], rng: np.random.Generator) -> list[list[Symbols]]:
-    """For each output, its share of SEEDS words. The lengths take turns, so that the few short words are kept."""
+    """For each output, its share of KEPT_WORDS words. The lengths take turns, so that the few short words are kept."""
     sizes = [len(codes) for _, codes in found]
     if not sum(sizes):
         return []
@@ -119,16 +118,17 @@ def _by_output(found: list[Found], rng: np.random.Generator) -> list[list[Symbol
     lengths = np.repeat([words.shape[1] for words, _ in found], sizes)
     codes, outputs = np.unique(np.concatenate([codes for _, codes in found]), return_inverse=True)
     order = rng.permutation(len(outputs))
-    order = order[np.argsort(turns((lengths * len(codes) + outputs)[order]), kind="stable")]
+    order = order[np.argsort(rank_in_group((lengths * len(codes) + outputs)[order]), kind="stable")]
     seeds: list[list[Symbols]] = [[] for _ in codes]
-    for i in order[turns(outputs[order]) <= SEEDS // len(codes)].tolist():
+    for i in order[rank_in_group(outputs[order]) <= KEPT_WORDS // len(codes)].tolist():
         seeds[outputs[i]].append(tuple(found[part[i]][0][rows[i]].tolist()))
     return seeds
 
 
-def turns(groups: np.ndarray) -> np.ndarray:
+def rank_in_group(groups: np.ndarray) -> np.ndarray:
     """For each entry, how many of its group come before it."""
-    order, result = np.argsort(groups, kind="stable"), np.empty(len(groups), dtype=np.int64)
+    order = np.argsort(groups, kind="stable")
+    result = np.empty_like(order)
     result[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
     return result
 

@@ -9,15 +9,16 @@ from functools import cached_property
 import numpy as np
 
 from extractor.budget import Budget
+from extractor.circuit.heads import Head
 from extractor.errors import InputError
 from extractor.machines.base import Machine
 from extractor.networks.network import Network
 from extractor.networks.oracles import LimitOracle, Oracle, fast_oracle, true_oracle
-from extractor.words import Symbols
+from extractor.words import Symbols, Word
 
 DEFAULT_LENGTH = 12  # of the first test words: short enough that few networks have begun to drift
 MOST_PRODUCTS = 2**32  # symbols times weights for one word, about a second of a call that cannot be interrupted
-LONGEST_QUADRATIC = 384
+LONGEST_QUADRATIC = 384  # of a word for attention or a stack, whose time grows with the square of the length
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Task:
 
     @cached_property
     def oracle(self) -> Oracle:
-        """What learners and searches ask."""
+        """Answers the membership queries of learners and searches."""
         return self.limit if self.of_limit else fast_oracle(self.network)
 
     @cached_property
@@ -61,9 +62,13 @@ class Task:
         return self.oracle if self.of_limit else true_oracle(self.network)
 
     @cached_property
-    def hunts(self) -> dict[tuple[Machine, int], list[Symbols]]:
-        """The results of beam searches so far, by machine and length."""
+    def beam_results(self) -> dict[tuple[Machine, int], list[Symbols]]:
+        """The counterexamples of each beam search so far, by machine and length."""
         return {}
+
+    @property
+    def head(self) -> Head:
+        return self.network.framing.head
 
     @property
     def n_tokens(self) -> int:
@@ -79,8 +84,16 @@ class Task:
         """A stream for each purpose, so that no stage's words depend on what ran before it."""
         return np.random.default_rng([self.seed, *purpose.encode()])
 
+    def longest_call(self, wanted: int) -> int:
+        """`wanted`, or the greatest length at which the module can be called in good time."""
+        affordable = LONGEST_QUADRATIC if self.network.is_quadratic else wanted
+        return self.network.longest_within(min(wanted, affordable, MOST_PRODUCTS // max(self.network.n_weights, 1)))
 
-def longest_call(task: Task, wanted: int) -> int:
-    """`wanted`, or the greatest length at which the module can be called in good time."""
-    affordable = LONGEST_QUADRATIC if task.network.is_quadratic else wanted
-    return task.network.longest_within(min(wanted, affordable, MOST_PRODUCTS // max(task.network.n_weights, 1)))
+    def data_sample(self, most: int, rng: np.random.Generator) -> list[Symbols]:
+        """Distinct words of the data, cut to `max_length` and to what the model takes."""
+        chosen = [self.data[i][: self.max_length] for i in rng.permutation(len(self.data))[:most]]
+        longest = self.network.longest_within(max(map(len, chosen), default=0))
+        return list(dict.fromkeys(word[:longest] for word in chosen))
+
+    def tokens(self, symbols: Iterable[int]) -> Word:
+        return tuple(self.network.alphabet[s] for s in symbols)

@@ -22,8 +22,8 @@ class Answer:
     length: int  # up to which the network is believed
     explained: bool = False  # True only if `agreement` is high
     agreement: Agreement | None = None
-    network: Network | None = None  # a hardened copy
     candidates: tuple[Candidate, ...] = ()
+    network: Network | None = None  # a hardened copy
     hardened: bool | None = None
     machine_vs_limit: Verdict | None = None
 
@@ -32,4 +32,4 @@ def believed_length(task: Task, learned_to: int) -> int:
     """As the user said, or else that of the evidence or of the data. It is at least the first length compared."""
     length = task.max_length or max(learned_to, min(max(map(len, task.data), default=0), MOST_DATA_LENGTH))
     length = task.network.longest_within(length)
-    return length if length >= task.compared_from else task.max_length or task.compared_from
+    return length if length >= task.compared_from else (task.max_length or task.compared_from)

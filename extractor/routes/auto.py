@@ -9,7 +9,7 @@ from extractor.learning.cells import with_limit_cells
 from extractor.querying.evidence import Evidence
 from extractor.querying.faults import long_words
 from extractor.querying.fidelity import Fidelity, measure_fidelity, verdict_words
-from extractor.querying.limit_machine import Small, machine_vs_limit
+from extractor.querying.limit_machine import SmallMachine, machine_vs_limit
 from extractor.querying.task import Task
 from extractor.routes.answer import Answer
 from extractor.routes.hardened import hardened, limit_can_count
@@ -42,17 +42,18 @@ def tied_to_limit(task: Task, answer: Answer, fidelity: Fidelity) -> Answer:
         return replace(answer, reason=f"{answer.reason} The model has {lacking} to take.")
     if not answer.explained or answer.method == "limit":
         return answer
-    if fidelity.faithful and (verdict := _against_limit(task, machine)):  # type: ignore[arg-type]
+    assert isinstance(machine, SmallMachine)  # as every observed machine is
+    if fidelity.faithful and (verdict := _against_limit(task, machine)):
         reason = "the limit agrees with the network, and no simpler machine does."
-        machine = with_limit_cells(task, machine)
-        return replace(answer, machine=machine, method="limit", reason=reason, machine_vs_limit=verdict)
-    if machine.n_counters and limit_can_count(task) and task.network.framing.head.kind != "next":
+        named = with_limit_cells(task, machine)
+        return replace(answer, machine=named, method="limit", reason=reason, machine_vs_limit=verdict)
+    if machine.n_counters and limit_can_count(task) and task.head.kind != "next":
         return hardened(task, answer, fidelity, persistent=machine.n_counters == 1 and machine.n_states <= EASY_STATES)
     why = "agrees on short words, but is not as simple" if fidelity.faithful else "is not faithful to it"
     return replace(answer, reason=f"{answer.reason} Its limit {why}.")
 
 
-def _against_limit(task: Task, machine: Small) -> Verdict | None:
+def _against_limit(task: Task, machine: SmallMachine) -> Verdict | None:
     """None where long words, or the limit's size, rule out a proof cheaply."""
     small_task = replace(task, budget=task.budget.with_states(PROOF_STATES))
     with tolerating(TooLarge, UnsupportedModel):

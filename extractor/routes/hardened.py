@@ -8,7 +8,7 @@ from extractor.errors import UnsupportedModel
 from extractor.hardening.harden import harden
 from extractor.learning.cells import with_limit_cells
 from extractor.querying.fidelity import Fidelity
-from extractor.querying.limit_machine import counter_machine
+from extractor.querying.limit_machine import SmallMachine, unreduced_machine
 from extractor.querying.task import Task
 from extractor.routes.answer import Answer
 from extractor.routes.observed import by_observing
@@ -24,12 +24,12 @@ def for_hardening(task: Task) -> Answer:
 
 def hardened(task: Task, answer: Answer, fidelity: Fidelity, persistent: bool = True) -> Answer:
     """Unless `persistent`, only the first recipe is tried."""
-    if obstacle := _obstacle(task, answer):
-        return replace(answer, hardened=False, reason=f"{answer.reason} {obstacle}")
-    found = harden(task, answer.machine, persistent)  # type: ignore[arg-type]
+    assert isinstance(answer.machine, SmallMachine)  # as every observed machine is
+    obstacle = _obstacle(task, answer)
+    found = None if obstacle else harden(task, answer.machine, persistent)
     if found is None:
-        reason = f"{answer.reason} Hardening did not make the limit into this machine."
-        return replace(answer, hardened=False, reason=reason)
+        why = obstacle or "Hardening did not make the limit into this machine."
+        return replace(answer, hardened=False, reason=f"{answer.reason} {why}")
     how = f"After {counted(found.steps, 'step')} of tuning, a copy has" if found.steps else "With no tuning, it has"
     return replace(
         answer,
@@ -44,7 +44,7 @@ def hardened(task: Task, answer: Answer, fidelity: Fidelity, persistent: bool = 
 
 def limit_can_count(task: Task) -> bool:
     try:
-        return task.network.graph.steps and counter_machine(task, task.network.graph, LEAST_GROWTH) is not None
+        return task.network.graph.steps and unreduced_machine(task, task.network.graph, LEAST_GROWTH) is not None
     except UnsupportedModel:
         return False
 
@@ -53,7 +53,7 @@ def _obstacle(task: Task, answer: Answer) -> str | None:
     if not answer.explained:
         return "So there is nothing to harden it into."
     allows_several = any(isinstance(label, frozenset) and len(label) > 1 for label in answer.machine.labels)
-    if task.network.framing.head.kind == "next" and allows_several:
+    if task.head.kind == "next" and allows_several:
         return "It cannot be hardened: in the limit, a softmax allows only its likeliest symbol."
     if not task.network.graph.steps:
         return "It cannot be hardened: that is not supported for attention, stacks or reading backwards."

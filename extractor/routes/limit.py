@@ -16,9 +16,9 @@ from extractor.words import counted, show_word
 
 
 def by_limit(task: Task) -> Answer:
-    graph, length = task.network.graph, believed_length(task, task.first_length)
+    length = believed_length(task, task.first_length)
     try:
-        machine = exact_limit(task, graph)
+        machine = exact_limit(task, task.network.graph)
     except TimedOut:
         raise
     except TooLarge as error:
