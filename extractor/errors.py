@@ -9,6 +9,7 @@ from numbers import Integral
 from typing import Any
 
 MAX_SEED = 2**63 - 1  # the most that torch takes
+DIFFERENT = 1  # the exit status for a difference, which is no error
 
 
 class ExtractorError(Exception):

@@ -22,21 +22,21 @@ from extractor.display.charts import (
 )
 from extractor.display.pictures import BLUE, GREY, ORANGE, RED, SKY
 from extractor.errors import InputError, UnsupportedModel
-from extractor.explain.activity import gates, gates_along, sampled_words, states_along, stepper
+from extractor.explain.activity import gates, gates_along, stepper, visited_states, visiting_words
 from extractor.explain.attention import Attention
 from extractor.explain.states import explain_counter
 from extractor.judging.findings import Findings
 from extractor.machines.counter import CounterMachine
 from extractor.networks.oracles import LimitOracle
 from extractor.querying.evidence import coded
-from extractor.verifying import word_tests
+from extractor.verifying.word_tests import sampled_words
 from extractor.words import symbols_of
 
 __all__ = ["agreement_by_length", "agreement_by_scale", "attention", "cells", "hidden_states", "path", "saturation"]
 
 MOST_CELLS = 4  # that are drawn against a counter
 PLOTTED_WORDS = 100  # of each kind
-CELL_LENGTH, LIMIT_LENGTH = 24, 128  # of the words on which cells, and the limit's agreement, are drawn
+WALK_LENGTH, CURVE_LENGTH = 24, 128  # of the words on which cells, and the limit's agreement, are drawn
 GRID = 80  # points that are nearer than one in this many parts of an axis are drawn once
 SCALES = [2.0**i for i in range(-1, 15)]
 SATURATION_EDGES = (0, 0.5, 0.9, 0.99, np.inf)
@@ -51,9 +51,9 @@ SATURATION_BARS = (
 def hidden_states(result: Findings, ax: Any = None) -> Any:
     """The network's hidden states on their first two principal components, coloured by the machine's state."""
     machine, runner = result.machine, stepper(result._original.graph, limit=False)
-    words = sampled_words(machine, result.max_length)[:PLOTTED_WORDS]
-    states = states_along(machine, words)[:, 1:].ravel()
-    vectors = np.pad(runner.along(words, lambda states: states)[:, 1:].reshape(len(states), -1), ((0, 0), (0, 1)))
+    words = visiting_words(machine, result.max_length)[:PLOTTED_WORDS]
+    states = visited_states(machine, words)[:, 1:].ravel()
+    vectors = np.pad(runner.states_along(words)[:, 1:].reshape(len(states), -1), ((0, 0), (0, 1)))
     centred = vectors - vectors.mean(0)
     _, spread, directions = np.linalg.svd(centred, full_matrices=False)
     points, shares = centred @ directions[:2].T, spread**2 / max((spread**2).sum(), 1e-30)
@@ -76,7 +76,7 @@ def cells(result: Findings, word: Iterable[str] | None = None, ax: Any = None, c
     assert isinstance(machine, CounterMachine)
     place = machine.counters.index(story.counter) + 1
     if word is None:
-        words = machine.sample(PLOTTED_WORDS, CELL_LENGTH, np.random.default_rng(0))
+        words = machine.sample(PLOTTED_WORDS, WALK_LENGTH, np.random.default_rng(0))
         configs = machine.configs_along(words)
         live = ~machine.is_sink[configs[..., 0]]
         travelled = (np.abs(np.diff(configs[..., place])) * live[:, 1:]).sum(1)
@@ -84,7 +84,7 @@ def cells(result: Findings, word: Iterable[str] | None = None, ax: Any = None, c
     else:
         words = np.array([symbols_of(word, machine.alphabet)], dtype=np.int64)
     runner, ax = stepper(result._original.graph, limit=False), axes_or_new(ax)
-    values = dict(zip(runner.circuit.units, runner.along(words, lambda states: states)[0].T))
+    values = dict(zip(runner.circuit.units, runner.states_along(words)[0].T))
     ax.plot(
         machine.configs_along(words)[0, :, place], color=GREY, linewidth=5, alpha=0.5, label=f"counter {story.counter}"
     )
@@ -97,7 +97,7 @@ def cells(result: Findings, word: Iterable[str] | None = None, ax: Any = None, c
 def saturation(result: Findings, ax: Any = None) -> Any:
     """For each gate, how far its units are from the middle of their range: 1 is a switch."""
     graph, ax = result._original.graph, axes_or_new(ax)
-    values, named = gates_along(graph, sampled_words(result.machine, result.max_length), False), gates(graph.circuit)
+    values, named = gates_along(graph, visiting_words(result.machine, result.max_length), False), gates(graph.circuit)
     if not named:
         raise InputError("This network has no saturating gate in its step.")
     names, shares = [], np.zeros((len(named), len(SATURATION_BARS)))
@@ -134,7 +134,7 @@ def agreement_by_length(result: Findings, ax: Any = None) -> Any:
     network, ax = result._original, axes_or_new(ax)
     curves = {"the network": {n: share for n, share in result.faults.accuracy_by_length.items() if n}}
     with suppress(UnsupportedModel):
-        words = _test_words(result, min(result.faults.length, LIMIT_LENGTH))
+        words = _test_words(result, min(result.faults.length, CURVE_LENGTH))
         places, labels = result.machine.along(words)
         same = LimitOracle(network).codes_along(words) == np.array(coded(network.framing.head, labels))[places]
         curves["its limit"] = dict(enumerate(same.mean(0)[1:], 1))
@@ -170,7 +170,7 @@ def attention(attended: Attention, layer: int = 0, head: int = 0, ax: Any = None
 
 def _test_words(result: Findings, length: int) -> np.ndarray:
     rng, machine = np.random.default_rng(result.seed), result.machine
-    return word_tests.sampled_words(machine.alphabet, PLOTTED_WORDS, length, rng, [machine])
+    return sampled_words(machine.alphabet, PLOTTED_WORDS, length, rng, [machine])
 
 
 IN_REPORT = (hidden_states, cells, saturation, agreement_by_length, agreement_by_scale)

@@ -13,7 +13,7 @@ from extractor import plots
 from extractor.display.page import html_page
 from extractor.display.pictures import Picture, picture_or_hint
 from extractor.display.tables import Shown, as_html
-from extractor.errors import InputError, TooLarge
+from extractor.errors import DIFFERENT, InputError, TooLarge
 from extractor.explain.states import CounterStory, StateStory, explain_counter, explain_state
 from extractor.explain.units import UnitRule, explain_unit
 from extractor.explain.words import WordStory, explain_word
@@ -27,7 +27,6 @@ from extractor.version import __version__
 from extractor.words import END, counted, show_words
 
 REPORT_VERSION = 1
-DIFFERENT = 1  # the exit status
 VERDICTS = ("machine_vs_network", "machine_vs_target", "network_vs_target", "machine_vs_limit", "limit_vs_network")
 LISTED_FILTERS = 16
 STEPPED_TRANSITIONS = 400_000  # the most that the HTML report holds, for stepping through words

@@ -96,5 +96,8 @@ class Runner:
             count += states.shape[0]
         return np.concatenate([*values, xp.to_numpy(read(xp.join(unread, 0)))])[np.stack(places, 1)]
 
+    def states_along(self, words: np.ndarray) -> np.ndarray:
+        return self.along(words, lambda states: states)
+
     def feed(self, states: Array, symbol: int | None) -> Array:
         return states if symbol is None else self.step(states, self.xp.indices(np.full(len(states), symbol)))

@@ -14,7 +14,7 @@ import typer
 from extractor.display.tables import as_text
 from extractor.errors import ExtractorError, TooLarge, debugging, first_line
 
-DIFFERENT, UNFINISHED, BUG, INTERRUPTED = 1, TooLarge.exit_status, 4, 130  # exit statuses
+UNFINISHED, BUG, INTERRUPTED = TooLarge.exit_status, 4, 130  # exit statuses
 WIDEST_REPORT = 120  # columns, since longer lines are hard to read
 STYLES = {r"(?m)^\S+( \S+)*": "bold", r"  (equal|agrees):": "green", r"  different:": "red"}
 

@@ -103,9 +103,8 @@ def scale(
     check_outputs(output, (*IMAGES, *WEIGHTS), [checkpoint], "matplotlib")
     found = extractor.find_scale(checkpoint, length=length, **options)
     show(found, as_json)
-    for path in sorted(
-        output or (), key=lambda path: path.suffix.lower() in WEIGHTS
-    ):  # plots first, in case no N is proved
+    plots_first = sorted(output or (), key=lambda path: path.suffix.lower() in WEIGHTS)  # in case no N is proved
+    for path in plots_first:
         if path.suffix.lower() in IMAGES:
             write_plot(found.plot, path)
         elif found.model is None:

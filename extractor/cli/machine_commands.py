@@ -8,10 +8,10 @@ import typer
 
 import extractor
 from extractor.cli import flags as f
-from extractor.cli.console import DIFFERENT, show, show_json, show_rows
+from extractor.cli.console import show, show_json, show_rows
 from extractor.cli.outputs import MACHINE_ENDINGS, check_outputs, write_all
 from extractor.display.pictures import IMAGES
-from extractor.errors import InputError
+from extractor.errors import DIFFERENT, InputError
 from extractor.labels import label_to_json, show_output
 from extractor.words import parse_word, show_tokens, show_word
 

@@ -42,16 +42,16 @@ def gates(circuit: Circuit) -> dict[int, tuple[str, float, float]]:
 def gates_along(graph: Graph, words: np.ndarray, limit: bool) -> dict[int, np.ndarray]:
     """(n, length, width) values for each of `gates`."""
     runner, wanted = stepper(graph, limit), tuple(gates(graph.circuit))
-    states, stepping = runner.along(words, lambda states: states), set(graph.circuit.cone(graph.circuit.nexts))
+    states, stepping = runner.states_along(words), set(graph.circuit.cone(graph.circuit.nexts))
     before, after = (runner.evaluator.values(wanted, part, words) for part in (states[:, :-1], states[:, 1:]))
     return {i: runner.evaluator.spread((before if i in stepping else after)[i], words.shape) for i in wanted}
 
 
-def sampled_words(machine: Machine, length: int = SAMPLED_LENGTH) -> np.ndarray:
+def visiting_words(machine: Machine, length: int = SAMPLED_LENGTH) -> np.ndarray:
     return machine.sample(SAMPLED_WORDS, length, np.random.default_rng(0))
 
 
-def states_along(machine: Machine, words: np.ndarray) -> np.ndarray:
+def visited_states(machine: Machine, words: np.ndarray) -> np.ndarray:
     """(n, length + 1) numbers of the machine's states."""
     machine.sketch(0)  # this raises for a machine whose states are not listed
     traces = (machine.trace([machine.alphabet[s] for s in word]) for word in words.tolist())

@@ -10,7 +10,7 @@ import numpy as np
 
 from extractor.display.tables import Shown
 from extractor.errors import InputError
-from extractor.explain.activity import SAMPLED_LENGTH, has_steps, sampled_words, states_along, stepper
+from extractor.explain.activity import SAMPLED_LENGTH, has_steps, stepper, visited_states, visiting_words
 from extractor.labels import show_output
 from extractor.machines.base import Machine
 from extractor.machines.counter import CounterMachine
@@ -78,13 +78,13 @@ def explain_state(network: Network, machine: Machine, state: int | str, in_the_l
     word = _word_to(machine, number)
     if not has_steps(network.traced):
         return StateStory(machine, number, word, (), "this network has no hidden state that can be followed")
-    words = sampled_words(machine, max(SAMPLED_LENGTH, len(word) + FURTHER))
+    words = visiting_words(machine, max(SAMPLED_LENGTH, len(word) + FURTHER))
     words[:ROUTED_WORDS, : len(word)] = symbols_of(word, machine.alphabet)
-    runner, states = stepper(network.graph, in_the_limit), states_along(machine, words)
+    runner, states = stepper(network.graph, in_the_limit), visited_states(machine, words)
     # The initial vector is often unlike any later one, so it is left out unless nothing else is in this state.
     skip = 1 if word or (states[:, 1:] == 0).any() else 0
     inside = (states[:, skip:] == number).ravel()
-    vectors = runner.along(words, lambda states: states)[:, skip:].reshape(len(inside), -1)
+    vectors = runner.states_along(words)[:, skip:].reshape(len(inside), -1)
     conditions, left = _conditions(vectors[inside], vectors[~inside])
     units = tuple((runner.circuit.units[unit], relation, bound) for unit, relation, bound in conditions)
     evidence = (

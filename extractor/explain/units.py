@@ -46,14 +46,14 @@ class UnitRule:
 def explain_unit(graph: Graph, unit: str) -> UnitRule:
     import sympy
 
-    from extractor.circuit.formulas import full_name
+    from extractor.circuit.formulas import INPUT, OUTPUT, full_name
 
     makers, runner, circuit = graph.formula_makers(), stepper(graph, limit=True), graph.circuit
     name = full_name(makers, unit)
     exact, (vector, _, place) = makers[name](), name.rstrip("]").partition("[")
     named = {n: i for i, n in circuit.names.items()} | {f"{slot.name}'": slot.next for slot in circuit.slots}
-    index = circuit.output if vector == "output" else named[vector]
-    steps = vector != "output" and index in circuit.cone(circuit.nexts)
+    index = circuit.output if vector == OUTPUT else named[vector]
+    steps = vector != OUTPUT and index in circuit.cone(circuit.nexts)
     if any(circuit.nodes[i].op == "attend" for i in circuit.cone([index])):
         return UnitRule(name, exact, exact, None, "it depends on the whole word, so this is its exact rule")
     states, complete = _reachable(runner)
@@ -61,11 +61,12 @@ def explain_unit(graph: Graph, unit: str) -> UnitRule:
     rows, symbols = states.repeat(n_tokens, 0), np.tile(np.arange(n_tokens), len(states))
     values = runner.evaluator.spread(runner.evaluator.values((index,), rows, symbols)[index], (len(rows),))
     values = values[:, int(place)]
-    if vector == "output":
+    if vector == OUTPUT:
         values = (values > 0).astype(float)
     atoms = _atoms(rows, circuit.units)
     if steps:  # of two tokens, the second says all
-        atoms |= {sympy.Symbol(f"x[{t}]"): symbols == s for s, t in enumerate(graph.alphabet) if s or n_tokens > 2}
+        tokens = [(s, t) for s, t in enumerate(graph.alphabet) if s or n_tokens > 2]
+        atoms |= {sympy.Symbol(f"{INPUT}[{t}]"): symbols == s for s, t in tokens}
     levels = np.unique(values)[::-1].tolist()
     rules = [_simplest(atoms, values == level) for level in levels[:-1]] if len(levels) <= MOST_VALUES else [None]
     if any(rule is None for rule in rules):
@@ -74,7 +75,7 @@ def explain_unit(graph: Graph, unit: str) -> UnitRule:
     numbers = [sympy.nsimplify(level) if (4 * level).is_integer() else sympy.Float(level, 3) for level in levels]
     if len(rules) != 1:
         return UnitRule(name, sympy.Piecewise(*zip(numbers, [*rules, True])), exact, None, f"simplified over {scope}")
-    meaning = "true is above 0" if vector == "output" else f"true is {numbers[0]} and false is {numbers[1]}"
+    meaning = "true is above 0" if vector == OUTPUT else f"true is {numbers[0]} and false is {numbers[1]}"
     return UnitRule(name, rules[0], exact, _gate(rules[0]), f"{meaning}; simplified over {scope}")
 
 

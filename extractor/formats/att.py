@@ -9,9 +9,9 @@ from extractor.budget import paced
 from extractor.errors import InputError
 from extractor.files import PathLike, numbered_lines, pieces_of, read_text
 from extractor.formats.automata import MachineFormat, Nfa, Savable, Table, TextFile, table_for
+from extractor.formats.word_files import WORD_ENDINGS
 
 TABLE_ENDINGS = (".syms", ".sym", ".isyms")
-WORD_ENDINGS = (".tok", ".csv", ".tsv", ".jsonl")  # such a file is never taken for arcs
 FIRST_ARC = re.compile(r"(?m)(?:\s*\d+[ \t]*\n)*\s*\d+[ \t]+\d+[ \t]+(\S+)([ \t]+\S+)?([ \t]+\S+)?[ \t]*$")
 LABELLED_WORD = re.compile(r"(?m)^[^\t\n]*\S [^\t\n]*\t[^\t\n]+$")  # tokens apart, a tab, and a label
 EPSILONS = ("<eps>", "<epsilon>", "@0@", "@_epsilon_symbol_@")

@@ -28,6 +28,7 @@ WORD_FORMATS = {  # tried in this order, so the stricter come first
     "csv": WordFormat((".csv", ".tsv"), word_readers.read_table),
     "lines": WordFormat((), word_readers.read_lines),
 }
+WORD_ENDINGS = [ending for format in WORD_FORMATS.values() for ending in format.endings]
 
 
 def read_words(data: Any, alphabet: Sequence[str], format: str | None = None) -> list[tuple[int, ...]]:

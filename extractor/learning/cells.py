@@ -25,7 +25,7 @@ def counters_in_cells(task: Task) -> list[CounterUpdates]:
     if runner is None:
         return []
     words = random_words(task.n_tokens, CELL_WORDS, CELL_LENGTH, task.rng("cells"))
-    states = runner.along(words, lambda states: states)
+    states = runner.states_along(words)
     found = []
     for unit in np.flatnonzero(np.abs(states).max((0, 1)) > CELL_HEIGHT):
         before, after = states[:, :-1, unit].round(), states[:, 1:, unit].round()
@@ -64,7 +64,7 @@ def with_cells(task: Task, machine: CounterMachine, length: int) -> CounterMachi
     live = ~machine.is_sink[configs[..., 0]]
     if not live.any():
         return machine
-    states = runner.along(words, lambda states: states)[:, 1:]
+    states = runner.states_along(words)[:, 1:]
     fitted, fit = slopes(states[live], configs[live][:, 1:], (configs[..., 0] * task.n_tokens + words)[live])
     follows = (np.abs(fitted) > LEAST_SLOPE) & (fit > LEAST_FIT)
     units = [[runner.circuit.units[u] for u in np.flatnonzero(row)] for row in follows]

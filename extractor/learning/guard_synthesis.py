@@ -11,7 +11,7 @@ import numpy as np
 from extractor.learning.counter_guesses import CounterUpdates, values_along
 from extractor.learning.rpni import Rows
 from extractor.machines.counter import DEAD, CounterMachine
-from extractor.machines.counter_guards import Guard, Test, show_guard, show_updates
+from extractor.machines.counter_guards import Guard, Test, counter_names, show_guard, show_updates
 from extractor.networks.oracles import Oracle
 
 Outcome = TypeVar("Outcome", bound=Hashable)
@@ -25,7 +25,7 @@ class Regions:
         self.counters, self.reach = counters, reach
         k = len(counters)
         self.points = list(itertools.product(range(-reach, reach + 1), repeat=k))
-        self.names = ["c"] if k == 1 else [f"c{i + 1}" for i in range(k)]
+        self.names = counter_names(k)
         bounds = sorted(range(1 - reach, reach), key=abs)
         units = np.eye(k, dtype=int).tolist()
         choices = [[None, *(Test(tuple(unit), r, b) for b in bounds for r in PLAINEST_FIRST)] for unit in units]

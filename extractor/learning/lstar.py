@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from extractor.budget import keep_time
 from extractor.circuit.torch_backend import Batches
 from extractor.machines.finite import FiniteMachine
 from extractor.networks.oracles import NO_OUTPUT
@@ -130,7 +131,7 @@ class MembershipQueries:
         rows = [self._rows[prefix] for prefix in prefixes]
 
         def answer(part: slice) -> torch.Tensor:
-            self.task.budget.tick(self.task.budget.position)
+            keep_time()
             return runner.codes(runner.after(suffixes[part], self._states[xp.indices(rows[part])]))
 
         batches = Batches(runner.circuit, self._states.device, VALUES_PER_BATCH // self._states.shape[1])
@@ -139,7 +140,7 @@ class MembershipQueries:
     def _from_calls(self, prefixes: Sequence[Symbols], suffixes: Sequence[Symbols]) -> np.ndarray:
         words = [p + s for p, s in zip(prefixes, suffixes)]
         for group in grouped(word for word in dict.fromkeys(words) if word not in self._answers):
-            self.task.budget.tick(self.task.budget.position)
+            keep_time()
             self._answers |= dict(zip(group, self.oracle.last_codes(np.array(group, dtype=np.int64)).tolist()))
         return np.array([self._answers[word] for word in words])
 

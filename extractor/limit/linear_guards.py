@@ -17,7 +17,7 @@ from extractor.circuit.exact import ExactEvaluator
 from extractor.circuit.runner import Framing, Runner
 from extractor.errors import TooLarge, tolerating
 from extractor.machines.counter import CounterMachine
-from extractor.machines.counter_guards import Test, Update, show_guard, show_updates
+from extractor.machines.counter_guards import Test, Update, counter_names, show_guard, show_updates
 from extractor.machines.finite import FiniteMachine, crawl
 
 MOST_TABLE_ENTRIES = 20_000  # control states times counters; bounds the time
@@ -136,7 +136,7 @@ def _written(control: FiniteMachine) -> FiniteMachine | CounterMachine:
 
     forms = [form for cases, _ in labels for tests, _ in cases for form, _ in tests]
     sums = list(dict.fromkeys(upright(form)[0] for form in forms))
-    names = ["c"] if len(sums) == 1 else [f"c{i + 1}" for i in range(len(sums))]
+    names = counter_names(len(sums))
 
     def test(form: Form, strict: bool) -> Test:
         total, sign = upright(form)

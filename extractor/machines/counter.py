@@ -38,7 +38,7 @@ from extractor.words import END, joint_alphabet, show_tokens, symbols_of, unknow
 Config = tuple[int, tuple[int, ...]]  # a state's number, and the counters
 DEAD = "dead"
 LARGEST_INT64 = 2**63 - 1
-MOST_PROVED_STATES = 400  # past this, the search for an invariant would take minutes
+MOST_INVARIANT_STATES = 400  # past this, the search for an invariant would take minutes
 STICKINESS, CAUTION = 50.0, 2  # see `climbing_words`. Long runs of one token are what counting languages have
 
 
@@ -204,7 +204,7 @@ class CounterMachine(ArrayMachine):
     def prove_equal(cls, a: Machine, b: Machine, min_length: int, budget: Budget) -> Proof | None:
         if not isinstance(a, FiniteMachine | CounterMachine) or not isinstance(b, FiniteMachine | CounterMachine):
             return None
-        if max(a.n_states, b.n_states) > MOST_PROVED_STATES:
+        if max(a.n_states, b.n_states) > MOST_INVARIANT_STATES:
             return None
         alphabet = joint_alphabet(a.alphabet, b.alphabet)
         invariant = find_invariant(cls.of(a).over(alphabet), cls.of(b).over(alphabet), min_length, budget)

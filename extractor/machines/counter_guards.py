@@ -110,6 +110,10 @@ def show_cases(guards: Sequence[Guard], names: Sequence[str]) -> list[str]:
     return texts
 
 
+def counter_names(count: int) -> list[str]:
+    return ["c"] if count == 1 else [f"c{i + 1}" for i in range(count)]
+
+
 def parse_guard(text: str, names: Sequence[str]) -> Guard:
     """`c>0`, `c=0, d<=3` or `2c > d+1`. An empty text always holds."""
     tests = []

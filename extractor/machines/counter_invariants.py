@@ -208,29 +208,28 @@ class Facts:
 
     def __init__(self, point: Point, sums: Sequence[Point], marks: Sequence[int]) -> None:
         self.origin, self.marks = point, marks
-        self.level = [
-            tuple(int(i == j) for j in range(len(point))) for i in range(len(point))
-        ]  # sums that stay the same
-        self.parities = set(range(len(point)))
+        places = range(len(point))
+        self.steady = [tuple(int(i == j) for j in places) for i in places]  # sums that stay the same
+        self.parities = set(places)
         self.bounds = {weights: self._marks_around(_dot(weights, point)) for weights in paced(sums)}
 
     def admit(self, point: Point) -> bool:
         """Whether any fact had to go."""
-        before = len(self.level), len(self.parities), dict(self.bounds)
+        before = len(self.steady), len(self.parities), dict(self.bounds)
         move = [p - o for p, o in zip(point, self.origin)]
         self.parities -= {i for i, step in enumerate(move) if step % 2}
-        pivot = next((weights for weights in self.level if _dot(weights, move)), None)
+        pivot = next((weights for weights in self.steady if _dot(weights, move)), None)
         if pivot is not None:
-            self.level.remove(pivot)
-            mixed = ([_dot(pivot, move) * w - _dot(row, move) * p for w, p in zip(row, pivot)] for row in self.level)
-            self.level = [_lowest_terms(row) for row in paced_closely(mixed)]
+            self.steady.remove(pivot)
+            mixed = ([_dot(pivot, move) * w - _dot(row, move) * p for w, p in zip(row, pivot)] for row in self.steady)
+            self.steady = [_lowest_terms(row) for row in paced_closely(mixed)]
         for weights, (low, high) in paced(self.bounds.items()):
             under, over = self._marks_around(_dot(weights, point))
             self.bounds[weights] = min(low, under), max(high, over)
-        return before != (len(self.level), len(self.parities), self.bounds)
+        return before != (len(self.steady), len(self.parities), self.bounds)
 
     def tests(self) -> list[Test]:
-        tests = [Test(weights, "=", _dot(weights, self.origin)) for weights in self.level]
+        tests = [Test(weights, "=", _dot(weights, self.origin)) for weights in self.steady]
         for weights, (low, high) in self.bounds.items():
             tests += [Test(weights, r, int(bound)) for r, bound in ((">=", low), ("<=", high)) if math.isfinite(bound)]
         return tests

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from extractor.circuit.circuit import Circuit
+from extractor.circuit.circuit import Circuit, Role
 from extractor.circuit.runner import Framing
 from extractor.circuit.torch_backend import choose_device
 from extractor.errors import TimedOut, UnsupportedModel, first_line
@@ -187,7 +187,7 @@ class Network:
             if torch.allclose(own, traced, EMPTY_WORD_TOLERANCE, EMPTY_WORD_TOLERANCE):
                 return circuit
             return with_short_words(circuit, 1, own.nan_to_num(posinf=INFINITE_SCORE, neginf=-INFINITE_SCORE).numpy())
-        pools = circuit.having("attend") or any(slot.name.startswith("m") for slot in circuit.slots)
+        pools = circuit.having("attend") or circuit.slots_with(Role.POOL)
         if head.kind == "accept" and (pools or shortest > 1):
             return with_short_words(circuit, shortest, self._rejecting_scores())
         return circuit

@@ -24,9 +24,7 @@ from extractor.words import END, Word, symbols_of
 
 NO_OUTPUT = -1  # the code of a word on which the model cannot be called, or gives NaN
 REMEMBERED_SCORES = 2**23  # 64 MB
-CHECKED_WORDS = (
-    32  # of a batch, on which the module is called at a length. A small batch costs it no more than one word
-)
+CHECKED_WORDS = 32  # of a batch, on which the module is called at a length. So few cost it no more than one
 ALWAYS_CHECKED = 64  # up to this length every batch is checked, and past it only the first to reach each length
 EVERY_LENGTH = 1024  # past this, to call the module at every length would take minutes
 TOLERANCE = 1e-3  # between two ways of working out a score in float32

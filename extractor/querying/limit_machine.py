@@ -73,7 +73,7 @@ def unreduced_machine(task: Task, graph: Graph, growth: float) -> ExactCounterMa
     task.budget.tick("running the limit on test words")
     words = random_words(task.n_tokens, GROWTH_WORDS, GROWTH_LENGTH, task.rng("growth"))
     try:
-        states = graph.limit.along(words, lambda states: states).reshape(-1, len(circuit.units))
+        states = graph.limit.states_along(words).reshape(-1, len(circuit.units))
     except EverFiner as error:
         raise graph.tie_error(error, words.tolist()) from None
     grown = np.abs(states).max(0) - np.abs(states[0]) > growth

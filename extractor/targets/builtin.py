@@ -10,6 +10,7 @@ from functools import partial
 
 from extractor.machines.base import Machine
 from extractor.machines.counter import CounterMachine
+from extractor.machines.counter_guards import counter_names
 from extractor.machines.finite import FiniteMachine, crawl
 from extractor.machines.pushdown import EMPTY, Move, PushdownMachine
 
@@ -34,7 +35,7 @@ def anbncn(tokens: Tokens) -> CounterMachine:
 
 def balanced(tokens: Tokens) -> CounterMachine:
     """Each pair of tokens is a kind of bracket, and each kind is balanced by itself."""
-    names = ["c"] if len(tokens) == 2 else [f"c{i + 1}" for i in range(len(tokens) // 2)]
+    names = counter_names(len(tokens) // 2)
     edges = []
     for name, opening, closing in zip(names, tokens[::2], tokens[1::2]):
         edges += [

@@ -27,7 +27,7 @@ PRECISIONS = ((3, 1), (6, 2))  # the counters' reach, and the size up to which u
 HEADROOM = 16  # times the widest bound: the size up to which rounding is allowed for
 FLOAT_BITS = 53
 MOST_COUNTERS = 3  # each place has three to this power boxes
-MOST_PROVED_STATES = 2000  # of the small machine
+MOST_ENCLOSED_STATES = 2000  # of the small machine
 MOST_BOXES_STEPPED = 40_000  # after which it gives up. This and the two above bound time
 MOST_LANDINGS = 10_000  # the values that one edge can bring the counters to from beyond their reach
 VALUES_AT_ONCE = 2**18  # ends of boxes that are stepped between two ticks
@@ -39,7 +39,7 @@ def prove_limit(limit: Runner, machine: FiniteMachine | CounterMachine, min_leng
     decided = limit.circuit.nodes[limit.circuit.output].op in SWITCHES
     if limit.framing.head.predicts or not decided or machine.alphabet != tuple(limit.framing.alphabet):
         return None
-    if machine.n_counters > MOST_COUNTERS or machine.n_states > MOST_PROVED_STATES:
+    if machine.n_counters > MOST_COUNTERS or machine.n_states > MOST_ENCLOSED_STATES:
         return None
     small = CounterMachine.of(machine)
     if any(sum(map(bool, test.weights)) > 1 for test in small.tests):

@@ -18,6 +18,7 @@ from extractor.experiments.sweeps.manifest import FILE_KEYWORDS, Job, jobs_of
 from extractor.experiments.sweeps.summary import Sweep
 from extractor.experiments.workers import Lost, finishing
 from extractor.files import PathLike, require_writable
+from extractor.formats.word_files import WORD_FORMATS
 from extractor.targets.builtin import find_language
 from extractor.targets.resolve import tokens_named
 from extractor.words import show_word, token_ids
@@ -85,6 +86,8 @@ def _require_sense(options: dict[str, Any]) -> None:
         from extractor.routes.methods import METHODS  # it loads torch, which otherwise only the workers need
 
         require_choice("method", options["method"], METHODS)
+    if options.get("format"):
+        require_choice("format", options["format"], WORD_FORMATS)
     tokens = [] if options.get("alphabet") is None else list(token_ids(options["alphabet"]))
     tokens_named(options.get("target"), tokens)
 

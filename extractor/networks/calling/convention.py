@@ -41,14 +41,14 @@ class Reading(NamedTuple):
         return y.reshape(sizes[0], sizes[1], sizes[2]).permute(self.axes)
 
 
-class Role(Enum):  # of an argument after the first
+class Extra(Enum):  # what an argument after the first is
     STATE = "a state"
     LENGTHS = "lengths"
     MASK = "a mask that is True on tokens"
     PADDING = "a mask that is False on tokens"
 
 
-Extras = tuple[tuple[str, Role], ...]  # the names and roles of such arguments
+Extras = tuple[tuple[str, Extra], ...]  # such arguments, by name
 BATCH_FIRST, TIME_FIRST = InputLayout("batch first"), InputLayout("time first", time_axis=0)
 LAYOUTS = (  # the likeliest first
     BATCH_FIRST,
@@ -101,7 +101,7 @@ class Convention:
         if self.forward:
             parts = ["through the given forward function"]
         else:
-            roles = dict.fromkeys(role for _, role in self.extras if role is not Role.STATE)
+            roles = dict.fromkeys(role for _, role in self.extras if role is not Extra.STATE)
             parts = [f"on {self.encoding.name}", self.layout.name, *(f"with {role.value}" for role in roles)]
         if self.initial:
             parts.append(f"from {self.initial.name}")
@@ -121,7 +121,7 @@ class Convention:
 
     def with_masks_either_way(self) -> list[Convention]:
         """Itself, and then, if it has masks, the same with True and False swapped in them."""
-        swap = {Role.MASK: Role.PADDING, Role.PADDING: Role.MASK}
+        swap = {Extra.MASK: Extra.PADDING, Extra.PADDING: Extra.MASK}
         turned = tuple((name, swap.get(role, role)) for name, role in self.extras)
         return [self] if turned == self.extras else [self, replace(self, extras=turned)]
 
@@ -169,15 +169,15 @@ class Convention:
         return {place: torch.stack(outputs, 1)}
 
     def _arguments(self, batch: int, length: int, state: Any) -> dict[str, Any]:
-        states = [name for name, role in self.extras if role is Role.STATE]
+        states = [name for name, role in self.extras if role is Extra.STATE]
         is_split = len(states) > 1 and state is not None  # as into h and c
         arguments = dict(zip(states, state)) if is_split else dict.fromkeys(states, state)
         for name, role in self.extras:
-            if role is Role.LENGTHS:
+            if role is Extra.LENGTHS:
                 arguments[name] = torch.full((batch,), length)
-            elif role is not Role.STATE:
+            elif role is not Extra.STATE:
                 time_axis = 0 if self.layout == TIME_FIRST else 1
-                arguments[name] = torch.full((batch, length) if time_axis else (length, batch), role is Role.MASK)
+                arguments[name] = torch.full((batch, length) if time_axis else (length, batch), role is Extra.MASK)
                 if self.padded:
                     arguments[name].narrow(time_axis, length - self.padded, self.padded).logical_not_()
         return arguments

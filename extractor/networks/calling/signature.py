@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from extractor.networks.calling.convention import LAYOUTS, TIME_FIRST, Convention, Encoding, Extras, InitialState, Role
+from extractor.networks.calling.convention import LAYOUTS, TIME_FIRST, Convention, Encoding, Extra, Extras, InitialState
 
 INITIAL_STATE_METHOD = re.compile(
     r"(?i)_?(get_|make_)?(init|initial|initialize|begin|zero|start)_?(hidden|state|h|h0|hx)s?(_?states?)?"
@@ -55,7 +55,7 @@ def _sizes(module: nn.Module, *names: str) -> list[int]:
 
 
 def _count_states(extras: Extras) -> int:
-    return sum(role is Role.STATE for _, role in extras)
+    return sum(role is Extra.STATE for _, role in extras)
 
 
 def _further_arguments(module: nn.Module) -> tuple[Extras, Extras]:
@@ -67,14 +67,14 @@ def _further_arguments(module: nn.Module) -> tuple[Extras, Extras]:
         named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
         arguments = [(p.name, p.default is not p.empty) for p in named]
     required = tuple((name, _role(name)) for name, default in arguments if not default)
-    optional = tuple((name, Role.STATE) for name, default in arguments if default and STATE_NAME.fullmatch(name))
+    optional = tuple((name, Extra.STATE) for name, default in arguments if default and STATE_NAME.fullmatch(name))
     return required, optional
 
 
-def _role(name: str) -> Role:
+def _role(name: str) -> Extra:
     if "mask" in name.lower():
-        return Role.PADDING if "pad" in name.lower() else Role.MASK
-    return Role.LENGTHS if re.search(r"(?i)len|sizes", name) else Role.STATE
+        return Extra.PADDING if "pad" in name.lower() else Extra.MASK
+    return Extra.LENGTHS if re.search(r"(?i)len|sizes", name) else Extra.STATE
 
 
 def _initial_states(module: nn.Module, count: int, optional: bool) -> list[InitialState | None]:
