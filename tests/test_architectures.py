@@ -6,8 +6,7 @@ import models as m
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from models import ALPHABET, assert_is_limit, randomized, words_up_to
 from strategies import finite_machines, seeds
 from test_cli import run

@@ -12,8 +12,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from models import ALPHABET, randomized
 from test_cli import run
 from test_loading import IDS, MakesAFile, assert_same_function

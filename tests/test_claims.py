@@ -9,8 +9,7 @@ import models as m
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from strategies import seeds
 from test_observed import compiled, observed
 from torch import nn

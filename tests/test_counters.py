@@ -2,8 +2,7 @@ import models as m
 import pygraphviz
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from models import words_up_to
 from strategies import counter_machines, seeds
 from test_limit import counting_lstm, limit_of

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 import torch
 from elsewhere import DEVICE, elsewhere
-from hypothesis import given, reject, settings
-from hypothesis import strategies as st
+from hypothesis import given, reject, settings, strategies as st
 from models import ALPHABET, randomized
 from strategies import seeds
 from test_limit import limit_of

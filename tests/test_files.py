@@ -7,8 +7,7 @@ from pathlib import Path
 import pygraphviz
 import pytest
 from aalpy.utils import load_automaton_from_file
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from models import words_up_to
 from strategies import counter_machines, finite_machines, tokens
 

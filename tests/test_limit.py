@@ -4,8 +4,7 @@ import models as m
 import pytest
 import sympy
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from models import ALPHABET, assert_is_limit, randomized, words_up_to
 from strategies import finite_machines, seeds
 

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from automata.fa.dfa import DFA
 from automata.fa.nfa import NFA
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from models import words_up_to
 from strategies import finite_machines, seeds
 

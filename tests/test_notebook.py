@@ -12,8 +12,7 @@ import numpy as np
 import pytest
 import sympy
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from IPython.core.formatters import DisplayFormatter
 from matplotlib.figure import Figure
 from strategies import finite_machines, seeds, tokens

@@ -7,8 +7,7 @@ import models as m
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from models import randomized, words_up_to
 from strategies import finite_machines, seeds
 from test_cli import run

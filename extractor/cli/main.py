@@ -8,9 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from extractor.cli import lab_commands as lab
-from extractor.cli import machine_commands as machines
-from extractor.cli import model_commands as models
+from extractor.cli import lab_commands as lab, machine_commands as machines, model_commands as models
 from extractor.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
