@@ -18,6 +18,11 @@ def option(help: str, metavar: str | None = None, panel: str | None = None, *nam
     return Option(*names, help=help, rich_help_panel=panel, metavar=metavar, show_default=False)
 
 
+def flag(kind: type, help: str, metavar: str, panel: str | None = None) -> Any:
+    """The annotation of an option in a group, which may be left out."""
+    return Annotated[kind | None, option(help, metavar, panel)]
+
+
 def argument(help: str) -> Any:
     return Argument(help=help, show_default=False)
 
@@ -38,6 +43,7 @@ Target = Annotated[str | None, option("A built-in name, a file or a regex to com
 Symbols = Annotated[Path | None, option("The symbol table of an .att file.", "FILE")]
 Format = Annotated[str | None, option("Of a file of words, where its ending does not say.", "NAME")]
 Json = Annotated[bool, switch("--json", "Print the report as JSON.")]
+Trust = Annotated[bool, switch("--trust", "Load a whole pickled module or TorchScript, which runs its code.", MODEL)]
 Outputs = Annotated[
     list[Path] | None, output("Write .json, .dot, .att, .jff, .svg, .png, .pdf or an .html report. Can be repeated.")
 ]
@@ -49,50 +55,32 @@ Timeout = Annotated[float | None, option("Stop after this long.", "SECONDS", LIM
 
 MODEL_FLAGS = {
     "alphabet": Alphabet,
-    "module": Annotated[
-        str | None, option("The class, or a function, with any arguments. Its file is run.", "FILE.py:CLASS", MODEL)
-    ],
-    "key": Annotated[str | None, option("Which model, where the file holds several.", "NAME", MODEL)],
-    "trust": Annotated[
-        bool, switch("--trust", "Load a whole pickled module or TorchScript, which runs its code.", MODEL)
-    ],
-    "bos": Annotated[int | None, option("An id that is fed before each word.", "ID", MODEL)],
-    "eos": Annotated[int | None, option("An id that is fed, or predicted, after each word.", "ID", MODEL)],
-    "inputs": Annotated[str | None, option("What each token is fed as: 0=0,1=1, or 'a=1 0,b=0 1'.", "VECTORS", MODEL)],
-    "nonlinearity": Annotated[
-        str | None, option("Of a plain RNN or a CNN: tanh (default), relu or sigmoid.", "NAME", MODEL)
-    ],
-    "activation": Annotated[
-        str | None, option("Inside an MLP head: relu (default), tanh, sigmoid, gelu or none.", "NAME", MODEL)
-    ],
-    "padding": Annotated[int | None, option("Of a Conv1d, at each end. Default: half its width.", "N", MODEL)],
-    "pooling": Annotated[str | None, option("What the head reads: last, final, max or mean.", "NAME", MODEL)],
-    "element": Annotated[
-        str | None, option("Which of a module's results holds the scores: a place or a key.", "KEY", MODEL)
-    ],
-    "scores": Annotated[
-        str | None, option("What they are: logits, probabilities or log-probabilities.", "KIND", MODEL)
-    ],
-    "output_ids": Annotated[
-        str | None, option("With --head next: the output for each token, as in 'a=0,b=1,<end>=2'.", "IDS", MODEL)
-    ],
-    "accept_class": Annotated[int | None, option("The output class that accepts. Default 1.", "N", MODEL)],
-    "classes": Annotated[str | None, option("A label for each output class, for a Moore machine.", "A,B,C", MODEL)],
-    "head": Annotated[str | None, option("accept, classes, next or next-set.", "KIND", MODEL)],
-    "threshold": Annotated[
-        float | None, option("With --head next: the least share of the top probability. Default 0.1.", "X", MODEL)
-    ],
+    "module": flag(str, "The class, or a function, with any arguments. Its file is run.", "FILE.py:CLASS", MODEL),
+    "key": flag(str, "Which model, where the file holds several.", "NAME", MODEL),
+    "trust": Trust,
+    "bos": flag(int, "An id that is fed before each word.", "ID", MODEL),
+    "eos": flag(int, "An id that is fed, or predicted, after each word.", "ID", MODEL),
+    "inputs": flag(str, "What each token is fed as: 0=0,1=1, or 'a=1 0,b=0 1'.", "VECTORS", MODEL),
+    "nonlinearity": flag(str, "Of a plain RNN or a CNN: tanh (default), relu or sigmoid.", "NAME", MODEL),
+    "activation": flag(str, "Inside an MLP head: relu (default), tanh, sigmoid, gelu or none.", "NAME", MODEL),
+    "padding": flag(int, "Of a Conv1d, at each end. Default: half its width.", "N", MODEL),
+    "pooling": flag(str, "What the head reads: last, final, max or mean.", "NAME", MODEL),
+    "element": flag(str, "Which of a module's results holds the scores: a place or a key.", "KEY", MODEL),
+    "scores": flag(str, "What they are: logits, probabilities or log-probabilities.", "KIND", MODEL),
+    "output_ids": flag(str, "With --head next: the output for each token, as in 'a=0,b=1,<end>=2'.", "IDS", MODEL),
+    "accept_class": flag(int, "The output class that accepts. Default 1.", "N", MODEL),
+    "classes": flag(str, "A label for each output class, for a Moore machine.", "A,B,C", MODEL),
+    "head": flag(str, "accept, classes, next or next-set.", "KIND", MODEL),
+    "threshold": flag(float, "With --head next: the least share of the top probability. Default 0.1.", "X", MODEL),
 }
 LIMIT_FLAGS = {"device": Device, "max_states": MaxStates, "timeout": Timeout}
 EXTRACTION_FLAGS = {
     "target": Target,
     "symbols": Symbols,
-    "data": Annotated[Path | None, option("Words like those of training.", "FILE")],
+    "data": flag(Path, "Words like those of training.", "FILE"),
     "format": Format,
     "min_length": MinLength,
-    "max_length": Annotated[
-        int | None, option("The length up to which the network is believed and tested.", "N", LIMITS)
-    ],
+    "max_length": flag(int, "The length up to which the network is believed and tested.", "N", LIMITS),
     "seed": Seed,
 }
 

@@ -16,13 +16,13 @@ Taught = Annotated[str, f.option("A built-in name, a file or a regex.", "LANGUAG
 Trials = Annotated[Path | None, f.output("Where trials are kept, to resume from. Default: TABLE-trials.jsonl.")]
 TRAINING_FLAGS = {
     "alphabet": f.MoreTokens,
-    "head": Annotated[str | None, f.option("accept (default); or next or next-set, for a language model.", "KIND")],
-    "units": Annotated[int | None, f.option("Hidden units, or filters.", "N")],
-    "width": Annotated[int | None, f.option("Of a CNN's filters, or a stack's vectors. Default 3.", "N")],
-    "length": Annotated[int | None, f.option("Of the longest training words. Default 16.", "N")],
-    "steps": Annotated[int | None, f.option("The most steps of one attempt. Default 2,000.", "N")],
-    "attempts": Annotated[int | None, f.option("Fresh starts, until one makes no mistake. Default 3.", "N")],
-    "noise": Annotated[float | None, f.option("Gaussian noise on h, or on an LSTM's c. The paper has 0.1.", "SD")],
+    "head": f.flag(str, "accept (default); or next or next-set, for a language model.", "KIND"),
+    "units": f.flag(int, "Hidden units, or filters.", "N"),
+    "width": f.flag(int, "Of a CNN's filters, or a stack's vectors. Default 3.", "N"),
+    "length": f.flag(int, "Of the longest training words. Default 16.", "N"),
+    "steps": f.flag(int, "The most steps of one attempt. Default 2,000.", "N"),
+    "attempts": f.flag(int, "Fresh starts, until one makes no mistake. Default 3.", "N"),
+    "noise": f.flag(float, "Gaussian noise on h, or on an LSTM's c. The paper has 0.1.", "SD"),
     "seed": f.Seed,
     "device": f.Device,
 }

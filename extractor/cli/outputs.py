@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from extractor.cli.console import note
+from extractor.display.charts import plotted
 from extractor.display.pictures import IMAGES, require_installed
 from extractor.errors import InputError
 from extractor.files import require_writable, write_atomically
@@ -46,7 +47,5 @@ def write_weights(model: Any, path: Path) -> None:
 
 
 def write_plot(plot: Any, path: Path) -> None:
-    from extractor.display.charts import plotted
-
     write_atomically(path, plotted(plot, path.suffix.lower()[1:]))
     note(f"Wrote {path}")

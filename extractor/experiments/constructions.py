@@ -17,7 +17,7 @@ from extractor.labels import Label, show_output
 from extractor.machines.base import Machine
 from extractor.machines.counter import Config, CounterMachine
 from extractor.machines.counter_guards import Test
-from extractor.machines.crawl import Crawl, one_by_one
+from extractor.machines.crawl import reached
 from extractor.machines.finite import FiniteMachine
 from extractor.networks.architectures import Architecture, ConvAcceptor, RecurrentAcceptor
 from extractor.targets.resolve import target
@@ -184,6 +184,4 @@ def _sign_configs(machine: CounterMachine, updates: list[tuple[Any, ...]]) -> tu
                 _require_room(len(units))
                 yield state, signs
 
-    search = Crawl([machine.start], one_by_one(successors))
-    search.finish()
-    return search.nodes, units
+    return reached([machine.start], successors), units

@@ -12,6 +12,7 @@ from torch import nn
 
 from extractor.api import network_of, own_torch_modes
 from extractor.budget import Budget
+from extractor.display.charts import scale_curve
 from extractor.display.progress import running
 from extractor.display.tables import Shown
 from extractor.errors import InputError, TimedOut, TooLarge, UnsupportedModel, require_whole
@@ -59,8 +60,6 @@ class Scale(Shown):
         return {key: value for key, value in vars(self).items() if key not in ("model", "too_large")}
 
     def plot(self, ax: Any = None) -> Any:
-        from extractor.display.charts import scale_curve
-
         return scale_curve(self.agreement, f"all words up to length {self.length}", ax)
 
 

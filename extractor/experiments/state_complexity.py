@@ -13,6 +13,7 @@ import numpy as np
 
 from extractor.api import network_of, own_torch_modes
 from extractor.budget import Budget
+from extractor.display.charts import growth_curve
 from extractor.display.progress import running
 from extractor.display.tables import Shown
 from extractor.errors import MAX_SEED, TooLarge, UnsupportedModel, require_whole, tolerating
@@ -71,10 +72,8 @@ class Complexity(Shown):
         return asdict(self)
 
     def plot(self, ax: Any = None, label: str | None = None) -> Any:
-        from extractor.display.charts import growth
-
         order = "at least order" if self.searched else "order"
-        return growth(self.counts, label or f"{self.node}: {order} {self.order}", ax)
+        return growth_curve(self.counts, label or f"{self.node}: {order} {self.order}", ax)
 
 
 def complexity(

@@ -10,7 +10,7 @@ from extractor.circuit.evaluate import Evaluator
 from extractor.circuit.runner import Runner
 from extractor.errors import InputError
 from extractor.graph.graph import Graph
-from extractor.limit.saturate import with_switches
+from extractor.limit.saturate import levels_of, with_switches
 from extractor.machines.base import Machine
 
 SAMPLED_WORDS, SAMPLED_LENGTH = 200, 16  # enough to visit each state of a small machine many times
@@ -29,11 +29,9 @@ def stepper(graph: Graph, limit: bool) -> Runner:
 
 def gates(circuit: Circuit) -> dict[int, tuple[str, float, float]]:
     """Each saturating node of the step, with its name and its two limits."""
-    from extractor.circuit.symbolic import limit_levels
-
     nodes = {i: circuit.nodes[i] for i in circuit.cone([*circuit.nexts, *circuit.having("memory")])}
     return {
-        index: (circuit.names[index].removesuffix("'"), *limit_levels(node.name, tuple(node.data.tolist()))[::2])
+        index: (circuit.names[index].removesuffix("'"), *levels_of(node)[::2])
         for index, node in nodes.items()
         if node.saturated and node.name
     }

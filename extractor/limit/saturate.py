@@ -41,17 +41,22 @@ def marked(circuit: Circuit) -> Circuit:
     return builder.finish([slot.moved(new) for slot in circuit.slots], new[circuit.output], circuit.n_symbols)
 
 
+def levels_of(squash: Node) -> tuple[float, float, float]:
+    """Its limits below, at and above 0."""
+    from extractor.circuit.symbolic import limit_levels  # sympy is slow to import
+
+    return limit_levels(squash.name, tuple(squash.data.tolist()))
+
+
 def with_switches(circuit: Circuit) -> Circuit:
     """Replace each saturated unit by its limit."""
-    from extractor.circuit.symbolic import limit_levels  # sympy is slow to import
 
     def limit(node: Node) -> Node:
         if node.op == "shares":
             return node
         if node.op == "softmax":
             return replace(node, op="hardmax", saturated=False)
-        levels = limit_levels(node.name, tuple(node.data.tolist()))
-        return replace(node, op="switch", data=np.array(levels), saturated=False)
+        return replace(node, op="switch", data=np.array(levels_of(node)), saturated=False)
 
     return replace(circuit, nodes=tuple(limit(node) if node.saturated else node for node in circuit.nodes))
 

@@ -15,7 +15,7 @@ from typing import Any, Protocol
 from extractor.budget import Budget, keep_time, paced, paced_closely
 from extractor.labels import Label, same_output
 from extractor.machines.counter_guards import Edge, Guard, Test
-from extractor.machines.crawl import Crawl, one_by_one
+from extractor.machines.crawl import reached
 from extractor.machines.z3_thread import new_solver, with_z3
 
 Pair = tuple[int, int]  # of states
@@ -101,9 +101,7 @@ class _Proof:
             if len(following) > MOST_FIRST_CONFIGS:
                 break
             level = following
-        search = Crawl(sorted(level), one_by_one(self._successors), SAMPLED_CONFIGS)
-        search.finish()
-        for (p, c), (q, d) in search.nodes:
+        for (p, c), (q, d) in reached(sorted(level), self._successors, SAMPLED_CONFIGS):
             self._admit((p, q), c + d)
 
     def make_inductive(self) -> bool:

@@ -84,15 +84,20 @@ class Crawl(Generic[T]):
         return paths
 
 
+def reached(starts: Iterable[T], successors: Callable[[T], Iterable[T]], most: float = math.inf) -> list[T]:
+    """The nodes alone, the nearest first."""
+    search = Crawl(starts, one_by_one(successors), most)
+    search.finish()
+    return search.nodes
+
+
 def ancestors(rows: Sequence[Sequence[int]], goals: Iterable[int]) -> set[int]:
     """The nodes from which a goal can be reached, given each node's successors."""
     sources: list[list[int]] = [[] for _ in rows]
     for source, row in enumerate(rows):
         for target in row:
             sources[target].append(source)
-    search = Crawl(goals, one_by_one(sources.__getitem__))
-    search.finish()
-    return set(search.nodes)
+    return set(reached(goals, sources.__getitem__))
 
 
 def one_by_one(successors: Callable[[T], Iterable[T]]) -> Callable[[Sequence[T]], Iterable[Iterable[T]]]:

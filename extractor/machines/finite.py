@@ -13,7 +13,7 @@ from extractor.display.machines import Sketch, wrapped
 from extractor.errors import InputError, TooLarge
 from extractor.formats.automata import Table
 from extractor.formats.dot import table_dot
-from extractor.labels import Label, allows, is_refusal, label_from_json, label_to_json, show_output
+from extractor.labels import Label, allows, label_from_json, label_to_json, show_output
 from extractor.machines.base import ArrayMachine, checked_alphabet
 from extractor.machines.crawl import Crawl, ancestors, one_by_one
 from extractor.machines.finite_minimize import (
@@ -40,11 +40,7 @@ class FiniteMachine(ArrayMachine):
     saved_kinds = ("dfa", "moore")
 
     def __init__(
-        self,
-        alphabet: Iterable[str],
-        transitions: Any,
-        outputs: Any,
-        label: Callable[[int], Label] | None = None,
+        self, alphabet: Iterable[str], transitions: Any, outputs: Any, label: Callable[[int], Label] | None = None
     ) -> None:
         """`outputs` has a label for each state, or an integer code that `label` turns into one."""
         self.alphabet = checked_alphabet(alphabet)
@@ -204,10 +200,7 @@ class FiniteMachine(ArrayMachine):
         row, output = self.transitions[state].tolist(), self.output(state)
         tokens = {to: [token for token, q in zip(self.alphabet, row) if q == to] for to in dict.fromkeys(row)}
         edges = {to: wrapped(show_tokens(own, 24)) for to, own in tokens.items()}
-        dead = set(row) <= {state} and is_refusal(output)
-        if self.is_acceptor:
-            return Sketch([f"s{state}"], bool(output), edges, dead)
-        return Sketch([f"s{state}", show_output(output)], None, edges, dead)
+        return Sketch.of(f"s{state}", [("", output)], self.is_acceptor, edges, set(row) <= {state})
 
     def to_dot(self, merge: bool = False) -> str:
         """By default in the form that AALpy loads. `merge` draws parallel edges as one."""

@@ -10,6 +10,7 @@ import numpy as np
 from extractor.circuit.backends import NUMPY
 from extractor.circuit.evaluate import Evaluator
 from extractor.errors import UnsupportedModel
+from extractor.limit.saturate import levels_of
 from extractor.machines.base import Machine
 from extractor.networks.network import Network
 from extractor.querying.task import Task
@@ -87,8 +88,6 @@ def measure_fidelity(task: Task, words: WordSet) -> Fidelity:
 
 
 def least_saturated(network: Network, word: Word) -> tuple[SoftUnit, ...]:
-    from extractor.circuit.symbolic import limit_levels
-
     circuit, framing = network.graph.circuit, network.framing
     if circuit.having("reverse", "stack"):  # their units are not where a plain run would find them
         return ()
@@ -103,7 +102,7 @@ def least_saturated(network: Network, word: Word) -> tuple[SoftUnit, ...]:
         squashes = tuple(i for i in circuit.cone(targets) if circuit.nodes[i].saturated and circuit.nodes[i].name)
         values = evaluator.values((*targets, *squashes), state, np.array([symbol or 0]))
         for index in squashes:
-            low, _, high = limit_levels(circuit.nodes[index].name, tuple(circuit.nodes[index].data.tolist()))
+            low, _, high = levels_of(circuit.nodes[index])
             for i, value in enumerate(values[index].ravel().tolist()):
                 name = circuit.names[index].removesuffix("'") + f"[{i}]"
                 unit = SoftUnit(name, min(step, len(word)), value, abs(2 * value - low - high) / (high - low))

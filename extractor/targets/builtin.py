@@ -38,10 +38,7 @@ def balanced(tokens: Tokens) -> CounterMachine:
     names = counter_names(len(tokens) // 2)
     edges = []
     for name, opening, closing in zip(names, tokens[::2], tokens[1::2]):
-        edges += [
-            ("open", opening, "", f"{name}+1", "open"),
-            ("open", closing, f"{name}>0", f"{name}-1", "open"),
-        ]
+        edges += [("open", opening, "", f"{name}+1", "open"), ("open", closing, f"{name}>0", f"{name}-1", "open")]
     return CounterMachine(tokens, names, edges, accept={"open": ", ".join(f"{name}=0" for name in names)})
 
 
@@ -109,9 +106,7 @@ class BuiltIn:
 
 def _binary(definition: str, rows: list[list[int]], accepting: set[int]) -> BuiltIn:
     return BuiltIn(
-        definition,
-        "01",
-        lambda tokens: FiniteMachine(tokens, rows, [q in accepting for q in range(len(rows))]),
+        definition, "01", lambda tokens: FiniteMachine(tokens, rows, [q in accepting for q in range(len(rows))])
     )
 
 
@@ -124,9 +119,7 @@ LANGUAGES: dict[str, BuiltIn] = {
         {0, 1, 3},
     ),
     "tomita3-adjacent": _binary(
-        "no odd run of 1s is followed at once by an odd run of 0s",
-        [[0, 1], [2, 0], [3, 4], [2, 1], [4, 4]],
-        {0, 1, 3},
+        "no odd run of 1s is followed at once by an odd run of 0s", [[0, 1], [2, 0], [3, 4], [2, 1], [4, 4]], {0, 1, 3}
     ),
     "tomita4": _binary("no 000", [[1, 0], [2, 0], [3, 0], [3, 3]], {0, 1, 2}),
     "tomita5": _binary("an even number of 0s and an even number of 1s", [[1, 2], [0, 3], [3, 0], [2, 1]], {0}),
@@ -144,14 +137,10 @@ LANGUAGES: dict[str, BuiltIn] = {
     "dyck2": BuiltIn("a, b and c, d well nested", "abcd", dyck2),
     "w#wr": BuiltIn("w#wᴿ, for w over a and b", "ab#", marked_reversal),
     "dyck1-depth3": BuiltIn(
-        "dyck1 with at most 3 brackets open; any depth can be named",
-        "ab",
-        partial(bounded_dyck, depth=3),
+        "dyck1 with at most 3 brackets open; any depth can be named", "ab", partial(bounded_dyck, depth=3)
     ),
     "dyck2-depth3": BuiltIn(
-        "a, b and c, d well nested, at most 3 deep; any depth can be named",
-        "abcd",
-        partial(bounded_dyck, depth=3),
+        "a, b and c, d well nested, at most 3 deep; any depth can be named", "abcd", partial(bounded_dyck, depth=3)
     ),
 }
 
