@@ -19,8 +19,7 @@ from extractor.judging.judge import Judge, require_comparable
 from extractor.networks.network import Network
 from extractor.networks.opening import checkpoint_from, open_network
 from extractor.networks.options import ModelOptions
-from extractor.querying.first_tokens import settle_first_tokens
-from extractor.querying.task import Task
+from extractor.querying.task import Task, settle_first_tokens
 from extractor.result import Result
 from extractor.routes.methods import METHODS
 from extractor.targets.resolve import resolve_target

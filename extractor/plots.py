@@ -25,7 +25,7 @@ from extractor.errors import InputError, UnsupportedModel
 from extractor.explain.activity import gates, gates_along, stepper, visited_states, visiting_words
 from extractor.explain.attention import Attention
 from extractor.explain.states import explain_counter
-from extractor.judging.findings import Findings
+from extractor.judging.judge import Findings
 from extractor.machines.counter import CounterMachine
 from extractor.networks.oracles import LimitOracle
 from extractor.querying.evidence import coded

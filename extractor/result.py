@@ -19,7 +19,7 @@ from extractor.explain.units import UnitRule, explain_unit
 from extractor.explain.words import WordStory, explain_word
 from extractor.files import PathLike, write_atomically
 from extractor.graph.graph import Graph
-from extractor.judging.findings import Findings
+from extractor.judging.judge import Findings
 from extractor.machines.base import Machine
 from extractor.machines.finite import FiniteMachine
 from extractor.verifying.verdict import Verdict

@@ -14,7 +14,8 @@ from extractor.circuit.digits import TanhTail, sign_from_bits
 from extractor.circuit.evaluate import ARITHMETIC
 from extractor.circuit.functions import FUNCTIONS
 from extractor.circuit.interpret import Domain, interpret
-from extractor.errors import UnsupportedModel
+from extractor.errors import InputError, UnsupportedModel
+from extractor.words import show_tokens
 
 Expr = Any
 Number = Callable[[float], Expr]
@@ -24,6 +25,8 @@ MORE_BITS = (1024, 4096, 16_384)  # after algebra has shown no tie; the last bou
 TAIL_FROM = 4  # beyond this argument, tanh and erf are written as 1 minus a tail
 MOST_DENOMINATORS = 10  # a sum over a common denominator has up to two to this power terms
 MOST_SIMPLIFIED = 60  # the operations, and the size of each number, in what sympy is asked to simplify
+Makers = dict[str, Callable[[], Any]]
+INPUT, OUTPUT = "x", "output"  # what formulas call these vectors
 
 
 def rational(value: float) -> Expr:
@@ -197,3 +200,45 @@ ELEMENT: dict[str, Callable[[Elements, Node, Sequence[Vector], int], Expr]] = {
 }
 RULES = dict.fromkeys(ELEMENT, lambda on, node, *args: partial(ELEMENT[node.op], on, node, args))
 SYMPY = Domain("sympy", RULES, finish=Elements.keep)
+
+
+def formulas(circuit: Circuit, symbol_names: Sequence[str]) -> Makers:
+    """A maker for each, in the order of evaluation. `x[a]` is 1 on the token a, and a primed unit is the next state."""
+    names = circuit.names
+
+    def given(index: int, i: int) -> Any:
+        if circuit.nodes[index].op == "symbol":
+            return sympy.Symbol(f"{INPUT}[{symbol_names[i]}]")
+        return sympy.Symbol(f"{names[index]}[{i}]", real=True) if index in names else None
+
+    elements = Elements(circuit, given, _readable)
+
+    def expand(index: int, i: int) -> Any:
+        node = circuit.nodes[index]
+        if node.op not in BEYOND_STATE:
+            return elements.expanded[node](i)
+        return sympy.Function(node.op)(*(elements(arg, i % circuit.nodes[arg].width) for arg in node.args))
+
+    result: Makers = {}
+    for index in circuit.cone([*circuit.nexts, circuit.output]):
+        if index in names and circuit.nodes[index].args:
+            result |= {f"{names[index]}[{i}]": partial(expand, index, i) for i in range(circuit.nodes[index].width)}
+    last = [(slot.name + "'", slot.next) for slot in circuit.slots] + [(OUTPUT, circuit.output)]
+    for name, index in last:
+        for i in range(circuit.nodes[index].width):
+            result.setdefault(f"{name}[{i}]", partial(elements, index, i))
+    return result
+
+
+def _readable(value: float) -> Any:
+    """Whole numbers, halves and quarters are shown as fractions."""
+    return sympy.Rational(value) if (4 * value).is_integer() else sympy.Float(value)
+
+
+def full_name(makers: Makers, unit: str) -> str:
+    """A unit of the state, h[0], is made by the formula for h'[0]."""
+    for name in (unit, unit.replace("[", "'[")):
+        if name in makers:
+            return name
+    units = show_tokens(name.replace("'", "") for name in makers)
+    raise InputError(f"There is no unit {unit!r}. There are: {units}.")

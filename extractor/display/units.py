@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sympy
 
-from extractor.circuit.formulas import INPUT, OUTPUT, Makers, full_name
+from extractor.circuit.symbolic import INPUT, OUTPUT, Makers, full_name
 from extractor.display.pictures import BLUE, GREY, PALE_BLUE, PALE_ORANGE, RED, Picture
 from extractor.formats.dot_text import quoted
 

@@ -46,7 +46,7 @@ class UnitRule:
 def explain_unit(graph: Graph, unit: str) -> UnitRule:
     import sympy
 
-    from extractor.circuit.formulas import INPUT, OUTPUT, full_name
+    from extractor.circuit.symbolic import INPUT, OUTPUT, full_name
 
     makers, runner, circuit = graph.formula_makers(), stepper(graph, limit=True), graph.circuit
     name = full_name(makers, unit)

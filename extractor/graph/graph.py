@@ -120,7 +120,7 @@ class Graph(Drawable):
         return {unit: make() for unit, make in self.formula_makers(limit).items()}
 
     def formula_makers(self, limit: bool = True) -> dict[str, Callable[[], Any]]:
-        from extractor.circuit.formulas import formulas
+        from extractor.circuit.symbolic import formulas
 
         names = [*self.alphabet, *(n for n in ("bos", "eos") if getattr(self.framing, n) is not None)]
         return formulas(with_switches(self.circuit) if limit else self.circuit, names)

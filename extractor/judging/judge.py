@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from extractor.errors import InputError
-from extractor.judging.findings import Findings
 from extractor.judging.notes import notes_on
 from extractor.judging.suggestions import Suggestion, other_reading
 from extractor.labels import same_output, show_output
+from extractor.learning.score import Candidate
 from extractor.machines.base import Machine
 from extractor.machines.finite import FiniteMachine
 from extractor.networks.network import Network
 from extractor.networks.oracles import AllowedWords
+from extractor.querying.agreement import Agreement
 from extractor.querying.faults import Faults, find_faults
 from extractor.querying.fidelity import TEST_WORDS, Fidelity, measure_fidelity, verdict_words
 from extractor.querying.task import Task
@@ -31,6 +32,37 @@ from extractor.verifying.word_tests import WordSet, compare_on_words, compare_wi
 from extractor.words import END, Symbols, Word, show_tokens, show_word, symbols_of
 
 FIRST_SUSPECTS = 8  # of the machine's known mistakes, the shortest so many are among the words of every verdict
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Findings:
+    """All that an extraction found, as plain data. `Result` adds the ways to show, save and explain it."""
+
+    machine: Machine
+    method: str  # "limit", "observed" or "hardened"
+    reason: str
+    explained: bool  # whether the machine passed the test in `agreement`, and did not merely fit it
+    hardened: bool | None  # whether hardening got there; None where it was not tried
+    machine_vs_network: Verdict | None  # None only if it was cut short
+    machine_vs_target: Verdict | None
+    network_vs_target: Verdict | None
+    machine_vs_limit: Verdict | None  # the limit of `model`; None where they were not compared
+    fidelity: Fidelity  # of the original network's limit
+    faults: Faults
+    candidates: tuple[Candidate, ...]
+    target: str | None
+    assumed: tuple[str, ...]
+    suggestion: Suggestion | None  # another reading of the weights that would match the target
+    min_length: int
+    max_length: int
+    seed: int
+    seconds: float
+    _network: Network  # behind the answer: after hardening, the tuned copy
+    _original: Network
+    agreement: Agreement | None = None  # with the network, output by output, on fresh words
+    notes: tuple[str, ...] = ()
+    cut_short: tuple[str, ...] = ()  # each stage that a timeout or a failure ended, and why
+    _machine_errs: bool = False  # where the machine and the network part, it is not the network that is wrong
 
 
 def require_comparable(network: Network, target: Target, min_length: int) -> None:

@@ -6,28 +6,70 @@ import os
 import threading
 import time
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from extractor.budget import Budget
 from extractor.display.progress import running
+from extractor.display.tables import as_grid, as_html_grid
 from extractor.errors import ExtractorError, InputError, first_line, require_choice
 from extractor.experiments.journal import Journal, Row
 from extractor.experiments.sweeps.identity import by_digest, fingerprint
 from extractor.experiments.sweeps.manifest import FILE_KEYWORDS, Job, jobs_of
-from extractor.experiments.sweeps.summary import Sweep
 from extractor.experiments.workers import Lost, finishing
 from extractor.files import PathLike, require_writable
 from extractor.formats.word_files import WORD_FORMATS
 from extractor.targets.builtin import find_language
 from extractor.targets.resolve import tokens_named
-from extractor.words import show_word, token_ids
+from extractor.words import counted, show_word, token_ids
 
 VERDICTS = ("machine_vs_target", "network_vs_target", "machine_vs_network", "limit_vs_network")
 COLUMNS: dict[str, type] = {"file": str, "status": str, "group": str, "kind": str, "n_states": int, "n_counters": int}
 COLUMNS |= {"method": str, "explained": bool, **dict.fromkeys(VERDICTS, str), "witness": str, "first_fault": int}
 COLUMNS |= {"error": str, "seconds": float, "job": str}
 ONE_AT_A_TIME = threading.Lock()  # tracing sets torch's global flags, and a Dask worker may have several threads
+LISTED_GROUPS, LISTED_ERRORS = 20, 5  # so that it fits on a screen
+
+
+@dataclass(frozen=True, repr=False)
+class Sweep:
+    """`rows` has a dict for each checkpoint, as `pandas.DataFrame` takes them."""
+
+    rows: list[Row]
+    resumed: int  # how many were done already
+
+    @property
+    def groups(self) -> dict[str, list[Row]]:
+        """The checkpoints that are one machine, the largest group first."""
+        groups: dict[str, list[Row]] = {}
+        for row in self.rows:
+            groups.setdefault(row["group"], []).append(row)
+        return {name: rows for name, rows in sorted(groups.items(), key=lambda pair: -len(pair[1])) if name}
+
+    def __repr__(self) -> str:
+        failed = [row for row in self.rows if row["status"] != "ok"]
+        cut_short = [row for row in self.rows if row["status"] == "ok" and row["error"]]
+        lines = [f"{counted(len(self.rows), 'checkpoint')}: {counted(len(self.groups), 'machine')}"]
+        lines[0] += f", {len(failed):,} failed"
+        if self.resumed:
+            lines[0] += f", {self.resumed:,} done before"
+        if cut_short:
+            lines[0] += f", {len(cut_short):,} cut short"
+        if self.groups:
+            lines.append(as_grid(self._listed()))
+        return "\n".join(lines + [f"{row['file']}: {row['error']}" for row in [*failed, *cut_short][:LISTED_ERRORS]])
+
+    def _repr_html_(self) -> str | None:
+        return as_html_grid(self._listed()) if self.groups and not any(row["error"] for row in self.rows) else None
+
+    def _listed(self) -> list[Row]:
+        listed = []
+        for name, rows in list(self.groups.items())[:LISTED_GROUPS]:
+            verdicts = "/".join(sorted({row["machine_vs_target"] or "-" for row in rows}))
+            row = {"group": name, "checkpoints": len(rows), "kind": rows[0]["kind"], "states": rows[0]["n_states"]}
+            listed.append(row | {"vs target": verdicts, "such as": rows[0]["file"]})
+        return listed
 
 
 def sweep(
