@@ -38,6 +38,7 @@ class FiniteMachine(ArrayMachine):
     """
 
     saved_kinds = ("dfa", "moore")
+    start = 0
 
     def __init__(
         self, alphabet: Iterable[str], transitions: Any, outputs: Any, label: Callable[[int], Label] | None = None
@@ -61,10 +62,6 @@ class FiniteMachine(ArrayMachine):
     @property
     def n_states(self) -> int:
         return len(self.codes)
-
-    @property
-    def start(self) -> int:
-        return 0
 
     def advance(self, config: int, symbol: int) -> int:
         return self.transitions.item(config, symbol)

@@ -47,7 +47,9 @@ class PushdownMachine(Machine):
     `moves` has a row for each situation that can occur, with a move for each token. `outputs` has the same keys.
     """
 
-    saved_kinds = ("pushdown",)
+    kind = "pushdown"
+    saved_kinds = (kind,)
+    start: Config = 0, ()
 
     def __init__(
         self, alphabet: Iterable[str], moves: Mapping[Situation, Sequence[Move]], outputs: Mapping[Situation, Label]
@@ -59,10 +61,6 @@ class PushdownMachine(Machine):
         if (0, EMPTY) not in moves or not complete:
             raise InputError("Each situation, (0, 0) among them, needs an output and a move for each token.")
 
-    @property
-    def kind(self) -> str:
-        return "pushdown"
-
     @cached_property
     def n_states(self) -> int:
         return len({state for state, _ in self.moves})
@@ -70,10 +68,6 @@ class PushdownMachine(Machine):
     @cached_property
     def n_stack_symbols(self) -> int:
         return len({top for _, top in self.moves} - {EMPTY})
-
-    @property
-    def start(self) -> Config:
-        return 0, ()
 
     @cached_property
     def sinks(self) -> frozenset[int]:

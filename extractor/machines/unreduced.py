@@ -32,7 +32,8 @@ class ExactCounterMachine(Machine):
     only the least and the greatest of the sets that it may predict.
     """
 
-    saved_kinds = ("counter",)
+    kind = "counter"
+    saved_kinds = (kind,)
     is_listed = False
 
     def __init__(self, circuit: Circuit, framing: Framing, cells: Sequence[int], n_states: int) -> None:
@@ -45,10 +46,6 @@ class ExactCounterMachine(Machine):
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return type(self), (self.circuit, self.framing, self.cells, self._n_states)
-
-    @property
-    def kind(self) -> str:
-        return "counter"
 
     @property
     def n_states(self) -> int:
