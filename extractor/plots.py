@@ -26,7 +26,7 @@ from extractor.explain.activity import gates, gates_along, stepper, visited_stat
 from extractor.explain.attention import Attention
 from extractor.explain.states import explain_counter
 from extractor.judging.judge import Findings
-from extractor.machines.counter import CounterMachine
+from extractor.machines import CounterMachine
 from extractor.networks.oracles import LimitOracle
 from extractor.querying.evidence import coded
 from extractor.verifying.word_tests import sampled_words

@@ -20,8 +20,7 @@ from extractor.explain.words import WordStory, explain_word
 from extractor.files import PathLike, write_atomically
 from extractor.graph.graph import Graph
 from extractor.judging.judge import Findings
-from extractor.machines.base import Machine
-from extractor.machines.finite import FiniteMachine
+from extractor.machines import FiniteMachine, Machine
 from extractor.verifying.verdict import Verdict
 from extractor.version import __version__
 from extractor.words import END, counted, show_words

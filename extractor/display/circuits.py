@@ -5,7 +5,8 @@ from __future__ import annotations
 from functools import cache
 from typing import Any
 
-from extractor.circuit.circuit import SWITCHES, WIRING, Circuit
+from extractor.circuit import Circuit
+from extractor.circuit.circuit import SWITCHES, WIRING
 from extractor.display.pictures import PALE_BLUE, PALE_ORANGE, Picture
 from extractor.formats.dot_text import quoted
 

@@ -10,10 +10,8 @@ from typing import Any
 import numpy as np
 
 from extractor.budget import Budget
-from extractor.circuit.backends import NUMPY
-from extractor.circuit.circuit import SWITCHES, Builder, Circuit, Node, Role, Slot
-from extractor.circuit.evaluate import Evaluator
-from extractor.circuit.exact import EverFiner, ExactEvaluator
+from extractor.circuit import NUMPY, Builder, Circuit, Evaluator, EverFiner, ExactEvaluator, Node, Role, Slot
+from extractor.circuit.circuit import SWITCHES
 from extractor.errors import InputError, UnsupportedModel
 from extractor.graph.graph import Graph
 from extractor.limit.attention import counted_attention
@@ -21,7 +19,7 @@ from extractor.limit.discrete_state import with_discrete_state
 from extractor.limit.explore import part_of, reachable
 from extractor.limit.pushdown import pushdown_tables
 from extractor.limit.saturate import frozen, weighted_elements, with_switches
-from extractor.machines.pushdown import PushdownMachine
+from extractor.machines import PushdownMachine
 
 Level = tuple[int, bytes | None]  # a count, and what fixes every later count, where that is small enough to keep
 MOST_STEPPED_VALUES = 2**26  # in the successors of one length; bounds memory

@@ -14,11 +14,10 @@ from extractor.api import own_torch_modes
 from extractor.budget import Budget
 from extractor.errors import InputError, TooLarge, require_choice
 from extractor.labels import Label, show_output
-from extractor.machines.base import Machine
-from extractor.machines.counter import Config, CounterMachine
+from extractor.machines import CounterMachine, FiniteMachine, Machine
+from extractor.machines.counter import Config
 from extractor.machines.counter_guards import Test
 from extractor.machines.crawl import reached
-from extractor.machines.finite import FiniteMachine
 from extractor.networks.architectures import Architecture, ConvAcceptor, RecurrentAcceptor
 from extractor.targets.resolve import target
 from extractor.verifying.subregular import BEGINNING, ENDING, classify_dfa

@@ -14,9 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from extractor.budget import Budget
-from extractor.circuit.backends import NUMPY
-from extractor.circuit.circuit import BEYOND_STATE, LITERALS, OVER_VECTOR, SWITCHES, WIRING, Circuit, Node, closure
-from extractor.circuit.evaluate import PREPARE, Evaluator, Rule, on_each_part
+from extractor.circuit import NUMPY, Circuit, Evaluator, Node
+from extractor.circuit.circuit import BEYOND_STATE, LITERALS, OVER_VECTOR, SWITCHES, WIRING, closure
+from extractor.circuit.evaluate import PREPARE, Rule, on_each_part
 from extractor.circuit.interpret import Domain, Rules, interpret
 from extractor.errors import UnsupportedModel
 from extractor.graph.graph import Graph

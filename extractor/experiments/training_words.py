@@ -12,9 +12,8 @@ from torch import Tensor
 
 from extractor.errors import InputError
 from extractor.labels import Label, show_output
-from extractor.machines.base import Config, Machine
-from extractor.machines.finite import FiniteMachine
-from extractor.machines.pushdown import PushdownMachine
+from extractor.machines import FiniteMachine, Machine, PushdownMachine
+from extractor.machines.base import Config
 from extractor.machines.sampling import distinct, random_words
 from extractor.targets.predicate import Predicate
 

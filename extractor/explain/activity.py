@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from extractor.circuit.backends import NUMPY
-from extractor.circuit.circuit import Circuit
-from extractor.circuit.evaluate import Evaluator
-from extractor.circuit.runner import Runner
+from extractor.circuit import NUMPY, Circuit, Evaluator, Runner
 from extractor.errors import InputError
 from extractor.graph.graph import Graph
 from extractor.limit.saturate import levels_of, with_switches
-from extractor.machines.base import Machine
+from extractor.machines import Machine
 
 SAMPLED_WORDS, SAMPLED_LENGTH = 200, 16  # enough to visit each state of a small machine many times
 

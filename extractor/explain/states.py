@@ -12,8 +12,7 @@ from extractor.display.tables import Shown
 from extractor.errors import InputError
 from extractor.explain.activity import SAMPLED_LENGTH, has_steps, stepper, visited_states, visiting_words
 from extractor.labels import show_output
-from extractor.machines.base import Machine
-from extractor.machines.counter import CounterMachine
+from extractor.machines import CounterMachine, Machine
 from extractor.machines.counter_guards import KEEP, show_guard
 from extractor.machines.crawl import Crawl, one_by_one
 from extractor.networks.network import Network

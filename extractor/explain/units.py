@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from extractor.circuit.runner import Runner
+from extractor.circuit import Runner
 from extractor.explain.activity import stepper
 from extractor.graph.graph import Graph
 from extractor.machines.crawl import Crawl

@@ -12,7 +12,7 @@ import numpy as np
 from extractor.display.tables import as_grid, as_html_grid
 from extractor.explain.activity import gates, gates_along, has_steps
 from extractor.labels import show_output
-from extractor.machines.base import Machine
+from extractor.machines import Machine
 from extractor.networks.network import Network
 from extractor.networks.oracles import LimitOracle, true_oracle
 from extractor.words import Word, show_word, symbols_of

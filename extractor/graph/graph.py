@@ -13,10 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from extractor.circuit.circuit import BEYOND_STATE, Circuit
-from extractor.circuit.evaluate import Evaluator
-from extractor.circuit.exact import EverFiner, ExactEvaluator
-from extractor.circuit.runner import Framing, Runner
+from extractor.circuit import Circuit, Evaluator, EverFiner, ExactEvaluator, Framing, Runner
+from extractor.circuit.circuit import BEYOND_STATE
 from extractor.circuit.torch_backend import TorchBackend
 from extractor.display.circuits import by_layer, circuit_dot, to_networkx
 from extractor.display.pictures import Drawable, Picture

@@ -6,8 +6,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from extractor.circuit.circuit import Role
-from extractor.circuit.evaluate import Evaluator
+from extractor.circuit import Evaluator, Role
 from extractor.graph.neural_stack import stack_step
 
 

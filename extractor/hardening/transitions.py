@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from extractor.circuit.heads import Head
-from extractor.machines.base import Config, Machine
+from extractor.circuit import Head
+from extractor.machines import Machine
+from extractor.machines.base import Config
 from extractor.machines.crawl import NOWHERE, Crawl, one_by_one
 from extractor.words import Symbols
 

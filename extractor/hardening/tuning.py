@@ -19,8 +19,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from extractor.circuit.evaluate import Evaluator, Rule
-from extractor.circuit.runner import Runner
+from extractor.circuit import Evaluator, Runner
+from extractor.circuit.evaluate import Rule
 from extractor.circuit.torch_backend import TorchBackend
 from extractor.hardening.transitions import TransitionTable
 from extractor.learning.cells import slopes

@@ -12,8 +12,7 @@ from extractor.judging.notes import notes_on
 from extractor.judging.suggestions import Suggestion, other_reading
 from extractor.labels import same_output, show_output
 from extractor.learning.score import Candidate
-from extractor.machines.base import Machine
-from extractor.machines.finite import FiniteMachine
+from extractor.machines import FiniteMachine, Machine
 from extractor.networks.network import Network
 from extractor.networks.oracles import AllowedWords
 from extractor.querying.agreement import Agreement

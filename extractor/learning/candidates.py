@@ -9,8 +9,7 @@ import numpy as np
 
 from extractor.learning.lstar import MOST_TABLE_STATES, STEPS_BEYOND, LStar
 from extractor.learning.score import Candidate, Scorer, machine_bits
-from extractor.machines.base import Machine
-from extractor.machines.finite import FiniteMachine
+from extractor.machines import FiniteMachine, Machine
 from extractor.querying.agreement import DRIFT_FREE_LENGTH, FIRM_MARGIN, Share, is_high, shares_of
 from extractor.querying.beam_search import beam_counterexamples
 from extractor.querying.evidence import MOST_COUNTEREXAMPLES, Evidence

@@ -7,8 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from extractor.learning.counter_guesses import CounterUpdates, upright
-from extractor.machines.base import Machine
-from extractor.machines.counter import CounterMachine
+from extractor.machines import CounterMachine, Machine
 from extractor.machines.counter_guards import Update
 from extractor.machines.sampling import random_words
 from extractor.querying.task import Task

@@ -12,8 +12,8 @@ from extractor.learning.cells import counters_in_cells
 from extractor.learning.counter_guesses import likely_counters
 from extractor.learning.guard_synthesis import Regions, guarded_machine
 from extractor.learning.rpni import PrefixTree, Rows
-from extractor.machines.base import Machine
-from extractor.machines.counter import Config, CounterMachine
+from extractor.machines import CounterMachine, Machine
+from extractor.machines.counter import Config
 from extractor.machines.crawl import Crawl, ancestors, one_by_one
 from extractor.machines.sampling import all_words, exhaustive_length
 from extractor.networks.oracles import NO_OUTPUT

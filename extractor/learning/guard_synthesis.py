@@ -10,7 +10,8 @@ import numpy as np
 
 from extractor.learning.counter_guesses import CounterUpdates, values_along
 from extractor.learning.rpni import Rows
-from extractor.machines.counter import DEAD, CounterMachine
+from extractor.machines import CounterMachine
+from extractor.machines.counter import DEAD
 from extractor.machines.counter_guards import Guard, Test, counter_names, show_guard, show_updates
 from extractor.networks.oracles import Oracle
 

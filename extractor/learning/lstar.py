@@ -10,7 +10,7 @@ import torch
 
 from extractor.budget import keep_time
 from extractor.circuit.torch_backend import Batches
-from extractor.machines.finite import FiniteMachine
+from extractor.machines import FiniteMachine
 from extractor.networks.oracles import NO_OUTPUT
 from extractor.querying.evidence import Evidence, grouped
 from extractor.querying.task import Task

@@ -9,8 +9,7 @@ from dataclasses import replace
 from extractor.learning.candidates import CandidatePool
 from extractor.learning.cells import with_limit_cells
 from extractor.learning.counter_learner import CounterLearner
-from extractor.machines.base import Machine
-from extractor.machines.unreduced import ExactCounterMachine
+from extractor.machines import ExactCounterMachine, Machine
 from extractor.querying.limit_machine import SmallMachine, versus_unreduced
 from extractor.querying.task import Task
 from extractor.verifying.verdict import Verdict

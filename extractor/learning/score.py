@@ -9,10 +9,8 @@ from functools import singledispatch
 
 import numpy as np
 
-from extractor.machines.base import Machine
-from extractor.machines.counter import CounterMachine
+from extractor.machines import CounterMachine, FiniteMachine, Machine
 from extractor.machines.counter_guards import RELATIONS, Guard
-from extractor.machines.finite import FiniteMachine
 from extractor.querying.evidence import Confusion, Evidence
 
 # Test words share prefixes and are edits of each other, so one slip of the network is seen about this many times.

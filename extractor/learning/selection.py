@@ -12,9 +12,7 @@ from extractor.learning.candidates import CHAIN_STATES, CandidatePool
 from extractor.learning.cells import with_cells
 from extractor.learning.counter_learner import CounterLearner
 from extractor.learning.score import Candidate
-from extractor.machines.base import Machine
-from extractor.machines.counter import CounterMachine
-from extractor.machines.finite import FiniteMachine
+from extractor.machines import CounterMachine, FiniteMachine, Machine
 from extractor.querying.agreement import Agreement, Share, is_high, measure_agreement
 from extractor.querying.task import Task
 from extractor.words import Symbols

@@ -11,12 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from extractor.budget import Budget
-from extractor.circuit.backends import NUMPY, NumpyBackend
-from extractor.circuit.circuit import Builder, Circuit, Node, Role, Slot
-from extractor.circuit.evaluate import Evaluator
-from extractor.circuit.exact import ExactEvaluator
-from extractor.circuit.heads import Head
-from extractor.circuit.runner import Framing
+from extractor.circuit import NUMPY, Builder, Circuit, Evaluator, ExactEvaluator, Framing, Head, Node, Role, Slot
+from extractor.circuit.backends import NumpyBackend
 from extractor.errors import TooLarge, UnsupportedModel
 from extractor.limit.discrete_state import ADVICE
 from extractor.limit.explore import Unbounded, part_of, reachable

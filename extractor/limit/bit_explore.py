@@ -10,10 +10,8 @@ from collections.abc import Callable
 import numpy as np
 
 from extractor.budget import Budget
-from extractor.circuit.backends import NUMPY
-from extractor.circuit.exact import EverFiner, ExactEvaluator
+from extractor.circuit import NUMPY, EverFiner, ExactEvaluator, Runner
 from extractor.circuit.rounding import error_bounds
-from extractor.circuit.runner import Runner
 from extractor.circuit.ternary import TILE, NotTernary, TernaryEvaluator
 
 CACHE_SIZED = 2**19  # values of the widest node to work out at once

@@ -8,9 +8,9 @@ from __future__ import annotations
 import networkx as nx
 import numpy as np
 
-from extractor.circuit.backends import NUMPY
-from extractor.circuit.circuit import SWITCHES, Builder, Circuit, Node, Role, Slot, closure
-from extractor.circuit.evaluate import FLOATS, Evaluator
+from extractor.circuit import NUMPY, Builder, Circuit, Evaluator, Node, Role, Slot
+from extractor.circuit.circuit import SWITCHES, closure
+from extractor.circuit.evaluate import FLOATS
 from extractor.circuit.interpret import interpret
 from extractor.errors import UnsupportedModel
 from extractor.limit.saturate import is_squash

@@ -12,17 +12,14 @@ import torch
 from torch import Tensor
 
 from extractor.budget import Budget
+from extractor.circuit import Builder, Circuit, EverFiner, ExactEvaluator, Framing, Head, Runner, Slot
 from extractor.circuit.backends import Array, NumpyBackend
-from extractor.circuit.circuit import Builder, Circuit, Slot
-from extractor.circuit.exact import EverFiner, ExactEvaluator
-from extractor.circuit.heads import Head
-from extractor.circuit.runner import Framing, Runner
 from extractor.circuit.ternary import NotTernary
 from extractor.circuit.torch_backend import Batches, TorchBackend
 from extractor.errors import ExtractorError, UnsupportedModel
 from extractor.limit.bit_explore import BitSearch
 from extractor.limit.row_set import RowSet
-from extractor.machines.finite import FiniteMachine
+from extractor.machines import FiniteMachine
 from extractor.machines.finite_minimize import Tick, hashed_rounds
 from extractor.words import show_word
 

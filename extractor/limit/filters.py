@@ -6,8 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from extractor.circuit.circuit import Builder, Circuit, Slot
-from extractor.circuit.exact import ExactEvaluator
+from extractor.circuit import Builder, Circuit, ExactEvaluator, Slot
 from extractor.machines.sampling import all_words, exhaustive_length
 from extractor.words import Word
 

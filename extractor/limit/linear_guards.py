@@ -12,13 +12,12 @@ from typing import Any
 import numpy as np
 
 from extractor.budget import Budget
-from extractor.circuit.circuit import WIRING, Circuit, Role
-from extractor.circuit.exact import ExactEvaluator
-from extractor.circuit.runner import Framing, Runner
+from extractor.circuit import Circuit, ExactEvaluator, Framing, Role, Runner
+from extractor.circuit.circuit import WIRING
 from extractor.errors import TooLarge, tolerating
-from extractor.machines.counter import CounterMachine
+from extractor.machines import CounterMachine, FiniteMachine
 from extractor.machines.counter_guards import Test, Update, counter_names, show_guard, show_updates
-from extractor.machines.finite import FiniteMachine, crawl
+from extractor.machines.finite import crawl
 
 MOST_TABLE_ENTRIES = 20_000  # control states times counters; bounds the time
 LARGEST_WEIGHT = 2**40  # so that counts up to 2^23 stay within 64 bits

@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from extractor.budget import Budget
-from extractor.circuit.circuit import Role
-from extractor.circuit.runner import Runner
+from extractor.circuit import Role, Runner
 from extractor.errors import UnsupportedModel
 from extractor.labels import Label
 from extractor.limit.discrete_state import ADVICE
-from extractor.machines.pushdown import EMPTY, Move, PushdownMachine
+from extractor.machines import PushdownMachine
+from extractor.machines.pushdown import EMPTY, Move
 from extractor.machines.pushdown_minimize import Moves, Outputs, minimized
 
 MOST_SITUATIONS = 100_000  # pairs of a control state and a top; bounds the time

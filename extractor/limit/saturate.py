@@ -6,11 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from extractor.circuit.backends import NUMPY
-from extractor.circuit.circuit import BEYOND_STATE, ELEMENTWISE, LITERALS, SWITCHES, WIRING, Builder, Circuit, Node
-from extractor.circuit.evaluate import FLOATS, Evaluator
+from extractor.circuit import NUMPY, Builder, Circuit, Evaluator, Head, Node
+from extractor.circuit.circuit import BEYOND_STATE, ELEMENTWISE, LITERALS, SWITCHES, WIRING
+from extractor.circuit.evaluate import FLOATS
 from extractor.circuit.functions import FUNCTIONS
-from extractor.circuit.heads import Head
 from extractor.circuit.interpret import Domain, Rules, interpret
 
 MIXING = ("matmul", "layer_norm", "log_softmax")  # any element of an argument may feed any of the result

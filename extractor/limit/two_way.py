@@ -9,11 +9,12 @@ import numpy as np
 import torch
 
 from extractor.budget import Budget
-from extractor.circuit.runner import Runner
+from extractor.circuit import Runner
 from extractor.errors import TooLarge, UnsupportedModel
 from extractor.limit.discrete_state import ADVICE
 from extractor.limit.explore import Unbounded, part_of, reachable
-from extractor.machines.finite import FiniteMachine, crawl
+from extractor.machines import FiniteMachine
+from extractor.machines.finite import crawl
 
 MOST_STATE_PAIRS = 20_000_000  # of a forward and a backward state; bounds the time
 MOST_ENDING_BYTES = 2**30  # bounds memory

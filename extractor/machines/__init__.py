@@ -1,1 +1,7 @@
 """Automata: run, minimize, compare, save and draw them. No torch here."""
+
+from extractor.machines.base import ArrayMachine as ArrayMachine, Machine as Machine
+from extractor.machines.counter import CounterMachine as CounterMachine
+from extractor.machines.finite import FiniteMachine as FiniteMachine
+from extractor.machines.pushdown import PushdownMachine as PushdownMachine
+from extractor.machines.unreduced import ExactCounterMachine as ExactCounterMachine

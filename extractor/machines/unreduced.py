@@ -9,10 +9,8 @@ from typing import Any
 import numpy as np
 
 from extractor.budget import paced
-from extractor.circuit.circuit import Circuit, Node, Slot
-from extractor.circuit.exact import ExactEvaluator
-from extractor.circuit.heads import HEADS, Head
-from extractor.circuit.runner import Framing, Runner
+from extractor.circuit import Circuit, ExactEvaluator, Framing, Head, Node, Runner, Slot
+from extractor.circuit.heads import HEADS
 from extractor.display.circuits import by_layer, circuit_dot
 from extractor.display.pictures import Picture
 from extractor.labels import Label, label_from_json

@@ -10,8 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from extractor.circuit.circuit import Circuit, Role
-from extractor.circuit.runner import Framing
+from extractor.circuit import Circuit, Framing, Role
 from extractor.circuit.torch_backend import choose_device
 from extractor.errors import TimedOut, UnsupportedModel, first_line
 from extractor.global_state import without_warnings

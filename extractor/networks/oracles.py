@@ -13,11 +13,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from extractor.budget import keep_time
-from extractor.circuit.backends import NUMPY
+from extractor.circuit import NUMPY, EverFiner, Runner
 from extractor.circuit.circuit import BEYOND_STATE
-from extractor.circuit.exact import EverFiner
 from extractor.circuit.heads import FAR
-from extractor.circuit.runner import Runner
 from extractor.labels import Label, allows, refusal_among
 from extractor.networks.network import Network
 from extractor.words import END, Word, symbols_of

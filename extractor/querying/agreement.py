@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from extractor.circuit.heads import Head
+from extractor.circuit import Head
 from extractor.labels import show_output
-from extractor.machines.base import Machine
+from extractor.machines import Machine
 from extractor.networks.oracles import NO_OUTPUT
 from extractor.querying.evidence import Confusion, Evidence, coded_along, grouped
 from extractor.querying.rare_words import add_near_misses, add_network_words

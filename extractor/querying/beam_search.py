@@ -9,9 +9,8 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from extractor.circuit.backends import NUMPY
-from extractor.circuit.heads import Head
-from extractor.machines.base import Machine
+from extractor.circuit import NUMPY, Head
+from extractor.machines import Machine
 from extractor.querying.evidence import coded
 from extractor.querying.rare_words import rank_in_group
 from extractor.querying.task import Task

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from extractor.machines.counter import CounterMachine
+from extractor.machines import CounterMachine
 from extractor.machines.walks import Walks
 from extractor.querying.evidence import Evidence, confirmed_faults
 from extractor.querying.task import Task

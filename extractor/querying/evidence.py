@@ -11,9 +11,9 @@ from functools import cached_property
 import numpy as np
 
 from extractor.budget import keep_time
-from extractor.circuit.heads import Head
+from extractor.circuit import Head
 from extractor.labels import Label
-from extractor.machines.base import Machine
+from extractor.machines import Machine
 from extractor.machines.sampling import distinct
 from extractor.networks.oracles import NO_OUTPUT, Oracle
 from extractor.querying.task import Task

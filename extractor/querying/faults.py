@@ -7,9 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from extractor.machines.base import Machine
-from extractor.machines.counter import CounterMachine
-from extractor.machines.finite import FiniteMachine
+from extractor.machines import CounterMachine, FiniteMachine, Machine
 from extractor.machines.sampling import distinct, random_words
 from extractor.querying.beam_search import beam_counterexamples
 from extractor.querying.counting import first_miscount

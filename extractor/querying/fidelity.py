@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from extractor.circuit.backends import NUMPY
-from extractor.circuit.evaluate import Evaluator
+from extractor.circuit import NUMPY, Evaluator
 from extractor.errors import UnsupportedModel
 from extractor.limit.saturate import levels_of
-from extractor.machines.base import Machine
+from extractor.machines import Machine
 from extractor.networks.network import Network
 from extractor.querying.task import Task
 from extractor.verifying.verdict import Verdict

@@ -6,17 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from extractor.circuit.exact import EverFiner
+from extractor.circuit import EverFiner
 from extractor.graph.graph import Graph
 from extractor.limit.explore import Unbounded, explore, minimized_on
 from extractor.limit.linear_guards import linear_machine
 from extractor.limit.pushdown import pushdown_machine
 from extractor.limit.two_way import two_way_machine
-from extractor.machines.base import Machine
-from extractor.machines.counter import CounterMachine
-from extractor.machines.finite import FiniteMachine
+from extractor.machines import CounterMachine, ExactCounterMachine, FiniteMachine, Machine
 from extractor.machines.sampling import random_words
-from extractor.machines.unreduced import ExactCounterMachine
 from extractor.querying.beam_search import beam_counterexamples
 from extractor.querying.evidence import Evidence
 from extractor.querying.task import Task

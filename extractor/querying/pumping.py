@@ -7,7 +7,7 @@ import itertools
 import numpy as np
 
 from extractor.budget import keep_time
-from extractor.machines.base import Machine
+from extractor.machines import Machine
 from extractor.machines.sampling import random_words
 from extractor.querying.evidence import Evidence, confirmed_faults
 from extractor.querying.task import Task

@@ -9,9 +9,9 @@ from functools import cached_property
 import numpy as np
 
 from extractor.budget import Budget
-from extractor.circuit.heads import Head
+from extractor.circuit import Head
 from extractor.errors import InputError
-from extractor.machines.base import Machine
+from extractor.machines import Machine
 from extractor.networks.network import Network
 from extractor.networks.oracles import LimitOracle, Oracle, fast_oracle, true_oracle
 from extractor.words import Symbols, Word, show_tokens

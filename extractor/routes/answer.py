@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from extractor.learning.score import Candidate
-from extractor.machines.base import Machine
+from extractor.machines import Machine
 from extractor.networks.network import Network
 from extractor.querying.agreement import Agreement
 from extractor.querying.task import Task

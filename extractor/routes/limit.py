@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from extractor.errors import TimedOut, TooLarge
 from extractor.learning.reduction import reduce_limit
-from extractor.machines.unreduced import ExactCounterMachine
+from extractor.machines import ExactCounterMachine
 from extractor.querying.agreement import measure_agreement
 from extractor.querying.fidelity import measure_fidelity, verdict_words
 from extractor.querying.limit_machine import exact_limit

@@ -8,11 +8,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from extractor.machines.base import Machine
-from extractor.machines.counter import CounterMachine
+from extractor.machines import CounterMachine, FiniteMachine, Machine, PushdownMachine
 from extractor.machines.counter_guards import counter_names
-from extractor.machines.finite import FiniteMachine, crawl
-from extractor.machines.pushdown import EMPTY, Move, PushdownMachine
+from extractor.machines.finite import crawl
+from extractor.machines.pushdown import EMPTY, Move
 
 Tokens = Sequence[str]
 TOPS = (EMPTY, 1, 2)

@@ -13,7 +13,7 @@ from extractor.formats.automata import TextFile
 from extractor.formats.machine_files import WRITERS, read_automaton
 from extractor.formats.word_files import read_entries, words_of
 from extractor.labels import Label, show_output
-from extractor.machines.base import Machine
+from extractor.machines import Machine
 from extractor.machines.kinds import machine_from
 from extractor.words import Word, show_word
 

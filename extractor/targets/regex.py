@@ -10,8 +10,8 @@ from typing import NamedTuple, NoReturn
 from extractor.budget import keep_time
 from extractor.errors import InputError, TooLarge
 from extractor.formats.automata import Nfa
+from extractor.machines import FiniteMachine
 from extractor.machines.determinize import determinized
-from extractor.machines.finite import FiniteMachine
 from extractor.words import EMPTY, show_tokens
 
 MAX_NESTING = 100  # well within Python's limit on recursion

@@ -13,7 +13,7 @@ from extractor.budget import keep_time, paced
 from extractor.errors import InputError
 from extractor.files import PathLike
 from extractor.formats.automata import Nfa
-from extractor.machines.base import Machine
+from extractor.machines import Machine
 from extractor.machines.determinize import determinized
 from extractor.targets.builtin import LANGUAGES, find_language
 from extractor.targets.files import LabelledWords, read_language

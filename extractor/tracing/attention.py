@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from extractor.circuit.circuit import Builder, Circuit, Node
+from extractor.circuit import Builder, Circuit, Node
 from extractor.tracing.alignment import alignments
 from extractor.tracing.recording import Recording, Subject
 from extractor.tracing.rollup import Roller, finished

@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from extractor.circuit.circuit import OVER_VECTOR, Builder, Node
+from extractor.circuit import Builder, Node
+from extractor.circuit.circuit import OVER_VECTOR
 from extractor.tracing.tape import NONE, Tape, by_value
 
 Place = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # scalars -> their nodes, and places in those

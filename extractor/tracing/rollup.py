@@ -8,7 +8,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from extractor.circuit.circuit import WIRING, Builder, Circuit, Node, Role, Slot
+from extractor.circuit import Builder, Circuit, Node, Role, Slot
+from extractor.circuit.circuit import WIRING
 from extractor.tracing.alignment import Alignment
 from extractor.tracing.emitter import Emitter
 from extractor.tracing.tape import NONE, Ids, Tape, by_value

@@ -8,8 +8,7 @@ from contextlib import suppress
 import numpy as np
 import torch
 
-from extractor.circuit.circuit import Builder, Circuit
-from extractor.circuit.evaluate import Evaluator
+from extractor.circuit import Builder, Circuit, Evaluator
 from extractor.circuit.torch_backend import TorchBackend
 from extractor.errors import UnsupportedModel
 from extractor.graph.whole_words import read_words

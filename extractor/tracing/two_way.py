@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from extractor.circuit.circuit import Builder, Circuit, Node, Role
+from extractor.circuit import Builder, Circuit, Node, Role
 from extractor.tracing.alignment import alignments
 from extractor.tracing.recording import Recording, Subject
 from extractor.tracing.rollup import Roller, finished

@@ -16,11 +16,10 @@ from typing import Any
 import numpy as np
 
 from extractor.budget import Budget
+from extractor.circuit import Runner
 from extractor.circuit.circuit import SWITCHES
 from extractor.circuit.intervals import Interval, IntervalEvaluator, linear, minus, plus
-from extractor.circuit.runner import Runner
-from extractor.machines.counter import CounterMachine
-from extractor.machines.finite import FiniteMachine
+from extractor.machines import CounterMachine, FiniteMachine
 
 WIDEST = 12  # a bound that passes this is dropped, so that boxes grow only finitely often
 PRECISIONS = ((3, 1), (6, 2))  # the counters' reach, and the size up to which units are sketched

@@ -11,7 +11,7 @@ from extractor.budget import Budget
 from extractor.display.progress import running
 from extractor.errors import InputError
 from extractor.files import PathLike
-from extractor.machines.base import Machine
+from extractor.machines import Machine
 from extractor.targets.files import LabelledWords
 from extractor.targets.resolve import Language, Target, is_result, refuse_wildcards, resolve_pair
 from extractor.verifying.equivalence import compare_machines

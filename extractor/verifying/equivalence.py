@@ -10,8 +10,7 @@ import numpy as np
 from extractor.budget import Budget
 from extractor.errors import InputError, TooLarge
 from extractor.labels import same_output, show_output
-from extractor.machines.base import ArrayMachine, Machine
-from extractor.machines.finite import FiniteMachine
+from extractor.machines import ArrayMachine, FiniteMachine, Machine
 from extractor.machines.sampling import block_words
 from extractor.verifying.product_search import search_arrays, search_pairs
 from extractor.verifying.sides import Side

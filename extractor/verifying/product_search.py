@@ -11,7 +11,7 @@ import numpy as np
 
 from extractor.budget import Budget, paced
 from extractor.labels import same_output
-from extractor.machines.base import ArrayMachine
+from extractor.machines import ArrayMachine
 from extractor.machines.crawl import Crawl
 from extractor.verifying.sides import Side
 from extractor.words import Word

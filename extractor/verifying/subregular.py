@@ -15,8 +15,8 @@ from extractor.display.progress import running
 from extractor.display.tables import Shown
 from extractor.errors import InputError, TooLarge
 from extractor.files import PathLike
+from extractor.machines import FiniteMachine
 from extractor.machines.crawl import Crawl, one_by_one
-from extractor.machines.finite import FiniteMachine
 from extractor.targets.resolve import target
 from extractor.words import Alphabet, Symbols, Word, show_tokens, show_word, show_words
 

@@ -11,7 +11,7 @@ import numpy as np
 from extractor.budget import Budget, paced
 from extractor.errors import InputError
 from extractor.labels import same_output
-from extractor.machines.base import Machine
+from extractor.machines import Machine
 from extractor.machines.sampling import all_words, distinct, exhaustive_length, random_words
 from extractor.targets.files import LabelledWords
 from extractor.verifying.sides import Responder, Side

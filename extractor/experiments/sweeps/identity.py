@@ -21,8 +21,7 @@ from typing import Any
 
 from extractor.experiments.sweeps.manifest import Job
 from extractor.formats.att import TABLE_ENDINGS
-from extractor.machines.base import Machine
-from extractor.machines.finite import FiniteMachine
+from extractor.machines import FiniteMachine, Machine
 from extractor.targets.resolve import is_result
 
 MOST_PARTS = 1_000_000  # of one object. It bounds time

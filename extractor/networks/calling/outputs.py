@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from extractor.circuit.circuit import Builder, Circuit, Node, Slot
-from extractor.circuit.heads import DEFAULT_THRESHOLD, HEADS, Head
+from extractor.circuit import Builder, Circuit, Head, Node, Slot
+from extractor.circuit.heads import DEFAULT_THRESHOLD, HEADS
 from extractor.errors import InputError, require_choice
 from extractor.networks.options import ModelOptions
 from extractor.words import END, Alphabet, counted, show_tokens, token_ids
