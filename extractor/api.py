@@ -1,7 +1,5 @@
 """`extract`, in its five stages: load, trace, find, judge and refine. Also `trace` and `attend`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import fields

@@ -1,7 +1,5 @@
 """Reading users' files with clear errors, and writing ours all at once or not at all."""
 
-from __future__ import annotations
-
 import codecs
 import itertools
 import json

@@ -3,8 +3,6 @@
 Otherwise a thread could save another's temporary setting, and put that back for good.
 """
 
-from __future__ import annotations
-
 import threading
 import warnings
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The output of a machine or a network: True or False, a class, or a set of next symbols."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Hashable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Plots of a result. Each takes matplotlib axes as `ax`, or makes its own, and returns them."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Iterable
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """What an extraction returns."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from functools import cached_property, partial
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Words and alphabets, as people type and read them."""
 
-from __future__ import annotations
-
 import json
 import math
 import re

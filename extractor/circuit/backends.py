@@ -1,7 +1,5 @@
 """The few array operations in which numpy and torch differ. Values have the shape (..., width)."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Encloses the value of a sympy expression in an interval, to any number of bits."""
 
-from __future__ import annotations
-
 from functools import reduce
 from typing import Any
 

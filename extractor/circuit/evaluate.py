@@ -1,7 +1,5 @@
 """Runs a circuit in floating point, on batches."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial

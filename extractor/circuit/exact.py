@@ -1,7 +1,5 @@
 """Runs a circuit of switches with exact signs: in float64, and again in rationals where that is in doubt."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 

@@ -1,7 +1,5 @@
 """The elementwise functions that a circuit may hold, written once for numpy, torch and sympy."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """How a model's output scores become a machine's output. Each output has an integer code."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The one walk over a circuit. A domain says what each operation means for one kind of value."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Runs a circuit of switches on boxes of states. Every result encloses what any state in the box gives."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from extractor.circuit.backends import NUMPY

@@ -4,8 +4,6 @@ Values that are all multiples of one power of two, and not too large, add and mu
 all. That keeps ties cheap where they are common, as with integer weights.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

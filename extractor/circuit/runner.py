@@ -1,7 +1,5 @@
 """A circuit as a reader of words: start and end symbols are fed, and scores become output codes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Single elements of a circuit as sympy expressions: for formulas, and for settling signs exactly."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any

@@ -4,8 +4,6 @@ Every switch is compared against both ends of its rounding error. A row in which
 tie does, is reported as doubtful, and is left to the exact evaluator.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Circuits on torch tensors, on any device."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 

@@ -1,7 +1,5 @@
 """What commands write: results to stdout, errors to stderr with an exit status and no traceback, and files."""
 
-from __future__ import annotations
-
 import io
 import json
 import re

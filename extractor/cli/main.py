@@ -1,7 +1,5 @@
 """The `extractor` command."""
 
-from __future__ import annotations
-
 import io
 import sys
 from typing import Annotated, Any

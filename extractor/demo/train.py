@@ -1,7 +1,5 @@
 """Trains the demo's network in the ordinary way: a GRU that accepts the binary words with no 000."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor, nn
 

@@ -1,7 +1,5 @@
 """The style of matplotlib charts, and those that need only numbers."""
 
-from __future__ import annotations
-
 import io
 import warnings
 from collections.abc import Callable, Iterable, Mapping

@@ -1,7 +1,5 @@
 """A circuit as a networkx graph and as DOT, with a node for each operation on vectors."""
 
-from __future__ import annotations
-
 from functools import cache
 from typing import Any
 

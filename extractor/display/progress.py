@@ -1,7 +1,5 @@
 """The progress of long work, on stderr."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager

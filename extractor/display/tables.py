@@ -1,7 +1,5 @@
 """Headings and texts, laid out for a terminal or a notebook."""
 
-from __future__ import annotations
-
 import html
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence

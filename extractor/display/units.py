@@ -1,7 +1,5 @@
 """The discrete computation graph unit by unit, as in Figure 1 of the paper."""
 
-from __future__ import annotations
-
 import sympy
 
 from extractor.circuit.symbolic import INPUT, OUTPUT, Makers, full_name

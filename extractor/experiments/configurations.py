@@ -1,7 +1,5 @@
 """Counts the values that a node takes in the limit, over all words of each length (Definitions 2.4 and 2.5)."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The inverse of extraction: weights whose limit is a given machine, after the paper's proofs."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Table 1 of the paper: two-unit language models on aⁿbⁿc, with and without noise."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

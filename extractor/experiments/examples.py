@@ -1,7 +1,5 @@
 """What the paper and the parity tutorial work out by hand: small networks, and a word that a CNN gets wrong."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any

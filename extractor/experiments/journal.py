@@ -1,7 +1,5 @@
 """A file with a row for each finished job, in CSV or JSON Lines, from which interrupted work goes on."""
 
-from __future__ import annotations
-
 import csv
 import io
 import json

@@ -5,8 +5,6 @@ that the weights give, plus float32 rounding. If that leaves half of every margi
 every unit within ε again, and the output keeps its sign.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Runs the trials behind one of the paper's tables, and sets our figures beside the paper's."""
 
-from __future__ import annotations
-
 import time
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Table 2 of the paper: reversing binary words, with an LSTM, an LSTM with attention, and a stack."""
 
-from __future__ import annotations
-
 import copy
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """How large N must be (Theorem A.1): for all words up to a length, and for an SRN or CNN, for every length."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """State complexity (Definitions 2.4 to 2.6): how many values a node takes in the limit, and how that grows."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Trains one of the paper's architectures on a target, as an acceptor or a language model."""
 
-from __future__ import annotations
-
 import copy
 import math
 from contextlib import ExitStack

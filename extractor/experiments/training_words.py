@@ -1,7 +1,5 @@
 """What a network is shown in training, and what it should answer. Words are balanced, and have near misses."""
 
-from __future__ import annotations
-
 from functools import cache
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, cast

@@ -1,7 +1,5 @@
 """Runs jobs in this process, in local worker processes or on a Dask cluster, and gives each result as it comes."""
 
-from __future__ import annotations
-
 import os
 import signal
 import threading

@@ -1,7 +1,5 @@
 """What the units of a graph do along words."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from extractor.circuit import NUMPY, Circuit, Evaluator, Runner

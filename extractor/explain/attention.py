@@ -1,7 +1,5 @@
 """Runs any module with its attention saturated, and keeps what each head attends to. It needs no graph."""
 
-from __future__ import annotations
-
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any

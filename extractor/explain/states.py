@@ -1,7 +1,5 @@
 """What makes a state, and what moves a counter."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """A unit's rule in the limit, as a formula of logic that holds on every reachable state."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """A network and its limit side by side, along one word."""
 
-from __future__ import annotations
-
 import html
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """An acceptor in OpenFst's text format: `source target input [output] [weight]`, or `final [weight]`."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """What a reader of machine files gives and a writer takes: plain data, so that no format knows a kind of machine."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field

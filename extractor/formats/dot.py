@@ -1,7 +1,5 @@
 """A DFA, Moore or Mealy machine in DOT, in our own dialect and those of other tools."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Hashable, Iterator

@@ -1,7 +1,5 @@
 """A parser for the whole DOT grammar. pydot's takes 3 ms for each edge, and pygraphviz is 110 MB."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Any text as a DOT string that Graphviz shows as it is, and back."""
 
-from __future__ import annotations
-
 import re
 import sys
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """JFLAP's .jff: a finite automaton, nondeterministic or not, or a Moore or Mealy machine."""
 
-from __future__ import annotations
-
 import json
 import math
 import re

@@ -1,7 +1,5 @@
 """The table of the formats of machine files."""
 
-from __future__ import annotations
-
 from extractor.formats.att import ATT
 from extractor.formats.automata import Automaton, Savable, TextFile
 from extractor.formats.dot import DOT

@@ -1,7 +1,5 @@
 """Our own versioned JSON, which holds a machine of any kind. docs/formats.md describes it."""
 
-from __future__ import annotations
-
 import json
 import re
 from typing import Any

@@ -1,7 +1,5 @@
 """Words, with labels or without, from a list or a file. A file's format is named, or told by its ending or content."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path

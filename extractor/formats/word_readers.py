@@ -1,7 +1,5 @@
 """A reader for each format of word file. Each gives no entries if it finds nothing of its kind."""
 
-from __future__ import annotations
-
 import csv
 import re
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The discrete computation graph of a network."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass

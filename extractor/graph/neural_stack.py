@@ -1,7 +1,5 @@
 """A neural stack, after Grefenstette et al. (2015) and Hao et al. (2018)."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor, nn
 from torch.overrides import handle_torch_function, has_torch_function

@@ -1,8 +1,6 @@
 """Runs a circuit on whole words, with the memory that a step alone does not have: for attention, for
 reading backwards, or for a stack."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

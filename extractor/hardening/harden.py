@@ -1,7 +1,5 @@
 """Tunes a copy of the weights until its own limit is the machine that the network had learned."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A machine, laid out as the finite table of configurations from which hardening draws its examples."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -8,8 +8,6 @@ Cells that follow a counter are asked to be that counter plus their code. "Tidy"
 which makes a proof easier to find; "free" ones are left to the other losses.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal

@@ -1,7 +1,5 @@
 """The verdicts on an answer. No route to an answer sees the target."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property

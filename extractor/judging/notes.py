@@ -1,7 +1,5 @@
 """What a user should know about how the model was read, beyond the verdicts."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Where a network misses its target: would another reading of the same weights match? It is only suggested."""
 
-from __future__ import annotations
-
 import itertools
 import shlex
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Links counters with the units of a network that keep them."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

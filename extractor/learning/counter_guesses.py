@@ -1,7 +1,5 @@
 """Which counters a network might be keeping: for each, what every token does to it."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator

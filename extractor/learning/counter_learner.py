@@ -1,7 +1,5 @@
 """Learns a small counter machine from outputs alone: guess the counters, then merge states given their signs."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """Writes learned transitions, each for one region of the counters, as a few readable guards."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Hashable, Mapping
 from typing import TypeVar

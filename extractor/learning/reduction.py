@@ -1,7 +1,5 @@
 """Reduces an unreduced counter machine: propose a small machine from its outputs, then prove or check it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """State merging: the smallest automaton that it finds for a tree of labelled words (Oncina and García's RPNI)."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 Rows = list[dict[int, int]]  # for each node or state: its successor by letter, or its output by situation

@@ -1,7 +1,5 @@
 """One score for candidates of every kind: the bits to describe the machine, plus the bits to list its errors."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Selects the simplest machine that explains the network itself, at N = 1: finite, or else with counters."""
 
-from __future__ import annotations
-
 import math
 import statistics
 from contextlib import nullcontext

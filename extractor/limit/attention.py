@@ -4,8 +4,6 @@ Saturated attention is the mean of the values with the top score. So it is enoug
 rank of the best score so far; and to count the values that share a score with another.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -3,8 +3,6 @@
 It gives the same machine as the search on tensors in `explore.py`, several times as fast.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

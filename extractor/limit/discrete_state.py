@@ -3,8 +3,6 @@
 An LSTM's h = o·tanh(c) is irrational. So the state keeps o and c, and h is worked out where it is read.
 """
 
-from __future__ import annotations
-
 import networkx as nx
 import numpy as np
 

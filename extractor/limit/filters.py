@@ -1,7 +1,5 @@
 """Which n-grams each max-pooled filter detects."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

@@ -3,8 +3,6 @@
 The mean of the top values is above a bound just when the sum over them of count × (value − bound) is above 0.
 """
 
-from __future__ import annotations
-
 import math
 from fractions import Fraction
 from typing import Any

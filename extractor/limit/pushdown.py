@@ -1,7 +1,5 @@
 """The limit of a stack network: a neural stack whose strengths are 0 or 1 is a stack."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from extractor.budget import Budget

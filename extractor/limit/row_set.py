@@ -1,7 +1,5 @@
 """A hash table of rows of integers, which takes whole batches and stays on their device."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

@@ -1,7 +1,5 @@
 """Which units N scales, and the circuit that is left when N grows without bound."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

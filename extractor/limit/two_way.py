@@ -1,7 +1,5 @@
 """The limit of a network that reads in both directions, as one machine that reads forwards."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import cast
 

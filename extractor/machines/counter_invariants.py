@@ -4,8 +4,6 @@ The invariant is a set of facts about the counters for each pair of states. It h
 token keeps it, and it implies equal outputs. z3 checks the last two for all integers.
 """
 
-from __future__ import annotations
-
 import bisect
 import itertools
 import math

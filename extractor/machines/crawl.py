@@ -1,7 +1,5 @@
 """Breadth-first search, behind every construction of a machine and every search for a shortest word."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Generic, TypeVar

@@ -1,7 +1,5 @@
 """The minimal finite machine for an NFA, by the subset construction, or for a transducer."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterable
 
 from extractor.budget import keep_time, paced, paced_if_long

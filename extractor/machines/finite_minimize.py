@@ -1,7 +1,5 @@
 """Minimizing a transition table: which states are equivalent, and their order from the start."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 

@@ -1,7 +1,5 @@
 """The table of the kinds of machine, and the machine that a file describes."""
 
-from __future__ import annotations
-
 from extractor.errors import InputError, first_line
 from extractor.formats.automata import Automaton, Nfa, Transducer
 from extractor.machines.base import Machine

@@ -1,7 +1,5 @@
 """Makes a pushdown machine smaller, by merging states and stack symbols wherever their known moves agree."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import networkx as nx

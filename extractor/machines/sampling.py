@@ -1,7 +1,5 @@
 """Test words that no machine guides, as arrays of symbols with a word in each row."""
 
-from __future__ import annotations
-
 import itertools
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Guided sampling: random walks through a machine, whose odds depend on where each token would lead."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

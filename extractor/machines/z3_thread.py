@@ -4,8 +4,6 @@ The work gets a thread of its own, and the caller's thread only waits and keeps 
 Python could not act on Ctrl-C until z3 returned, and would lose one that came during a z3 term's destructor.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress

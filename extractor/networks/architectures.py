@@ -1,7 +1,5 @@
 """The paper's architectures. Each maps (batch, length) ids to logits, and its state dict says what it is."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any, ClassVar

@@ -1,7 +1,5 @@
 """From a path, a state dict or an nn.Module to a Network."""
 
-from __future__ import annotations
-
 import copy
 import os
 from collections.abc import Mapping

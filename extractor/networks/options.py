@@ -1,7 +1,5 @@
 """What a user can say about a model that its weights do not."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -4,8 +4,6 @@ The network is the module. The graph is a fast stand-in for it, and is never the
 is checked against the module.
 """
 
-from __future__ import annotations
-
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence

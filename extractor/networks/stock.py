@@ -1,7 +1,5 @@
 """The usual architecture: an input layer, recurrent or convolutional layers, and a head."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

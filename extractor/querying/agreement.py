@@ -1,7 +1,5 @@
 """The test behind "explained": on fresh words, and on the module, the machine must match each output separately."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any

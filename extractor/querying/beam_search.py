@@ -4,8 +4,6 @@ It keeps the words whose output is closest to flipping, and before them any that
 it has not seen. So it also walks down chains that random words would never enter.
 """
 
-from __future__ import annotations
-
 import numpy as np
 import torch
 

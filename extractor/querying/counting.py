@@ -1,7 +1,5 @@
 """Tests how far a network counts, on words that raise a machine's counters n times and bring them back to zero."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from extractor.machines import CounterMachine

@@ -1,7 +1,5 @@
 """Where the network itself leaves the machine, on words of any length."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 

@@ -1,7 +1,5 @@
 """How well the limit stands for the network. It is tested on words, so it costs little however large it is."""
 
-from __future__ import annotations
-
 from dataclasses import asdict, dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The machine that the network's limit is."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Looks for faults on long words that repeat a cycle. Drift adds up along one, and random words soon leave it."""
 
-from __future__ import annotations
-
 import itertools
 
 import numpy as np

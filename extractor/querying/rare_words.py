@@ -3,8 +3,6 @@
 Uniform words almost never lie in a language such as aⁿbⁿ. On them, a machine that rejects everything looks right.
 """
 
-from __future__ import annotations
-
 import random
 
 import numpy as np

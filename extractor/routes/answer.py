@@ -1,7 +1,5 @@
 """What a route gives back."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from extractor.learning.score import Candidate

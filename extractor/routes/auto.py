@@ -1,7 +1,5 @@
 """The method "auto": observe the network, and tie the machine to a limit where that can be done."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from extractor.errors import TooLarge, UnsupportedModel, tolerating

@@ -1,7 +1,5 @@
 """The method "hardened": the observed machine, and a tuned copy of the network whose limit it is."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from extractor.errors import UnsupportedModel

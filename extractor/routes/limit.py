@@ -1,7 +1,5 @@
 """The method "limit": the machine that the network becomes as its weights grow without bound."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from extractor.errors import TimedOut, TooLarge

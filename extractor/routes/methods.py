@@ -1,7 +1,5 @@
 """The table of the methods."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

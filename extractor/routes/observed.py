@@ -1,7 +1,5 @@
 """The method "observed": the simplest machine that explains the network as it is."""
 
-from __future__ import annotations
-
 from extractor.learning.selection import Selection, select_machine
 from extractor.querying.task import Task
 from extractor.routes.answer import Answer, believed_length

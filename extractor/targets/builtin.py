@@ -1,7 +1,5 @@
 """The targets that have a name. The letters of those over a, b, … stand for any tokens, in order."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections.abc import Callable, Sequence

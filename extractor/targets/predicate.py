@@ -1,7 +1,5 @@
 """A target given as a Python function. It can be tested, and never proved."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

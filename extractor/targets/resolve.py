@@ -1,7 +1,5 @@
 """Whatever a user gives as a target, as a machine or a predicate, with a word on what it was taken for."""
 
-from __future__ import annotations
-
 import difflib
 import os
 import re

@@ -4,8 +4,6 @@ From the outputs down, the two match with every position shifted by one. They st
 shorter one reads its initial state and the longer one a value that it computed. Those values are the state.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 

@@ -3,8 +3,6 @@
 A rule gets arrays of scalar numbers in place of tensors, and its other arguments as they were.
 """
 
-from __future__ import annotations
-
 import functools
 import inspect
 import math

@@ -1,7 +1,5 @@
 """Finds sums over all positions, weighted by a softmax or not, and rolls up the encoder beneath them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Turns scalars of the tape back into vector nodes: one node for the scalars of each call."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

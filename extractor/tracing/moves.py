@@ -1,7 +1,5 @@
 """Operations that only move elements, or that depend on single symbols. They are followed by running them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

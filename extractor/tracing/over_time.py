@@ -1,7 +1,5 @@
 """The rules for operations that may run along the word: sums, maxima and convolutions."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from typing import Any

@@ -4,8 +4,6 @@ Every tensor's storage has a shadow that holds the tape's number for each elemen
 the same view of the shadow, so views, and writes through them, need no rules.
 """
 
-from __future__ import annotations
-
 import linecache
 import os
 import sys

@@ -1,7 +1,5 @@
 """What a model computes on words of two lengths, on one tape."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Rolls an aligned recording up into a circuit: an initial state, one step and a readout."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise

@@ -3,8 +3,6 @@
 Tensor shapes leave no mark here, so it does not matter how the model slices, stacks or transposes.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Rolls a model's recording up into a circuit, and checks the circuit against the model."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 

@@ -1,7 +1,5 @@
 """Rolls up a model that also reads the word backwards. That part is a recurrence in the mirrored recording."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

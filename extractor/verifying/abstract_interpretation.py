@@ -7,8 +7,6 @@ tied to its counter however far both go. If the boxes stop growing and each deci
 small machine does, the two are equal at every length.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 from typing import Any

@@ -1,7 +1,5 @@
 """`extractor.compare`: any two machines, results or targets, by the strongest means that they allow."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

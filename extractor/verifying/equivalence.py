@@ -1,7 +1,5 @@
 """Compares two machines of any kinds: search their product, then try their kinds' provers, then test long words."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 

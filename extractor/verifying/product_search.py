@@ -1,7 +1,5 @@
 """Breadth-first search of the pairs of configurations that two machines reach on one word."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """One side of a comparison, over the alphabet of both. From a foreign token on, its output is its `refusal`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, Protocol
 

@@ -1,7 +1,5 @@
 """Places a DFA in the subregular hierarchy."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from functools import partial

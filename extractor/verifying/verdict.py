@@ -1,7 +1,5 @@
 """The outcome of a comparison."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, Literal
 

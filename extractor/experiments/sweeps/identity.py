@@ -3,8 +3,6 @@
 A job's takes in what its functions and objects hold, so that no row is kept for a predicate that only has its name.
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os

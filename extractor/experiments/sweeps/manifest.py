@@ -1,7 +1,5 @@
 """The checkpoints of a sweep, each with its options: from globs, folders, or a manifest in CSV or JSON Lines."""
 
-from __future__ import annotations
-
 import csv
 import glob
 import itertools

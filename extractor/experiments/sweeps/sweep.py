@@ -1,7 +1,5 @@
 """Extracts from many checkpoints, and groups those that are the same machine."""
 
-from __future__ import annotations
-
 import os
 import threading
 import time

@@ -1,7 +1,5 @@
 """What a model's outputs mean: logits or probabilities, and which label each class has."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Hashable
 from dataclasses import replace
 from enum import StrEnum

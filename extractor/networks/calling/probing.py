@@ -1,7 +1,5 @@
 """Finds how to call a module by trying. Shapes are not enough, since many modules run either way round."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """The ways in which a module might want to be called, likeliest first, from its signature and its layers."""
 
-from __future__ import annotations
-
 import inspect
 import itertools
 import re

@@ -1,7 +1,5 @@
 """Which id or vector each symbol is fed as."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral

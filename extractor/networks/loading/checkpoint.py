@@ -1,7 +1,5 @@
 """Finds the model in what a checkpoint holds."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace

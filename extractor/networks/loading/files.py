@@ -1,7 +1,5 @@
 """Reads what a checkpoint file holds, by its content. No code from it runs unless the user trusts it."""
 
-from __future__ import annotations
-
 import contextlib
 import pickle
 import pickletools

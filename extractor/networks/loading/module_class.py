@@ -1,7 +1,5 @@
 """The class that a checkpoint's weights belong to: the user's own, from `file.py:Class`, or one of ours."""
 
-from __future__ import annotations
-
 import ast
 import contextlib
 import importlib.util

@@ -1,7 +1,5 @@
 """Works out the usual architecture from the keys and shapes of a state dict."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections.abc import Iterator
