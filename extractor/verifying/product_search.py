@@ -40,7 +40,7 @@ def search_pairs(a: Side, b: Side, min_length: int, most_pairs: int, budget: Bud
     def tick(pairs: int) -> None:
         budget.tick(f"comparing: {pairs:,} pairs of configurations, words of length {length}")
 
-    search = Crawl([(a.own.start, b.own.start, min_length)], successors, most_pairs, tick)
+    search = Crawl([(a.own.start, b.own.start, min_length)], successors, most_pairs + CHUNK, tick)
     for length, level in enumerate(search.levels()):
         if length >= min_length:
             for offset in range(level.start, level.stop, CHUNK):
@@ -49,8 +49,8 @@ def search_pairs(a: Side, b: Side, min_length: int, most_pairs: int, budget: Bud
                 for number, outputs in enumerate(zip(a.outputs(ps), b.outputs(qs)), offset):
                     if not same_output(*outputs):
                         return Searched(tuple(a.alphabet[s] for s in search.path_to(number)), length, level.stop, False)
-        if not search.complete:
-            return Searched(None, length - 1, level.stop, False)
+        if level.stop > most_pairs:  # the crawl has room for a chunk more, so this level may be whole
+            return Searched(None, length if search.complete else length - 1, level.stop, False)
     return Searched(None, length, len(search.nodes), search.complete)
 
 
