@@ -240,7 +240,7 @@ def test_a_timeout_stops_z3_in_the_middle_of_a_check():
 CTRL_C = """
 import signal, z3
 from extractor.budget import Budget
-from extractor.machines.solving import new_solver, with_z3
+from extractor.machines.z3_thread import new_solver, with_z3
 signal.signal(signal.SIGINT, signal.default_int_handler)
 {}
 try:
