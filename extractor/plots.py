@@ -14,6 +14,7 @@ from extractor.display.charts import (
     as_percent,
     axes_or_new,
     finished,
+    growth as growth,
     plain_text,
     scale_curve,
     tokens_on,

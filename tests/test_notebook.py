@@ -144,6 +144,11 @@ def test_a_counter_is_explained(majority, no_000):
         no_000.explain_counter()
 
 
+def test_curves_are_drawn_from_plain_numbers():
+    assert list(plots.growth({1: 2, 2: 4}, "h", Figure().add_subplot()).lines[0].get_ydata()) == [2, 4]
+    assert list(plots.scale_curve({1: 0.5, 2: 1}, "h", Figure().add_subplot()).lines[0].get_ydata()) == [50, 100]
+
+
 def test_plots_take_and_return_axes(no_000, majority):
     attended = extractor.attend(extractor.TransformerAcceptor(2, 4), "0110")
     for name in plots.__all__:

@@ -39,7 +39,7 @@ def scale_curve(agreement: Mapping[float, float], label: str, ax: Any = None) ->
     return finished(ax, "Agreement as the weights grow", "N (the network is N = 1)", "% of words", legend="")
 
 
-def growth_curve(counts: Mapping[int, int], label: str, ax: Any = None) -> Any:
+def growth(counts: Mapping[int, int], label: str, ax: Any = None) -> Any:
     ax = axes_or_new(ax)
     ax.semilogy(list(counts), [float(count) for count in counts.values()], label=plain_text(label), **_next_style(ax))
     ax.xaxis.get_major_locator().set_params(integer=True)

@@ -11,7 +11,7 @@ import numpy as np
 
 from extractor.api import network_of, own_torch_modes
 from extractor.budget import Budget
-from extractor.display.charts import growth_curve
+from extractor.display import charts
 from extractor.display.progress import running
 from extractor.display.tables import Shown
 from extractor.errors import MAX_SEED, TooLarge, UnsupportedModel, require_whole, tolerating
@@ -71,7 +71,7 @@ class Complexity(Shown):
 
     def plot(self, ax: Any = None, label: str | None = None) -> Any:
         order = "at least order" if self.searched else "order"
-        return growth_curve(self.counts, label or f"{self.node}: {order} {self.order}", ax)
+        return charts.growth(self.counts, label or f"{self.node}: {order} {self.order}", ax)
 
 
 def complexity(
