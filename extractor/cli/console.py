@@ -1,29 +1,20 @@
-"""What commands write: results to stdout, errors to stderr with an exit status and no traceback, and files."""
+"""Results go to stdout and errors to stderr, each error with its exit status and no traceback."""
 
-import io
 import json
-import re
 import shutil
 import sys
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import typer
 
-from extractor.display.charts import plotted
-from extractor.display.pictures import IMAGES, require_installed
 from extractor.display.tables import as_text
-from extractor.errors import ExtractorError, InputError, TooLarge, debugging, first_line
-from extractor.files import require_writable, write_atomically
-from extractor.formats.machine_files import WRITERS
+from extractor.errors import ExtractorError, TooLarge, debugging, first_line
 
 UNFINISHED, BUG, INTERRUPTED = TooLarge.exit_status, 4, 130  # exit statuses
 WIDEST_REPORT = 120  # columns, since longer lines are hard to read
 STYLES = {r"(?m)^\S+( \S+)*": "bold", r"  (equal|agrees):": "green", r"  different:": "red"}
-WEIGHTS = (".pt", ".pth", ".ckpt", ".bin")
-MACHINE_ENDINGS = (*WRITERS, *IMAGES)
 
 
 @contextmanager
@@ -75,37 +66,3 @@ def note(message: str) -> None:
 def _stop(message: str, status: int) -> None:
     note(message)
     raise typer.Exit(status)
-
-
-def check_outputs(
-    paths: Iterable[Path] | None, endings: Collection[str], inputs: Iterable[object], drawn_by: str = "pygraphviz"
-) -> None:
-    """No output may overwrite an input. Those include the file of FILE.py:CLASS, and the labels beside a .tok."""
-    files = [re.sub(r"(?<=\.py):.*", "", str(given), flags=re.DOTALL) for given in inputs if given is not None]
-    files += [str(Path(file).with_name("labels.txt")) for file in files if file.endswith(".tok")]
-    for path in paths or ():
-        require_writable(path, files)
-        if path.suffix.lower() not in endings:
-            raise InputError(f"-o {path}: end the name in one of {', '.join(endings)}.")
-        if path.suffix.lower() in IMAGES:
-            require_installed(drawn_by, f"-o {path}")
-
-
-def write_all(source: Any, paths: Iterable[Path] | None) -> None:
-    for path in paths or ():
-        source.save(path)
-        note(f"Wrote {path}")
-
-
-def write_weights(model: Any, path: Path) -> None:
-    import torch
-
-    content = io.BytesIO()
-    torch.save(model.state_dict(), content)
-    write_atomically(path, content.getvalue())
-    note(f"Wrote {path}")
-
-
-def write_plot(plot: Any, path: Path) -> None:
-    write_atomically(path, plotted(plot, path.suffix.lower()[1:]))
-    note(f"Wrote {path}")

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 
 import extractor
 from extractor.cli import flags as f
-from extractor.cli.console import WEIGHTS, check_outputs, note, show, show_json, show_rows, write_plot, write_weights
+from extractor.cli.console import note, show, show_json, show_rows
+from extractor.cli.outputs import WEIGHTS, check_outputs, write_plot, write_weights
 from extractor.display.pictures import IMAGES
 from extractor.errors import InputError, TooLarge
 from extractor.words import percent

@@ -8,7 +8,8 @@ import typer
 
 import extractor
 from extractor.cli import flags as f
-from extractor.cli.console import MACHINE_ENDINGS, check_outputs, show, show_json, show_rows, write_all
+from extractor.cli.console import show, show_json, show_rows
+from extractor.cli.outputs import MACHINE_ENDINGS, check_outputs, write_all
 from extractor.display.pictures import IMAGES
 from extractor.errors import DIFFERENT, InputError
 from extractor.labels import label_to_json, show_output

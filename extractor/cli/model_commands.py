@@ -7,18 +7,8 @@ import typer
 
 import extractor
 from extractor.cli import flags as f
-from extractor.cli.console import (
-    MACHINE_ENDINGS,
-    UNFINISHED,
-    WEIGHTS,
-    check_outputs,
-    note,
-    show,
-    show_json,
-    show_rows,
-    write_all,
-    write_weights,
-)
+from extractor.cli.console import UNFINISHED, note, show, show_json, show_rows
+from extractor.cli.outputs import MACHINE_ENDINGS, WEIGHTS, check_outputs, write_all, write_weights
 from extractor.demo import ALPHABET, CHECKPOINT, TARGET
 from extractor.networks.options import ModelOptions
 

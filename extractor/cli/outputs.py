@@ -1,0 +1,51 @@
+"""The files that commands write. Their names are checked before any long work begins."""
+
+import io
+import re
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Any
+
+from extractor.cli.console import note
+from extractor.display.charts import plotted
+from extractor.display.pictures import IMAGES, require_installed
+from extractor.errors import InputError
+from extractor.files import require_writable, write_atomically
+from extractor.formats.machine_files import WRITERS
+
+WEIGHTS = (".pt", ".pth", ".ckpt", ".bin")
+MACHINE_ENDINGS = (*WRITERS, *IMAGES)
+
+
+def check_outputs(
+    paths: Iterable[Path] | None, endings: Collection[str], inputs: Iterable[object], drawn_by: str = "pygraphviz"
+) -> None:
+    """No output may overwrite an input. Those include the file of FILE.py:CLASS, and the labels beside a .tok."""
+    files = [re.sub(r"(?<=\.py):.*", "", str(given), flags=re.DOTALL) for given in inputs if given is not None]
+    files += [str(Path(file).with_name("labels.txt")) for file in files if file.endswith(".tok")]
+    for path in paths or ():
+        require_writable(path, files)
+        if path.suffix.lower() not in endings:
+            raise InputError(f"-o {path}: end the name in one of {', '.join(endings)}.")
+        if path.suffix.lower() in IMAGES:
+            require_installed(drawn_by, f"-o {path}")
+
+
+def write_all(source: Any, paths: Iterable[Path] | None) -> None:
+    for path in paths or ():
+        source.save(path)
+        note(f"Wrote {path}")
+
+
+def write_weights(model: Any, path: Path) -> None:
+    import torch
+
+    content = io.BytesIO()
+    torch.save(model.state_dict(), content)
+    write_atomically(path, content.getvalue())
+    note(f"Wrote {path}")
+
+
+def write_plot(plot: Any, path: Path) -> None:
+    write_atomically(path, plotted(plot, path.suffix.lower()[1:]))
+    note(f"Wrote {path}")
