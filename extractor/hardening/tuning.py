@@ -152,7 +152,7 @@ class Tuner:
     def _choose_ranges(self) -> np.ndarray:
         """Sets the two values that each unit may take. Gives 1 for each unit that is a cell, and takes any integer."""
         words = self.task.rng("codes").integers(self.task.n_tokens, size=(RANGE_WORDS, RANGE_LENGTH))
-        states = self.hard.along(words, lambda states: states)
+        states = self.hard.states_along(words)
         low, high, is_cell = np.zeros((3, states.shape[2]))
         for slot in self.circuit.slots:
             span = self.circuit.spans[slot.node]
