@@ -7,23 +7,26 @@ from typing import TypeVar
 import numpy as np
 
 from extractor.learning.counter_guesses import CounterUpdates, values_along
+from extractor.learning.modes import Modes
 from extractor.learning.rpni import Rows
 from extractor.machines import CounterMachine
 from extractor.machines.counter import DEAD
 from extractor.machines.counter_guards import Guard, Test, counter_names, show_guard, show_updates
 from extractor.networks.oracles import Oracle
+from extractor.words import counted
 
 Outcome = TypeVar("Outcome", bound=Hashable)
 PLAINEST_FIRST = ("=", ">", "<", ">=", "<=", "!=")
 
 
 class Regions:
-    """Numbers the values of some counters, each cut off at ±`reach`."""
+    """Counters that have an update for each edge of the `modes`. A region is their values, each cut off at ±`reach`."""
 
-    def __init__(self, counters: tuple[CounterUpdates, ...], reach: int) -> None:
-        self.counters, self.reach = counters, reach
+    def __init__(self, modes: Modes, counters: tuple[CounterUpdates, ...], reach: int = 1) -> None:
+        self.modes, self.counters, self.reach = modes, counters, reach
         k = len(counters)
         self.points = list(itertools.product(range(-reach, reach + 1), repeat=k))
+        self.n_regions, self.size = len(self.points), k + (reach > 1)
         self.names = counter_names(k)
         bounds = sorted(range(1 - reach, reach), key=abs)
         units = np.eye(k, dtype=int).tolist()
@@ -31,10 +34,17 @@ class Regions:
         guards = sorted((tuple(filter(None, tests)) for tests in itertools.product(*choices)), key=len)
         self._guards = [(g, {i for i, p in enumerate(self.points) if all(t.holds(p) for t in g)}) for g in guards]
 
-    def along(self, words: np.ndarray) -> np.ndarray:
-        """The place in `points` after each of length + 1 prefixes."""
-        values = [values_along(counter, words) + self.reach for counter in self.counters]
-        return np.ravel_multi_index(values, [2 * self.reach + 1] * len(values), mode="clip")
+    def __str__(self) -> str:
+        return counted(len(self.counters), "counter")
+
+    def read(self, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        edges = self.modes.edges_along(words)
+        values = [values_along(counter, edges) + self.reach for counter in self.counters]
+        regions = np.ravel_multi_index(values, [2 * self.reach + 1] * len(values), mode="clip")
+        return regions[:, :-1] * self.modes.n_tokens + words, regions
+
+    def machine(self, oracle: Oracle, transitions: Rows, outputs: Rows, usual: int) -> CounterMachine | None:
+        return _without_idle_counters(_guarded_machine(oracle, self, transitions, outputs, usual))
 
     def cases(self, outcomes: Mapping[int, Outcome], otherwise: Outcome) -> list[tuple[Guard, Outcome]]:
         """Guards that give each known region its outcome. `otherwise` comes last, and needs none."""
@@ -50,12 +60,10 @@ class Regions:
         return [*cases, ((), otherwise)]
 
 
-def guarded_machine(
-    oracle: Oracle, regions: Regions, transitions: Rows, outputs: Rows, usual: int
-) -> CounterMachine | None:
-    """A letter is a region and a token. What was never seen goes wherever makes the guards simplest."""
+def _guarded_machine(oracle: Oracle, regions: Regions, transitions: Rows, outputs: Rows, usual: int) -> CounterMachine:
+    """What was never seen goes wherever makes the guards simplest."""
     alphabet, label, counters = oracle.alphabet, oracle.label, regions.names
-    n = len(alphabet)
+    n, modes = len(alphabet), regions.modes.of_states(transitions)
     sinks = [set(row.values()) <= {q} and len(set(outputs[q].values())) <= 1 for q, row in enumerate(transitions)]
     dead = next((q for q, sink in enumerate(sinks) if q and sink and set(outputs[q].values()) <= {usual}), -1)
     names = [DEAD if q == dead and not label(usual) else f"q{q}" for q in range(len(transitions))]
@@ -65,14 +73,14 @@ def guarded_machine(
         for symbol, token in enumerate(alphabet):
             targets = {letter // n: to for letter, to in sorted(row.items()) if letter % n == symbol}
             seen = list(targets.values()) or [unseen]
+            updates = show_updates([c[modes[q] * n + symbol] for c in regions.counters], counters)
             for guard, to in regions.cases(targets, dead if dead in seen else seen[-1]):
-                updates = "" if sinks[to] else show_updates([c[symbol] for c in regions.counters], counters)
-                edges.append((names[q], token, show_guard(guard, counters), updates, names[to]))
+                edges.append((names[q], token, show_guard(guard, counters), "" if sinks[to] else updates, names[to]))
         seen = list(outputs[q].values()) or [usual]
         rejecting = (code for code in seen if label(code) is False)
         cases = regions.cases(outputs[q], next(rejecting, usual if usual in seen else seen[0]))
         readout[names[q]] = [(show_guard(guard, counters), label(code)) for guard, code in cases]
-    return _without_idle_counters(CounterMachine(alphabet, counters, edges, outputs=readout))
+    return CounterMachine(alphabet, counters, edges, outputs=readout)
 
 
 def _without_idle_counters(machine: CounterMachine) -> CounterMachine | None:

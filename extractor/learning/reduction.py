@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from extractor.learning.candidates import CandidatePool
 from extractor.learning.cells import with_limit_cells
-from extractor.learning.counter_learner import CounterLearner
-from extractor.machines import ExactCounterMachine, Machine
+from extractor.learning.memory_learner import MemoryLearner
+from extractor.machines import CounterMachine, ExactCounterMachine, Machine
 from extractor.querying.limit_machine import SmallMachine, versus_unreduced
 from extractor.querying.task import Task
 from extractor.verifying.verdict import Verdict
@@ -49,5 +49,5 @@ def _counter_proposal(pool: CandidatePool) -> SmallMachine | None:
     def cost(machine: Machine) -> float:
         return pool.score(machine).score if is_exact(machine) else math.inf
 
-    found = CounterLearner(pool, GUIDED_LENGTH, cost, is_exact).learn()
-    return found if found and is_exact(found) else None
+    found = MemoryLearner(pool, GUIDED_LENGTH, cost, is_exact, stacks=False).learn()
+    return found if isinstance(found, CounterMachine) and is_exact(found) else None

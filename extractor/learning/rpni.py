@@ -24,19 +24,23 @@ class PrefixTree:
             if output >= 0:
                 self.outputs[node][situation] = output
 
-    def merged(self, most_states: int, usual: int) -> tuple[Rows, Rows] | None:
+    def merged(self, most_states: int, usual: int, modes: Sequence[Sequence[int]] = ((0,),)) -> tuple[Rows, Rows] | None:
         """The transitions and outputs of each state, or None if more than `most_states` are needed.
 
-        A branch in which only the `usual` output is ever seen goes to a dead state, if it can.
+        A branch in which only the `usual` output is ever seen goes to a dead state, if it can. Nodes in different
+        `modes` are kept apart. That table has the next mode for each token, and a letter stands for one modulo those.
         """
         dead = len(self.children)
         children = [*map(dict, self.children), {letter: dead for row in self.children for letter in row}]
         outputs = [*map(dict, self.outputs), {situation: usual for row in self.outputs for situation in row}]
         states, waiting = [0], [(0, letter) for letter in sorted(children[0])]
+        mode_of = {0: 0}
         while waiting:
             source, letter = waiting.pop(0)
             node = children[source][letter]
-            for state in [dead, *sorted(states, key=lambda s: s != source)]:
+            mode_of[node] = modes[mode_of[source]][letter % len(modes[0])]
+            alike = (state for state in states if mode_of[state] == mode_of[node])
+            for state in [dead, *sorted(alike, key=lambda s: s != source)]:
                 children[source][letter] = state
                 if _fold(children, outputs, state, node):
                     break

@@ -4,10 +4,11 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 from functools import singledispatch
+from itertools import groupby
 
 import numpy as np
 
-from extractor.machines import CounterMachine, FiniteMachine, Machine
+from extractor.machines import CounterMachine, FiniteMachine, Machine, PushdownMachine
 from extractor.machines.counter_guards import RELATIONS, Guard
 from extractor.querying.evidence import Confusion, Evidence
 
@@ -99,6 +100,29 @@ def _counter_bits(machine: CounterMachine) -> float:
         bits += sum(1 + _number_bits(update.amount) for updates in set(moves) for update in updates)
         bits += len(moves) * math.log2(max(len(set(moves)), 1))
     return bits
+
+
+@machine_bits.register
+def _pushdown_bits(machine: PushdownMachine) -> float:
+    """As for a counter. What is usual under any top is given once, and each exception names its top."""
+    n_states, n_symbols = machine.n_states, machine.n_stack_symbols
+    top_bits, symbol_bits = 1 + math.log2(n_symbols + 1), math.log2(max(n_symbols, 1))
+    bits = _number_bits(n_states) + _number_bits(n_symbols)
+    usual_targets = np.zeros((n_states, len(machine.alphabet)), dtype=np.int64)
+    actions: list[list[tuple[bool, int]]] = [[] for _ in machine.alphabet]
+    for state, own in enumerate(list(group) for _, group in groupby(machine.moves, key=lambda situation: situation[0])):
+        labels = Counter(machine.readout[situation] for situation in own)
+        bits += len(labels) * math.log2(len(machine.labels)) + (len(own) - max(labels.values())) * top_bits
+        for symbol in range(len(machine.alphabet)):
+            moves = Counter(machine.moves[situation][symbol] for situation in own)
+            usual, count = moves.most_common(1)[0]
+            usual_targets[state, symbol] = usual.target
+            bits += (len(moves) - 1) * math.log2(n_states) + (len(own) - count) * top_bits
+            actions[symbol] += [(move.pop, move.push) for move in moves if move.target not in machine.sinks]
+    for taken in actions:
+        bits += sum(1 + _number_bits(pop or bool(push)) + bool(push) * symbol_bits for pop, push in set(taken))
+        bits += len(taken) * math.log2(max(len(set(taken)), 1))
+    return bits + _target_bits(usual_targets, n_states)
 
 
 def _target_bits(targets: np.ndarray, n_states: int) -> float:

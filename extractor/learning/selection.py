@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from extractor.errors import TimedOut
 from extractor.learning.candidates import CHAIN_STATES, CandidatePool
 from extractor.learning.cells import with_cells
-from extractor.learning.counter_learner import CounterLearner
+from extractor.learning.memory_learner import MemoryLearner
 from extractor.learning.score import Candidate
 from extractor.machines import CounterMachine, FiniteMachine, Machine
 from extractor.querying.agreement import Agreement, Share, is_high, measure_agreement
@@ -133,7 +133,7 @@ def _select_counter(short: CandidatePool) -> Selection | None:
             if outlier := short.first_outlier(machine):
                 agreement = measure_agreement(task, machine, len(outlier) - 1, attempt, short.length)
         if agreement.high:
-            named = with_cells(task, machine, longer.length)
+            named = with_cells(task, machine, longer.length) if isinstance(machine, CounterMachine) else machine
             candidates = (replace(c, machine=named) if c.machine is machine else c for c in longer.candidates())
             return Selection(named, True, agreement, tuple(candidates))
     return None
@@ -158,7 +158,7 @@ def _best_counter(short: CandidatePool, longer: CandidatePool) -> CounterMachine
         return (1 if fits(machine) else penalty) * (short.score(machine).score + longer.score(machine).score)
 
     first = short.best_finite()
-    learner = CounterLearner(longer, longer.length, cost, fits)
+    learner = MemoryLearner(longer, longer.length, cost, fits)
     machine = learner.learn(first.n_states - 1) if short.has_converged(first) else learner.learn()
     known = [other.to_dict() for other in longer.counter_machines]
     longer.counter_machines += [other for other in learner.leaders if other is machine or other.to_dict() not in known]

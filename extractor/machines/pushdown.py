@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from extractor.budget import paced
+from extractor.budget import paced, paced_if_long
 from extractor.display.machines import Sketch, edge_text
 from extractor.errors import InputError
 from extractor.labels import Label, allows, label_from_json, label_to_json, show_output
@@ -86,6 +86,26 @@ class PushdownMachine(Machine):
 
     def height(self, config: Config) -> int:
         return len(config[1])
+
+    def situations_along(self, words: np.ndarray) -> np.ndarray:
+        """(n, length + 1) places in `moves`, or −1 from where a damaged machine has no move."""
+        places, targets, pops, pushes = self._tables
+        rows, heights = np.arange(len(words)), np.zeros(len(words), dtype=np.int64)
+        stacks = np.zeros((len(words), words.shape[1] + 1), dtype=np.int64)
+        found = np.full(stacks.shape[::-1], places[0, EMPTY])
+        for t, symbols in enumerate(paced_if_long(words.T)):
+            here = found[t], symbols
+            heights += (pushes[here] > 0).astype(np.int64) - pops[here]
+            stacks[rows, heights] = tops = np.where(pushes[here], pushes[here], stacks[rows, heights])
+            found[t + 1] = np.where(found[t] < 0, -1, places[targets[here], tops])
+            heights[found[t + 1] < 0] = 1
+        return found.T
+
+    def along(self, words: np.ndarray) -> tuple[np.ndarray, list[Label]]:
+        if self._is_sparse or (found := self.situations_along(words)).min(initial=0) < 0:
+            return super().along(words)
+        codes = {label: code for code, label in enumerate(self.labels)}
+        return np.array([codes[self.readout[situation]] for situation in self.moves])[found], list(self.labels)
 
     def sample(self, count: int, length: int, rng: np.random.Generator) -> np.ndarray:
         return climbing_words(self, count, length, rng, STICKINESS, CAUTION)
@@ -171,6 +191,20 @@ class PushdownMachine(Machine):
             key: [Move(int(to), bool(pop), int(push)) for to, pop, push in row] for key, (_, row) in paced(rows.items())
         }
         return cls(fields["alphabet"], moves, {key: label_from_json(output) for key, (output, _) in rows.items()})
+
+    @cached_property
+    def _is_sparse(self) -> bool:
+        return False
+
+    @cached_property
+    def _tables(self) -> tuple[np.ndarray, ...]:
+        """The place of each state and top in `moves`; and for each place and token, the target, pop and push."""
+        states, tops = np.array(list(self.moves)).T
+        moves = np.array(list(self.moves.values()), dtype=np.int64).reshape(len(states), len(self.alphabet), 3)
+        targets, pops, pushes = moves.transpose(2, 0, 1)
+        places = np.full((1 + max(states.max(), targets.max()), 1 + max(tops.max(), pushes.max())), -1)
+        places[states, tops] = np.arange(len(states))
+        return places, targets, pops * (tops != EMPTY)[:, None], pushes
 
     def _situation(self, config: Config) -> Situation:
         situation = config[0], config[1][-1] if config[1] else EMPTY

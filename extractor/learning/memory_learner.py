@@ -1,0 +1,149 @@
+"""Learns a small counter or pushdown machine from outputs alone: guess the memory, then learn its control."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+
+from extractor.learning.balanced_words import balanced_samples
+from extractor.learning.candidates import CandidatePool
+from extractor.learning.cells import counters_in_cells
+from extractor.learning.control import MOST_CONTROL_STATES, Memory, controls
+from extractor.learning.counter_guesses import CounterUpdates, likely_counters
+from extractor.learning.guard_synthesis import Regions
+from extractor.learning.heights import Heights, counter_heights, stack_heights
+from extractor.learning.modes import Modes, likely_modes
+from extractor.learning.stack_synthesis import Tops
+from extractor.machines import CounterMachine, Machine
+from extractor.machines.counter import Config
+from extractor.machines.counter_guards import Update
+from extractor.machines.crawl import Crawl, ancestors, one_by_one
+
+# These bound the search, and were chosen by trial.
+MOST_WORK = 1_500_000  # for each way of guessing: nodes of the tree times states tried, over all rounds. Some seconds
+GUIDED_WORDS, GUIDED_ROUNDS = 400, 4  # that the best machine adds to the evidence, and how often it may
+WIDE_REACH, WIDE_TRIES = 3, 2  # of thresholds, tried for the best single counters in case signs alone do not do
+STATES_PER_COUNTER = 2  # how many states a further counter, or thresholds, must save
+FAR_COUNT = 4  # how far past its number of states a machine must count, since it could hold so much in those
+MOST_NEAR_CONFIGS = 5000  # a machine with more below that count is taken to count
+
+
+class MemoryLearner:
+    """It looks for the least `cost`. While the best machine `fits`, the evidence grows by words that it guides."""
+
+    def __init__(
+        self,
+        pool: CandidatePool,
+        length: int,
+        cost: Callable[[Machine], float],
+        fits: Callable[[Machine], bool],
+        stacks: bool = True,
+    ) -> None:
+        self.task, self.evidence, self.score = pool.task, pool.evidence, pool.score
+        self.length, self.cost, self.fits, self.stacks = length, cost, fits, stacks
+        self.from_cells = counters_in_cells(self.task)
+        self.usual = self.evidence.output_counts().most_common(1)[0][0]
+        self.leaders: list[Machine] = []  # each that was the best so far when it was found
+        self._best: Machine | None = None
+        self._size = 0  # of its memory
+        self._tried: list[tuple[int, ...]] = []  # the memory's size, states and errors of each control so far
+
+    def learn(self, most_states: int = MOST_CONTROL_STATES) -> Machine | None:
+        """The machine with the least cost that was found. It need not fit."""
+        most_states = min(most_states, MOST_CONTROL_STATES, self.task.budget.max_states)
+        rng = self.task.rng("counters")
+        best = self._search(most_states)
+        for _ in range(GUIDED_ROUNDS):
+            if best is None or not self.fits(best):
+                break
+            wrong = self.score(best).wrong
+            self.evidence.add(best.sample(GUIDED_WORDS, self.length, rng))
+            if self.score(best).wrong == wrong:
+                break
+            found = self._search(most_states)
+            if self._rank(found) >= self._rank(best):
+                break
+            best = found
+        return best
+
+    def _rank(self, machine: Machine | None) -> tuple[float, float]:
+        return (self.cost(machine), self.score(machine).score) if machine else (math.inf, math.inf)
+
+    def _search(self, allowed: int) -> Machine | None:
+        self._best, self._tried = None, []
+        self._try(self._by_balance(), allowed)
+        self._try(self._by_guessing(), allowed)
+        return self._best
+
+    def _by_balance(self) -> Iterator[Memory]:
+        """One counter or one stack, on which what a token does may depend on the state."""
+        seen: set[tuple[bool, Heights]] = set()
+        for sample in balanced_samples(self.evidence):
+            for modes in likely_modes(sample):
+                if self._is_settled() and len(modes.table) >= self._best.n_states:
+                    break
+                found = [(False, heights) for heights in counter_heights(sample, modes)]
+                found += [(True, heights) for heights in stack_heights(sample, modes)] if self.stacks else []
+                for is_stack, heights in (guess for guess in found if guess not in seen):
+                    seen.add((is_stack, heights))
+                    if is_stack:
+                        yield from (Tops(heights, always_read) for always_read in (False, True))
+                    else:
+                        yield Regions(heights.modes, (tuple(Update(True, rise) for rise in heights.rises),))
+            if self._is_settled():
+                return
+
+    def _by_guessing(self) -> Iterator[Memory]:
+        """Up to three counters, which the token alone moves. They may be reset, go below zero, or have thresholds."""
+        single = Modes.single(self.task.n_tokens)
+        for sets in likely_counters(self.evidence, self.from_cells):
+            yield from (Regions(single, counters) for counters in sets)
+            yield from (Regions(single, counters, WIDE_REACH) for counters in sets[:WIDE_TRIES] if len(counters) == 1)
+
+    def _is_settled(self) -> bool:
+        return self._best is not None and self.fits(self._best)
+
+    def _try(self, memories: Iterable[Memory], allowed: int) -> None:
+        work = 0
+        for memory in memories:
+            most_states = allowed
+            if self._best and not self.score(self._best).wrong:  # only a simpler machine could do better
+                most_states = min(allowed, self._best.n_states - STATES_PER_COUNTER * (memory.size - self._size))
+            if most_states <= 0:
+                continue
+            for control in controls(self.evidence, memory, most_states, self.usual):
+                if self._is_promising(memory.size, len(control.transitions), control.wrong):
+                    machine = memory.machine(self.task.oracle, control.transitions, control.outputs, self.usual)
+                    if machine and self._rank(machine) < self._rank(self._best) and _is_unbounded(machine):
+                        self._best, self._size = machine, memory.size
+                        self.leaders.append(machine)
+                work += control.work
+                if work >= MOST_WORK:
+                    return
+
+    def _is_promising(self, *size: int) -> bool:
+        """Writing and scoring a machine is slow. It is not worth it where another is better, and no larger."""
+        beaten = any(other != size and all(a <= b for a, b in zip(other, size)) for other in self._tried)
+        self._tried.append(size)
+        return not beaten
+
+
+def _is_unbounded(machine: Machine) -> bool:
+    return not isinstance(machine, CounterMachine) or counts_far(machine)
+
+
+def counts_far(machine: CounterMachine) -> bool:
+    """Whether the output can still go either way once a counter is high. If not, the machine is really finite."""
+    step = machine.largest_update
+    high = (machine.n_states + FAR_COUNT) * max(step, 1) + max(machine.bounds)
+
+    def successors(config: Config) -> list[Config]:
+        near = max(map(abs, config[1])) <= high + 2 * step
+        return machine.successors([config])[0] if near and config[0] not in machine.sinks else []
+
+    search = Crawl([machine.start], one_by_one(successors), MOST_NEAR_CONFIGS)
+    rows = search.finish()
+    if not search.complete:
+        return True
+    outputs = machine.outputs(search.nodes)
+    leading_to = [ancestors(rows, (i for i, own in enumerate(outputs) if own == label)) for label in machine.labels]
+    far = (i for i, (_, counters) in enumerate(search.nodes) if max(map(abs, counters)) >= high)
+    return any(sum(i in sources for sources in leading_to) > 1 for i in far)
