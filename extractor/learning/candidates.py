@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
 from extractor.learning.lstar import MOST_TABLE_STATES, STEPS_BEYOND, LStar
 from extractor.learning.score import Candidate, Scorer, machine_bits
 from extractor.machines import FiniteMachine, Machine
-from extractor.querying.agreement import DRIFT_FREE_LENGTH, FIRM_MARGIN, Share, is_high, shares_of
+from extractor.querying.agreement import DRIFT_FREE_LENGTH, Share, is_high, own_shares, shares_of
 from extractor.querying.beam_search import beam_counterexamples
 from extractor.querying.evidence import MOST_COUNTEREXAMPLES, Evidence
 from extractor.querying.faults import long_words, search_length
+from extractor.querying.firmness import FIRM_MARGIN, Firmness
 from extractor.querying.rare_words import add_near_misses, add_network_words
 from extractor.querying.task import Task
 from extractor.words import Symbols
@@ -27,8 +29,6 @@ ERROR_RATIO = 10  # how many times fewer errors the answer makes than any simple
 EXACT_ROUNDS = 12  # of looking for faults and learning from them
 W_WORDS, W_STEPS = 10_000, 3  # of the W-method, and the most steps that one takes from a state
 PAST_FAULT, PADDING = 4, 8  # margins are read so far past the shortest fault, on faults that are doubled and padded
-# Where an output has a handful of words, as in aⁿbⁿ, a single outlier takes its share below what counts as high.
-MOST_OUTLIERS, SHARE_WITH_OUTLIERS = 2, 0.8
 
 
 class CandidatePool:
@@ -44,7 +44,7 @@ class CandidatePool:
         self.score = Scorer(self.evidence)
         self.scorers = [self.score]  # shared with the pools of longer words
         self.lstar = LStar(task)
-        self.counter_machines: list[Machine] = []
+        self.memory_machines: list[Machine] = []  # with counters or a stack
         self.shorter: CandidatePool | None = None  # what was seen before the words last grew
         counts = self.evidence.output_counts()
         commonest = task.oracle.label(max(counts, key=counts.__getitem__, default=0))
@@ -64,8 +64,12 @@ class CandidatePool:
         add_near_misses(longer.evidence, length, self.rng)
         return longer
 
+    @cached_property
+    def firmness(self) -> Firmness:
+        return Firmness(self.evidence)
+
     def candidates(self) -> tuple[Candidate, ...]:
-        return tuple(map(self.score, [*self.lstar.hypotheses, *self.counter_machines]))
+        return tuple(map(self.score, [*self.lstar.hypotheses, *self.memory_machines]))
 
     def best_finite(self) -> FiniteMachine:
         """The one with the least score, among those that fit if any does."""
@@ -82,6 +86,9 @@ class CandidatePool:
     def fits(self, machine: Machine) -> bool:
         """Whether it matches each output, on the evidence that it was learned from."""
         return is_high(self.shares(machine))
+
+    def is_near(self, machine: Machine, least: float) -> bool:
+        return is_high(own_shares(self.shares(machine), machine, self.task.head), least)
 
     def shares(self, machine: Machine) -> dict[str, Share]:
         return shares_of(self.score.confusion(machine), self.task.head)
@@ -101,24 +108,12 @@ class CandidatePool:
         grown = self.shorter is not None and self.shorter.best_finite().n_states < machine.n_states
         return self.beats_simpler(machine) and not (grown and self.is_too_deep(machine))
 
-    def counter_beats_simpler(self, machine: Machine) -> bool:
-        """As `beats_simpler`. Counters that follow only the top of a stack also get better by degrees."""
-        bits, score = machine_bits(machine), self.score(machine).score
-        if any(self.score(other).score < score and self.fits(other) for other in self.lstar.hypotheses):
-            return False
+    def beats_all_simpler(self, machine: Machine) -> bool:
+        """As `beats_simpler`, for any kind. Counters that follow only the top of a stack also get better by degrees."""
+        bits = machine_bits(machine)
         finite = [other for other in self.lstar.hypotheses if not self.is_too_deep(other)]
-        simpler = [other for other in (*finite, *self.counter_machines) if machine_bits(other) < bits]
-        if self.first_outlier(machine):
-            return all(self.score(machine).wrong < self.score(other).wrong for other in simpler)
+        simpler = [other for other in (*finite, *self.memory_machines) if machine_bits(other) < bits]
         return self.fits(machine) and self._far_better(machine, simpler)
-
-    def first_outlier(self, machine: Machine) -> Symbols | None:
-        """The shortest error of a machine that misses a fit only by a word or two, both too long to be a rule."""
-        few = self.score(machine).wrong <= MOST_OUTLIERS and is_high(self.shares(machine), SHARE_WITH_OUTLIERS)
-        if self.fits(machine) or not few:
-            return None
-        first = self.evidence.counterexamples(machine)[0]
-        return first if len(first) > DRIFT_FREE_LENGTH else None
 
     def is_clearly_finite(self, machine: FiniteMachine) -> bool:
         """No error at all, or only a few on words far longer than it takes to tell the states apart."""

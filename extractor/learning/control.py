@@ -1,6 +1,6 @@
 """Learns the finite control that goes with a given memory, by merging states."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -10,12 +10,15 @@ from extractor.learning.rpni import PrefixTree, Rows
 from extractor.machines import Machine
 from extractor.machines.sampling import all_words, exhaustive_length
 from extractor.networks.oracles import NO_OUTPUT, Oracle
-from extractor.querying.evidence import Evidence, earliest_wrong_rows
+from extractor.querying.evidence import Evidence
+from extractor.querying.firmness import Firmness
 
 # These bound the search, and were chosen by trial.
-MOST_CONTROL_STATES, MOST_ROUNDS = 14, 25
+MOST_CONTROL_STATES, MOST_ROUNDS = 14, 40
 SEED_WORDS, NEW_WORDS = 64, 12  # short words that the tree starts with, and counterexamples taken in at each round
-Labelled = tuple[np.ndarray, np.ndarray, np.ndarray]  # for some words: letters, and each prefix's region and output
+LEEWAY, SPREAD = 1, 8  # those are at most so much longer than the shortest, and are picked from so many times more
+DOUBT_DELAY = 3  # a word on which the network is in doubt waits as if it were so much longer
+LONGEST_READ = 64
 
 
 class Memory(Protocol):
@@ -42,35 +45,59 @@ class Control(NamedTuple):
     work: int  # that it took: nodes of the tree times states tried
 
 
-def controls(evidence: Evidence, memory: Memory, most_states: int, usual: int) -> Iterator[Control]:
-    """One for each round. Each round takes in the shortest counterexamples, so that a network's drift comes last."""
-    task, tree = evidence.task, _seed_tree(evidence, memory)
-    samples = [(*memory.read(b.words), np.where(b.asked, b.codes, NO_OUTPUT)) for b in evidence.batches]
-    for _ in range(MOST_ROUNDS):
-        task.budget.tick(f"looking for a machine with {memory}")
-        merged = tree.merged(most_states, usual, memory.modes.table)
-        if merged is None:
-            return
-        steps, says = _tables(*merged, memory, usual)
-        wrong = [_wrong(steps, says, sample) for sample in samples]
-        yield Control(*merged, sum(int(u.sum()) for u in wrong), len(tree.children) * MOST_CONTROL_STATES)
-        found = [(int(u[row].argmax()), b, int(row)) for b, u in enumerate(wrong) for row in _spread_rows(u)]
-        if not found:
-            return
-        longest = max(min(found)[0], task.first_length)
-        for length, b, row in sorted(error for error in found if error[0] <= longest)[:NEW_WORDS]:
-            letters, regions, codes = (column[row].tolist() for column in samples[b])
-            tree.add(letters[:length], regions, codes)
+class LabelledWords:
+    """The evidence as it stands, in one array, with a column for each length."""
 
+    def __init__(self, evidence: Evidence, firmness: Firmness, usual: int) -> None:
+        self.task, self.usual = evidence.task, usual
+        # Long words of data add little, and would make every row as long.
+        width = min(max(batch.words.shape[1] for batch in evidence.batches), LONGEST_READ + self.task.min_length)
 
-def _seed_tree(evidence: Evidence, memory: Memory) -> PrefixTree:
-    task, tree = evidence.task, PrefixTree()
-    words = all_words(task.n_tokens, exhaustive_length(task.n_tokens, SEED_WORDS, task.first_length))
-    codes = task.oracle.codes_along(words).copy()
-    codes[:, : task.min_length] = NO_OUTPUT
-    for labelled in zip(*(column.tolist() for column in (*memory.read(words), codes))):
-        tree.add(*labelled)
-    return tree
+        def joined(arrays: Iterable[np.ndarray], columns: int, padding: int) -> np.ndarray:
+            cut = (array[:, :columns] for array in arrays)
+            return np.concatenate([np.pad(a, ((0, 0), (0, columns - a.shape[1])), constant_values=padding) for a in cut])
+
+        batches = evidence.batches
+        codes = joined((np.where(b.asked, b.codes, NO_OUTPUT) for b in batches), width + 1, NO_OUTPUT)
+        self.is_new = joined((b.new for b in batches), width + 1, False)
+        rows = self.is_new.any(1)
+        self.words, self.codes, self.is_new = joined((b.words for b in batches), width, 0)[rows], codes[rows], self.is_new[rows]
+        firm = joined(map(firmness.along, batches), width + 1, False)[rows]
+        self.lateness = np.arange(width + 1) + DOUBT_DELAY * ~firm
+
+    def controls(self, memory: Memory, most_states: int) -> Iterator[Control]:
+        """One for each round. Each round takes in a few counterexamples: the shortest, and the firmest, so that a
+        network's drift comes in last."""
+        tree, (letters, regions) = self._seed_tree(memory), memory.read(self.words)
+        columns = letters.T.copy()
+        for _ in range(MOST_ROUNDS):
+            self.task.budget.tick(f"looking for a machine with {memory}")
+            merged = tree.merged(most_states, self.usual, memory.modes.table)
+            if merged is None:
+                return
+            steps, says = _tables(*merged, memory, self.usual)
+            states = np.zeros(regions.shape[::-1], dtype=np.int64)
+            for t, column in enumerate(columns):
+                states[t + 1] = steps[states[t], column]
+            rows, lengths = np.nonzero((says[states.T, regions] != self.codes) & self.is_new & (self.codes != NO_OUTPUT))
+            yield Control(*merged, len(rows), len(tree.children) * MOST_CONTROL_STATES)
+            if not len(rows):
+                return
+            lateness = self.lateness[rows, lengths]
+            soonest = np.flatnonzero(lateness <= lateness.min() + LEEWAY)
+            soonest = soonest[lateness[soonest].argsort(kind="stable")][: SPREAD * NEW_WORDS]
+            for i in soonest[:: len(soonest) // NEW_WORDS + 1]:  # neighbours often share their mistake
+                row = rows[i]
+                tree.add(letters[row, : lengths[i]].tolist(), regions[row].tolist(), self.codes[row].tolist())
+
+    def _seed_tree(self, memory: Memory) -> PrefixTree:
+        task, tree = self.task, PrefixTree()
+        words = all_words(task.n_tokens, exhaustive_length(task.n_tokens, SEED_WORDS, task.first_length))
+        codes = task.oracle.codes_along(words).copy()
+        codes[:, : task.min_length] = NO_OUTPUT
+        for labelled in zip(*(column.tolist() for column in (*memory.read(words), codes))):
+            tree.add(*labelled)
+        return tree
 
 
 def _tables(transitions: Rows, outputs: Rows, memory: Memory, usual: int) -> tuple[np.ndarray, np.ndarray]:
@@ -83,18 +110,3 @@ def _tables(transitions: Rows, outputs: Rows, memory: Memory, usual: int) -> tup
         if q and set(row.values()) == {q} and set(seen.values()) == {usual}:
             steps[q], says[q] = q, usual
     return steps, says
-
-
-def _wrong(steps: np.ndarray, says: np.ndarray, sample: Labelled) -> np.ndarray:
-    """Where the control is wrong, or does not know."""
-    letters, regions, codes = sample
-    states = np.zeros(regions.shape[::-1], dtype=np.int64)
-    for t, column in enumerate(letters.T):
-        states[t + 1] = steps[states[t], column]
-    return (says[states.T, regions] != codes) & (codes != NO_OUTPUT)
-
-
-def _spread_rows(wrong: np.ndarray) -> np.ndarray:
-    """Rows whose first mistake comes soonest, spread out since neighbours often share it."""
-    rows = earliest_wrong_rows(wrong, NEW_WORDS)
-    return rows[:: len(rows) // NEW_WORDS + 1]

@@ -15,7 +15,7 @@ from extractor.learning.rpni import PrefixTree
 # These bound the search, and were chosen by trial.
 LARGEST_RISE = 3  # that one token gives a counter
 BEAM, RANKED, KEPT = 3000, 200, 2  # solutions that are carried from word to word, that are ranked, and that are given
-UNBALANCED_SHARE = 0.2  # of the words, which may be the network's slips
+UNBALANCED_SHARE = 0.3  # of the words, which may be the network's slips
 NEVER = 2 * LARGEST_RISE + 1  # no rise is written as this
 
 
@@ -77,11 +77,12 @@ def _balancing(sample: Sample, modes: Modes, largest: int) -> np.ndarray:
         unbalanced = unbalanced + ((heights[:, -1] != ends) | (heights[:, :-1] < 0).any(1))
         alive = unbalanced <= UNBALANCED_SHARE * seen
         rises, ends, unbalanced = rises[alive], ends[alive], unbalanced[alive]
-    rises = rises[np.argsort(np.abs(rises).sum(1), kind="stable")[:BEAM]].astype(np.int64)
-    # A height that is no greater in long words than in short ones only does the work of states.
+    kept = np.argsort(np.abs(rises).sum(1), kind="stable")[:BEAM]
+    rises, unbalanced = rises[kept].astype(np.int64), unbalanced[kept]
     peaks = np.array([rises[:, path].cumsum(1).max(1) for path in paths])
+    # A height that is no greater in long words than in short ones only does the work of states.
     grows = (peaks.max(0) > peaks.min(0)) & (peaks.max(0) > rises.max(1))
-    return rises[grows][:RANKED]
+    return rises[grows & (unbalanced <= UNBALANCED_SHARE * (peaks > 0).sum(0))][:RANKED]
 
 
 def _likeliest(sample: Sample, modes: Modes, rises: np.ndarray, views: np.ndarray) -> list[Heights]:
@@ -90,8 +91,9 @@ def _likeliest(sample: Sample, modes: Modes, rises: np.ndarray, views: np.ndarra
     if not len(rises):
         return []
     last = np.pad(modes.edges_along(sample.words) + 1, ((0, 0), (1, 0)))
-    bits = sample.bits_given(views * (last.max() + 1) + last) + np.abs(rises).sum(1)
-    return list(dict.fromkeys(_with_fewest_modes(sample, modes, rises[i]) for i in bits.argsort(kind="stable")[:KEPT]))
+    saved = sample.bits_given(last[None]) - sample.bits_given(views * (last.max() + 1) + last)
+    best = (np.abs(rises).sum(1) - saved).argsort(kind="stable")[:KEPT]
+    return list(dict.fromkeys(_with_fewest_modes(sample, modes, rises[i]) for i in best if saved[i] > 0))
 
 
 def _with_fewest_modes(sample: Sample, modes: Modes, rises: np.ndarray) -> Heights:

@@ -1,13 +1,14 @@
 """Learns a small counter or pushdown machine from outputs alone: guess the memory, then learn its control."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 
 from extractor.learning.balanced_words import balanced_samples
 from extractor.learning.candidates import CandidatePool
 from extractor.learning.cells import counters_in_cells
-from extractor.learning.control import MOST_CONTROL_STATES, Memory, controls
-from extractor.learning.counter_guesses import CounterUpdates, likely_counters
+from extractor.learning.control import MOST_CONTROL_STATES, LabelledWords, Memory
+from extractor.learning.counter_guesses import likely_counters
 from extractor.learning.guard_synthesis import Regions
 from extractor.learning.heights import Heights, counter_heights, stack_heights
 from extractor.learning.modes import Modes, likely_modes
@@ -19,6 +20,7 @@ from extractor.machines.crawl import Crawl, ancestors, one_by_one
 
 # These bound the search, and were chosen by trial.
 MOST_WORK = 1_500_000  # for each way of guessing: nodes of the tree times states tried, over all rounds. Some seconds
+FEW_STATES = 6
 GUIDED_WORDS, GUIDED_ROUNDS = 400, 4  # that the best machine adds to the evidence, and how often it may
 WIDE_REACH, WIDE_TRIES = 3, 2  # of thresholds, tried for the best single counters in case signs alone do not do
 STATES_PER_COUNTER = 2  # how many states a further counter, or thresholds, must save
@@ -27,23 +29,25 @@ MOST_NEAR_CONFIGS = 5000  # a machine with more below that count is taken to cou
 
 
 class MemoryLearner:
-    """It looks for the least `cost`. While the best machine `fits`, the evidence grows by words that it guides."""
+    """It looks for the least `cost`, first among machines of few states, and goes on only if none of those `will_do`.
+    While the best will do, the evidence grows by words that it guides."""
 
     def __init__(
         self,
         pool: CandidatePool,
         length: int,
         cost: Callable[[Machine], float],
-        fits: Callable[[Machine], bool],
+        will_do: Callable[[Machine], bool],
         stacks: bool = True,
     ) -> None:
-        self.task, self.evidence, self.score = pool.task, pool.evidence, pool.score
-        self.length, self.cost, self.fits, self.stacks = length, cost, fits, stacks
+        self.task, self.evidence, self.score, self.firmness = pool.task, pool.evidence, pool.score, pool.firmness
+        self.length, self.cost, self.will_do, self.stacks = length, cost, will_do, stacks
         self.from_cells = counters_in_cells(self.task)
         self.usual = self.evidence.output_counts().most_common(1)[0][0]
         self.leaders: list[Machine] = []  # each that was the best so far when it was found
         self._best: Machine | None = None
-        self._size = 0  # of its memory
+        self._size, self._settled = 0, False  # of its memory, and whether it will do
+        self._counter: Machine | None = None  # the best with one counter
         self._tried: list[tuple[int, ...]] = []  # the memory's size, states and errors of each control so far
 
     def learn(self, most_states: int = MOST_CONTROL_STATES) -> Machine | None:
@@ -52,11 +56,11 @@ class MemoryLearner:
         rng = self.task.rng("counters")
         best = self._search(most_states)
         for _ in range(GUIDED_ROUNDS):
-            if best is None or not self.fits(best):
+            if best is None or self.cost(best) == math.inf:
                 break
             wrong = self.score(best).wrong
             self.evidence.add(best.sample(GUIDED_WORDS, self.length, rng))
-            if self.score(best).wrong == wrong:
+            if self.score(best).wrong == wrong or (wrong and self.will_do(best)):
                 break
             found = self._search(most_states)
             if self._rank(found) >= self._rank(best):
@@ -68,17 +72,25 @@ class MemoryLearner:
         return (self.cost(machine), self.score(machine).score) if machine else (math.inf, math.inf)
 
     def _search(self, allowed: int) -> Machine | None:
-        self._best, self._tried = None, []
-        self._try(self._by_balance(), allowed)
-        self._try(self._by_guessing(), allowed)
-        return self._best
+        self._best, self._counter, self._settled, self._tried = None, None, False, []
+        words = LabelledWords(self.evidence, self.firmness, self.usual)
+        guesses = [itertools.tee(self._by_balance()), itertools.tee(self._by_guessing())]
+        for turn, most_states in enumerate(sorted({min(FEW_STATES, allowed), allowed})):
+            if not self._settled:
+                for memories in guesses:
+                    self._try(words, memories[turn], most_states)
+        # A stack can also hold what states would, and is given only for what a counter cannot do.
+        best, counter = self._best, self._counter
+        if best and counter and not best.n_counters and self.score(counter).wrong <= self.score(best).wrong:
+            return counter
+        return best
 
     def _by_balance(self) -> Iterator[Memory]:
         """One counter or one stack, on which what a token does may depend on the state."""
         seen: set[tuple[bool, Heights]] = set()
-        for sample in balanced_samples(self.evidence):
+        for sample in balanced_samples(self.evidence, self.firmness):
             for modes in likely_modes(sample):
-                if self._is_settled() and len(modes.table) >= self._best.n_states:
+                if self._best and self._settled and len(modes.table) > self._best.n_states:
                     break
                 found = [(False, heights) for heights in counter_heights(sample, modes)]
                 found += [(True, heights) for heights in stack_heights(sample, modes)] if self.stacks else []
@@ -88,7 +100,7 @@ class MemoryLearner:
                         yield from (Tops(heights, always_read) for always_read in (False, True))
                     else:
                         yield Regions(heights.modes, (tuple(Update(True, rise) for rise in heights.rises),))
-            if self._is_settled():
+            if self._settled:
                 return
 
     def _by_guessing(self) -> Iterator[Memory]:
@@ -98,26 +110,34 @@ class MemoryLearner:
             yield from (Regions(single, counters) for counters in sets)
             yield from (Regions(single, counters, WIDE_REACH) for counters in sets[:WIDE_TRIES] if len(counters) == 1)
 
-    def _is_settled(self) -> bool:
-        return self._best is not None and self.fits(self._best)
-
-    def _try(self, memories: Iterable[Memory], allowed: int) -> None:
+    def _try(self, words: LabelledWords, memories: Iterable[Memory], allowed: int) -> None:
         work = 0
         for memory in memories:
             most_states = allowed
-            if self._best and not self.score(self._best).wrong:  # only a simpler machine could do better
-                most_states = min(allowed, self._best.n_states - STATES_PER_COUNTER * (memory.size - self._size))
-            if most_states <= 0:
+            if self._best and self._settled:  # only a simpler machine could do better
+                most_states = self._best.n_states - STATES_PER_COUNTER * (memory.size - self._size)
+                if memory.size == 1 and not self._best.n_counters:
+                    most_states = self._best.n_states + FEW_STATES
+            if most_states < len(memory.modes.table):
                 continue
-            for control in controls(self.evidence, memory, most_states, self.usual):
+            for control in words.controls(memory, most_states):
                 if self._is_promising(memory.size, len(control.transitions), control.wrong):
-                    machine = memory.machine(self.task.oracle, control.transitions, control.outputs, self.usual)
-                    if machine and self._rank(machine) < self._rank(self._best) and _is_unbounded(machine):
-                        self._best, self._size = machine, memory.size
-                        self.leaders.append(machine)
+                    self._consider(memory.machine(self.task.oracle, control.transitions, control.outputs, self.usual), memory.size)
                 work += control.work
                 if work >= MOST_WORK:
                     return
+
+    def _consider(self, machine: Machine | None, size: int) -> None:
+        if machine is None:
+            return
+        rank = self._rank(machine)
+        leads, leads_counters = rank < self._rank(self._best), size == 1 and rank < self._rank(self._counter)
+        if (leads or leads_counters) and _is_unbounded(machine):
+            if leads_counters:
+                self._counter = machine
+            if leads:
+                self._best, self._size, self._settled = machine, size, self.will_do(machine)
+                self.leaders.append(machine)
 
     def _is_promising(self, *size: int) -> bool:
         """Writing and scoring a machine is slow. It is not worth it where another is better, and no larger."""

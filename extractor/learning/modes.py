@@ -17,8 +17,10 @@ from extractor.words import Symbols
 
 # These bound the search, and were chosen by trial.
 MOST_MODES, KEPT_TABLES, MOST_CLIMBS = 7, 3, 6
+PATIENCE = 2  # modes in a row that may save nothing
 MOST_CELLS = 2**21  # tables times symbols of the words, that are tried at once
 PRIOR = 0.1  # the count that each token starts with. It is low, so that a token which never comes costs little
+LASTING = 1
 
 
 @dataclass(frozen=True)
@@ -75,24 +77,26 @@ class Sample:
 
 
 def likely_modes(sample: Sample) -> Iterator[Modes]:
-    """One mode, and then one more at a time, for as long as that saves bits."""
-    tables = np.zeros((1, 1, sample.n_tokens), dtype=np.int64)
-    least = _bits(tables, sample)[0]
-    while True:
-        yield Modes(tuple(map(tuple, tables[0].tolist())))
-        if tables.shape[1] == MOST_MODES:
+    """One mode, and then one more at a time, for as long as that saves bits.
+
+    Phases, which are never returned to, are followed up apart: it may take several before one saves much.
+    """
+    free = phases = np.zeros((1, 1, sample.n_tokens), dtype=np.int64)
+    yield Modes.single(sample.n_tokens)
+    bits = [_bits(free, sample)[0]]
+    for _ in range(1, MOST_MODES):
+        phases = _best(np.concatenate([_splits(table, sample)[:, LASTING] for table in phases]), sample)
+        splits = np.concatenate([table for parent in free for table in _splits(parent, sample)] + [phases])
+        free = _best(np.array([_climbed(table, sample) for table in _best(splits, sample)]), sample)
+        bits.append(_bits(free[:1], sample)[0])
+        if len(bits) > PATIENCE and min(bits[-PATIENCE:]) >= min(bits[:-PATIENCE]):
             return
-        splits = np.concatenate([_splits(table, sample) for table in tables])
-        climbed = np.array([_climbed(table, sample) for table in _best(splits, sample)])
-        tables = _best(climbed, sample)
-        before, least = least, _bits(tables[:1], sample)[0]
-        if least >= before:
-            return
+        yield from dict.fromkeys(Modes(tuple(map(tuple, tables[0].tolist()))) for tables in (free, phases))
 
 
 def _splits(table: np.ndarray, sample: Sample) -> np.ndarray:
-    """One edge leads to a copy of its target. The copy is left at once, or it keeps the target's loops, or it keeps
-    all but the token that led to it, as a quotation does."""
+    """(edges, 3) tables, in which one edge leads to a copy of its target. The copy is left at once; or it is LASTING,
+    and keeps the target's loops; or it keeps all but the token that led to it, as a quotation does."""
     new, found = len(table), []
     for mode, token in _used_edges(table, sample):
         old = table[mode, token]
@@ -102,7 +106,7 @@ def _splits(table: np.ndarray, sample: Sample) -> np.ndarray:
         lasting[new, table[old] == old] = new
         toggled = lasting.copy()
         toggled[new, token] = old
-        found += [brief, lasting, toggled]
+        found.append([brief, lasting, toggled])
     return np.array(found)
 
 

@@ -1,17 +1,19 @@
 """Selects the simplest machine that explains the network itself, at N = 1: finite, or else with counters."""
 
-import math
 import statistics
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 from extractor.errors import TimedOut
+from extractor.learning.bounds import LEAST_DEPTH, Bound, bound_between, has_ladder
 from extractor.learning.candidates import CHAIN_STATES, CandidatePool
 from extractor.learning.cells import with_cells
-from extractor.learning.memory_learner import MemoryLearner
+from extractor.learning.control import MOST_CONTROL_STATES
+from extractor.learning.memory_learner import FEW_STATES
+from extractor.learning.memory_selection import Tested, select_memory
 from extractor.learning.score import Candidate
 from extractor.machines import CounterMachine, FiniteMachine, Machine
-from extractor.querying.agreement import Agreement, Share, is_high, measure_agreement
+from extractor.querying.agreement import Agreement, Share, measure_agreement
 from extractor.querying.task import Task
 from extractor.words import Symbols
 
@@ -19,11 +21,8 @@ from extractor.words import Symbols
 MOST_NEAREST_STATES = 32  # of a machine that is given although it does not explain the network
 FAULTLESS_GROWTH = 4  # how many times the states of the best machine a faultless one is looked for with
 BOUNDED_COUNT_STATES = 200  # the most that a network which counts to a fixed depth is looked for with
-# A counter machine that has this share of each output right is not given up for one of over twice its score. That
-# one has only memorized the network's outliers.
-NEAR_FIT_SHARE, NEAR_FIT_PENALTY = 0.6, 2
 # A machine that fails the fresh test is learned again with its mistakes, and faces other words.
-FINITE_ATTEMPTS, COUNTER_ATTEMPTS = 6, 3
+FINITE_ATTEMPTS = 6
 
 
 @dataclass(frozen=True)
@@ -34,14 +33,15 @@ class Selection:
     candidates: tuple[Candidate, ...]
     grows: bool = False  # some finite machine fits the test words, but longer ones call for more states
     limit: str = ""  # the limit on size at which the search stopped, if it did
+    beyond: Agreement | None = None  # on the first test words, if it explains only shorter ones
+    rival: Machine | None = None  # of the other kind, where one is the other cut off at a depth
+    bound: Bound | None = None  # between the two. None if no word that could be tried tells them apart
 
 
 def select_machine(task: Task) -> Selection:
     pool = CandidatePool(task)
     try:
-        if pool.is_clearly_finite(pool.learn_finite()):
-            return _select_finite(pool)
-        return _select_counter(pool) or _select_finite(pool)
+        return _select_any(pool)
     except TimedOut as error:
         raise error.carrying(pool.best_so_far()) from None
 
@@ -66,7 +66,7 @@ def _test_finite(
     pool: CandidatePool, best: FiniteMachine, most_states: int, attempt: int
 ) -> tuple[Selection | None, list[Symbols]]:
     """Test the best hypothesis on fresh words, and then any larger one with no fault. Gives their mistakes too."""
-    cheaper = (pool.score(other).score < pool.score(best).score for other in pool.counter_machines)
+    cheaper = (pool.score(other).score < pool.score(best).score for other in pool.memory_machines)
     is_tested = pool.has_converged(best) and not any(cheaper)
     passed, mistakes = None, list[Symbols]()
     if is_tested:
@@ -107,36 +107,54 @@ def _nearest(first: CandidatePool, last: CandidatePool) -> Selection:
     return Selection(machine, False, agreement, first.candidates(), grows, last.lstar.limit)
 
 
-def _select_counter(short: CandidatePool) -> Selection | None:
-    """A counter machine, unless a finite one has converged on the same words at a lower score.
+def _select_any(pool: CandidatePool) -> Selection:
+    first = pool.learn_finite()
+    if pool.is_clearly_finite(first):
+        finite = _select_finite(pool)
+        if not (finite.explained and _has_ladder(finite.machine)):
+            return finite
+        with pool.task.budget.attempt("looking for a counter or a stack that fades"):
+            finite = _bounded_or_not(pool, finite, select_memory(pool, pool, min(FEW_STATES, first.n_states - 1)))
+        return finite
+    longer = pool.lengthened() or pool
+    best = longer.learn_finite()
+    if _generalizes(best, pool, longer) and not has_ladder(best):
+        return _select_finite(pool)
+    memory = select_memory(pool, longer, first.n_states - 1 if pool.has_converged(first) else MOST_CONTROL_STATES)
+    if memory is None or memory.agreement is None:
+        return _bounded_or_not(pool, _select_finite(pool), memory)
+    faults = longer.faults(memory.machine)
+    if faults and longer.is_firm_near(memory.machine, faults) and longer.learn_exactly(faults, BOUNDED_COUNT_STATES):
+        return _bounded_or_not(longer, _select_finite(longer), memory)
+    best = longer.learn_finite()
+    if longer.has_converged(best) and longer.score(best).score <= longer.score(memory.machine).score:
+        return _bounded_or_not(longer, _select_finite(pool), memory)
+    return _with_memory(longer, memory)
 
-    The words are longer than the first ones, since any count that short words reach fits into a few states.
-    """
-    task = short.task
-    longer = short.lengthened() or short
-    if _generalizes(longer.learn_finite(), short, longer):
-        return None
-    for attempt in range(COUNTER_ATTEMPTS):
-        machine = _best_counter(short, longer)
-        if machine is None:
-            return None
-        faults = longer.faults(machine)
-        if faults and longer.is_firm_near(machine, faults) and longer.learn_exactly(faults, BOUNDED_COUNT_STATES):
-            return _select_finite(longer)  # it was trained to count to a fixed depth
-        # A network that loses count early has still learned to count, and is explained on the shorter words.
-        agreement = measure_agreement(task, machine, longer.length, attempt, short.length)
-        if not agreement.high and longer is not short:
-            agreement = measure_agreement(task, machine, short.length, attempt, short.length)
-        if not agreement.high:
-            for pool in dict.fromkeys([short, longer]):
-                pool.evidence.add_words(list(agreement.mistakes))
-            if outlier := short.first_outlier(machine):
-                agreement = measure_agreement(task, machine, len(outlier) - 1, attempt, short.length)
-        if agreement.high:
-            named = with_cells(task, machine, longer.length) if isinstance(machine, CounterMachine) else machine
-            candidates = (replace(c, machine=named) if c.machine is machine else c for c in longer.candidates())
-            return Selection(named, True, agreement, tuple(candidates))
-    return None
+
+def _bounded_or_not(pool: CandidatePool, finite: Selection, memory: Tested | None) -> Selection:
+    """The finite machine, unless the network fades where the two part, and the other explains it too."""
+    finite = replace(finite, candidates=pool.candidates())
+    if memory is None or not finite.explained:
+        return _with_memory(pool, memory) if memory and memory.agreement else finite
+    bound = bound_between(pool.task, finite.machine, memory.machine, pool.firmness)
+    if bound and bound.depth <= LEAST_DEPTH - 1:
+        return finite
+    if bound and bound.fades and memory.agreement:
+        return replace(_with_memory(pool, memory), rival=finite.machine, bound=bound)
+    return replace(finite, rival=memory.machine, bound=bound)
+
+
+def _with_memory(pool: CandidatePool, memory: Tested) -> Selection:
+    assert memory.agreement
+    machine = memory.machine
+    named = with_cells(pool.task, machine, pool.length) if isinstance(machine, CounterMachine) else machine
+    candidates = tuple(replace(c, machine=named) if c.machine is machine else c for c in pool.candidates())
+    return Selection(named, True, memory.agreement, candidates, beyond=memory.beyond)
+
+
+def _has_ladder(machine: Machine) -> bool:
+    return isinstance(machine, FiniteMachine) and has_ladder(machine)
 
 
 def _generalizes(finite: FiniteMachine, short: CandidatePool, longer: CandidatePool) -> bool:
@@ -144,27 +162,3 @@ def _generalizes(finite: FiniteMachine, short: CandidatePool, longer: CandidateP
     further = longer.evidence.output_counts()
     further.subtract(short.evidence.output_counts())
     return longer.has_converged(finite) and not longer.score(finite).wrong and min(further.values()) > finite.n_states
-
-
-def _best_counter(short: CandidatePool, longer: CandidatePool) -> CounterMachine | None:
-    """None unless it fits, and beats all the simpler candidates."""
-
-    def fits(machine: Machine) -> bool:
-        return short.fits(machine) or longer.fits(machine) or bool(short.first_outlier(machine))
-
-    def cost(machine: Machine) -> float:
-        """The first words count twice, as the network is likelier to have been trained on their lengths."""
-        penalty = NEAR_FIT_PENALTY if is_high(short.shares(machine), NEAR_FIT_SHARE) else math.inf
-        return (1 if fits(machine) else penalty) * (short.score(machine).score + longer.score(machine).score)
-
-    first = short.best_finite()
-    learner = MemoryLearner(longer, longer.length, cost, fits)
-    machine = learner.learn(first.n_states - 1) if short.has_converged(first) else learner.learn()
-    known = [other.to_dict() for other in longer.counter_machines]
-    longer.counter_machines += [other for other in learner.leaders if other is machine or other.to_dict() not in known]
-    if machine is None or not fits(machine):
-        return None
-    finite = longer.learn_finite()
-    if longer.has_converged(finite) and longer.score(finite).score <= longer.score(machine).score:
-        return None
-    return machine if longer.counter_beats_simpler(machine) or short.counter_beats_simpler(machine) else None

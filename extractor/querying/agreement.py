@@ -11,16 +11,14 @@ from extractor.labels import show_output
 from extractor.machines import Machine
 from extractor.networks.oracles import NO_OUTPUT
 from extractor.querying.evidence import Confusion, Evidence, coded_along, grouped
+from extractor.querying.firmness import Firmness
 from extractor.querying.rare_words import add_near_misses, add_network_words
 from extractor.querying.task import Task
 from extractor.verifying.word_tests import listed_words
 from extractor.words import Symbols, Word, percent, show_word
 
 HIGH_SHARE = 0.95  # the least, for every output, of a machine that explains the network
-# These three tell drift from a rule that the machine lacks. They were chosen on trained networks with known languages.
-DRIFT_FREE_LENGTH = 9  # an error on a word this short is hardly drift
-FIRM_MARGIN = 0.4  # the least margin of a firm decision, as a share of the median margin
-SHORTEST_MISTAKES = 8  # whose margins are looked at
+DRIFT_FREE_LENGTH = 9  # an error on a word this short is hardly drift. Chosen on trained networks with known languages
 FRESH_RANDOM_WORDS, FRESH_GUIDED_WORDS, FRESH_DATA_WORDS = 500, 500, 1000  # chosen by trial
 SHOWN_OUTPUTS = 8
 
@@ -70,6 +68,15 @@ def is_high(shares: dict[str, Share], least: float = HIGH_SHARE) -> bool:
     return all(share.share >= least for share in shares.values())
 
 
+def own_shares(shares: dict[str, Share], machine: Machine, head: Head) -> dict[str, Share]:
+    """Of a next-symbol machine, without what it never says: one slip on a symbol that it always allows would have a
+    share of nothing."""
+    if not head.predicts:
+        return shares
+    said = {claim for label in machine.labels if label for claim in _claims(head.code(label), head)}
+    return {claim: share for claim, share in shares.items() if claim in said or claim.endswith(" next")}
+
+
 def measure_agreement(task: Task, machine: Machine, length: int, attempt: int = 0, depth: int = 0) -> Agreement:
     """Words are drawn from the network's side and from the machine's. Each `attempt` draws others.
 
@@ -85,26 +92,10 @@ def measure_agreement(task: Task, machine: Machine, length: int, attempt: int = 
     confusion = evidence.confusion(machine)
     on_data = shares_of(_confusion_on_data(task, machine, rng), task.head)
     mistakes = tuple(evidence.counterexamples(machine))
-    firm = _firm_mistake(evidence, mistakes, max(DRIFT_FREE_LENGTH, depth))
-    return Agreement(shares_of(confusion, task.head), confusion.total(), length, on_data, mistakes, firm)
-
-
-def _firm_mistake(evidence: Evidence, mistakes: tuple[Symbols, ...], longest: int) -> Word | None:
-    """Drift begins on long words, with small margins. If the network is firm on most of the shortest mistakes, the
-    machine lacks a rule, however rarely that applies: as two counters do that stand in for a stack."""
-    short = [word for word in mistakes[:SHORTEST_MISTAKES] if len(word) <= longest]
-    if not short:
-        return None
-    oracle = evidence.oracle
-    codes = np.concatenate([batch.codes[batch.new] for batch in evidence.batches])
-    margins = np.concatenate([oracle.margins_along(batch.words)[batch.new] for batch in evidence.batches])
-    firm = []
-    for word in short:
-        row = np.array([word], dtype=np.int64)
-        usual = margins[codes == oracle.codes_along(row)[0, -1]]  # a network may be far firmer on one output
-        if len(usual) and oracle.margins_along(row)[0, -1] >= FIRM_MARGIN * np.median(usual):
-            firm.append(word)
-    return evidence.task.tokens(firm[0]) if 2 * len(firm) > len(short) else None
+    short = [word for word in mistakes if len(word) <= max(DRIFT_FREE_LENGTH, depth)]
+    firm = Firmness(evidence).missing_rule(short) if short else None
+    sure_of = None if firm is None else task.tokens(firm)
+    return Agreement(shares_of(confusion, task.head), confusion.total(), length, on_data, mistakes, sure_of)
 
 
 def shares_of(confusion: Confusion, head: Head) -> dict[str, Share]:
