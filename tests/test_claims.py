@@ -17,7 +17,7 @@ from torch import nn
 import extractor
 from extractor import CounterMachine, FiniteMachine
 from extractor.budget import Budget
-from extractor.learning.memory_learner import counts_far
+from extractor.learning.unbounded import counts_far
 from extractor.learning.guard_synthesis import _without_idle_counters
 from extractor.learning.lstar import MOST_TABLE_ROWS, LStar
 from extractor.networks.opening import open_network

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from extractor.querying.agreement import DRIFT_FREE_LENGTH, Share, is_high, own_
 from extractor.querying.beam_search import beam_counterexamples
 from extractor.querying.evidence import MOST_COUNTEREXAMPLES, Evidence
 from extractor.querying.faults import long_words, search_length
-from extractor.querying.firmness import FIRM_MARGIN, Firmness
+from extractor.querying.firmness import FIRM_MARGIN
 from extractor.querying.rare_words import add_near_misses, add_network_words
 from extractor.querying.task import Task
 from extractor.words import Symbols
@@ -41,6 +40,7 @@ class CandidatePool:
         add_network_words(self.evidence, self.length, FIRST_WORDS, self.rng)
         add_near_misses(self.evidence, self.length, self.rng)
         self.evidence.add_words(task.data_sample(DATA_WORDS, self.rng))
+        self._unguided = self.evidence.copy()
         self.score = Scorer(self.evidence)
         self.scorers = [self.score]  # shared with the pools of longer words
         self.lstar = LStar(task)
@@ -64,9 +64,13 @@ class CandidatePool:
         add_near_misses(longer.evidence, length, self.rng)
         return longer
 
-    @cached_property
-    def firmness(self) -> Firmness:
-        return Firmness(self.evidence)
+    def unguided(self) -> CandidatePool:
+        """A pool with the first evidence alone. A finite machine that has memorized the network's slips leads to
+        more of them, until they outnumber the words of the language."""
+        pool = copy.copy(self)
+        pool.length, pool.shorter, pool.evidence = self.task.first_length, None, self._unguided.copy()
+        pool.score = Scorer(pool.evidence)
+        return pool
 
     def candidates(self) -> tuple[Candidate, ...]:
         return tuple(map(self.score, [*self.lstar.hypotheses, *self.memory_machines]))
@@ -120,11 +124,12 @@ class CandidatePool:
         errors = self.evidence.counterexamples(machine)
         return self.has_converged(machine) and not (self.is_too_deep(machine) or self._cannot_be_drift(machine, errors))
 
-    def learn_finite(self) -> FiniteMachine:
-        """Learn until no larger machine can score better, and the best has guided test words of its own."""
+    def learn_finite(self, rival: Machine | None = None) -> FiniteMachine:
+        """Learn until no larger machine can score better than the best, or than the `rival`, and the best has guided
+        test words of its own."""
         guides: set[FiniteMachine] = set()
         while True:
-            while self.lstar.advance(self.evidence, self._affordable_states()):
+            while self.lstar.advance(self.evidence, self._affordable_states(rival)):
                 pass
             best = self.best_finite()
             if best in guides:
@@ -197,11 +202,12 @@ class CandidatePool:
     def _cannot_be_drift(self, machine: FiniteMachine, faults: list[Symbols]) -> bool:
         return bool(faults) and len(faults[0]) <= max(DRIFT_FREE_LENGTH, self.lstar.depths[machine])
 
-    def _affordable_states(self) -> int:
+    def _affordable_states(self, rival: Machine | None) -> int:
         """A machine with more states would take more bits by itself than the best one does with its errors. Until
         one fits, there may be a state for each error."""
         if len(self.lstar.hypotheses) == 1 and not self.lstar.closed:
             return MOST_TABLE_STATES
         best, last = self.best_finite(), self.lstar.hypotheses[-1]
-        affordable = int(self.score(best).score * last.n_states / machine_bits(last)) + 1
-        return affordable if self.fits(best) else max(affordable, CHAIN_STATES, self.score(best).wrong)
+        bits = min(self.score(best).score, self.score(rival or best).score)
+        affordable = int(bits * last.n_states / machine_bits(last)) + 1
+        return affordable if rival or self.fits(best) else max(affordable, CHAIN_STATES, self.score(best).wrong)

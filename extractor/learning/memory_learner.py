@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 
 from extractor.learning.balanced_words import balanced_samples
+from extractor.learning.unbounded import is_unbounded
 from extractor.learning.candidates import CandidatePool
 from extractor.learning.cells import counters_in_cells
 from extractor.learning.control import MOST_CONTROL_STATES, LabelledWords, Memory
@@ -12,20 +13,19 @@ from extractor.learning.counter_guesses import likely_counters
 from extractor.learning.guard_synthesis import Regions
 from extractor.learning.heights import Heights, counter_heights, stack_heights
 from extractor.learning.modes import Modes, likely_modes
+from extractor.learning.score import SIGHTINGS
 from extractor.learning.stack_synthesis import Tops
-from extractor.machines import CounterMachine, Machine
-from extractor.machines.counter import Config
+from extractor.machines import Machine
 from extractor.machines.counter_guards import Update
-from extractor.machines.crawl import Crawl, ancestors, one_by_one
+from extractor.querying.firmness import Firmness
 
 # These bound the search, and were chosen by trial.
-MOST_WORK = 1_500_000  # for each way of guessing: nodes of the tree times states tried, over all rounds. Some seconds
+# Work is nodes of the tree times states tried. Each way of guessing gets half of what is left, within these limits.
+ALL_WORK, MOST_WORK, LEAST_WORK = 4_000_000, 1_500_000, 150_000
 FEW_STATES = 6
 GUIDED_WORDS, GUIDED_ROUNDS = 400, 4  # that the best machine adds to the evidence, and how often it may
 WIDE_REACH, WIDE_TRIES = 3, 2  # of thresholds, tried for the best single counters in case signs alone do not do
 STATES_PER_COUNTER = 2  # how many states a further counter, or thresholds, must save
-FAR_COUNT = 4  # how far past its number of states a machine must count, since it could hold so much in those
-MOST_NEAR_CONFIGS = 5000  # a machine with more below that count is taken to count
 
 
 class MemoryLearner:
@@ -35,16 +35,16 @@ class MemoryLearner:
     def __init__(
         self,
         pool: CandidatePool,
-        length: int,
+        firmness: Firmness,
         cost: Callable[[Machine], float],
         will_do: Callable[[Machine], bool],
-        stacks: bool = True,
     ) -> None:
-        self.task, self.evidence, self.score, self.firmness = pool.task, pool.evidence, pool.score, pool.firmness
-        self.length, self.cost, self.will_do, self.stacks = length, cost, will_do, stacks
+        self.task, self.evidence, self.score, self.firmness = pool.task, pool.evidence, pool.score, firmness
+        self.length, self.cost, self.will_do = pool.length, cost, will_do
         self.from_cells = counters_in_cells(self.task)
         self.usual = self.evidence.output_counts().most_common(1)[0][0]
         self.leaders: list[Machine] = []  # each that was the best so far when it was found
+        self._work_left = ALL_WORK
         self._best: Machine | None = None
         self._size, self._settled = 0, False  # of its memory, and whether it will do
         self._counter: Machine | None = None  # the best with one counter
@@ -63,12 +63,12 @@ class MemoryLearner:
             if self.score(best).wrong == wrong or (wrong and self.will_do(best)):
                 break
             found = self._search(most_states)
-            if self._rank(found) >= self._rank(best):
+            if self.rank(found) >= self.rank(best):
                 break
             best = found
         return best
 
-    def _rank(self, machine: Machine | None) -> tuple[float, float]:
+    def rank(self, machine: Machine | None) -> tuple[float, float]:
         return (self.cost(machine), self.score(machine).score) if machine else (math.inf, math.inf)
 
     def _search(self, allowed: int) -> Machine | None:
@@ -93,7 +93,7 @@ class MemoryLearner:
                 if self._best and self._settled and len(modes.table) > self._best.n_states:
                     break
                 found = [(False, heights) for heights in counter_heights(sample, modes)]
-                found += [(True, heights) for heights in stack_heights(sample, modes)] if self.stacks else []
+                found += [(True, heights) for heights in stack_heights(sample, modes)]
                 for is_stack, heights in (guess for guess in found if guess not in seen):
                     seen.add((is_stack, heights))
                     if is_stack:
@@ -111,7 +111,7 @@ class MemoryLearner:
             yield from (Regions(single, counters, WIDE_REACH) for counters in sets[:WIDE_TRIES] if len(counters) == 1)
 
     def _try(self, words: LabelledWords, memories: Iterable[Memory], allowed: int) -> None:
-        work = 0
+        stop = self._work_left - min(max(self._work_left // 2, LEAST_WORK), MOST_WORK)
         for memory in memories:
             most_states = allowed
             if self._best and self._settled:  # only a simpler machine could do better
@@ -123,47 +123,28 @@ class MemoryLearner:
             for control in words.controls(memory, most_states):
                 if self._is_promising(memory.size, len(control.transitions), control.wrong):
                     self._consider(memory.machine(self.task.oracle, control.transitions, control.outputs, self.usual), memory.size)
-                work += control.work
-                if work >= MOST_WORK:
+                self._work_left -= control.work
+                if self._work_left <= stop:
                     return
 
     def _consider(self, machine: Machine | None, size: int) -> None:
         if machine is None:
             return
-        rank = self._rank(machine)
-        leads, leads_counters = rank < self._rank(self._best), size == 1 and rank < self._rank(self._counter)
-        if (leads or leads_counters) and _is_unbounded(machine):
+        rank = self.rank(machine)
+        leads, leads_counters = rank < self.rank(self._best), size == 1 and rank < self.rank(self._counter)
+        if (leads or leads_counters) and is_unbounded(machine):
             if leads_counters:
                 self._counter = machine
             if leads:
                 self._best, self._size, self._settled = machine, size, self.will_do(machine)
                 self.leaders.append(machine)
 
-    def _is_promising(self, *size: int) -> bool:
-        """Writing and scoring a machine is slow. It is not worth it where another is better, and no larger."""
+    def _is_promising(self, memory_size: int, states: int, wrong: int) -> bool:
+        """Writing and scoring a machine is slow. It is not worth it where another is better and no larger, or where
+        its errors alone would cost more than the best machine does."""
+        if self._best and self._settled and wrong > SIGHTINGS * self.score(self._best).score:
+            return False
+        size = memory_size, states, wrong
         beaten = any(other != size and all(a <= b for a, b in zip(other, size)) for other in self._tried)
         self._tried.append(size)
         return not beaten
-
-
-def _is_unbounded(machine: Machine) -> bool:
-    return not isinstance(machine, CounterMachine) or counts_far(machine)
-
-
-def counts_far(machine: CounterMachine) -> bool:
-    """Whether the output can still go either way once a counter is high. If not, the machine is really finite."""
-    step = machine.largest_update
-    high = (machine.n_states + FAR_COUNT) * max(step, 1) + max(machine.bounds)
-
-    def successors(config: Config) -> list[Config]:
-        near = max(map(abs, config[1])) <= high + 2 * step
-        return machine.successors([config])[0] if near and config[0] not in machine.sinks else []
-
-    search = Crawl([machine.start], one_by_one(successors), MOST_NEAR_CONFIGS)
-    rows = search.finish()
-    if not search.complete:
-        return True
-    outputs = machine.outputs(search.nodes)
-    leading_to = [ancestors(rows, (i for i, own in enumerate(outputs) if own == label)) for label in machine.labels]
-    far = (i for i, (_, counters) in enumerate(search.nodes) if max(map(abs, counters)) >= high)
-    return any(sum(i in sources for sources in leading_to) > 1 for i in far)

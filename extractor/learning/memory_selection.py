@@ -4,10 +4,11 @@ import math
 from dataclasses import dataclass
 
 from extractor.learning.candidates import CandidatePool
-from extractor.learning.control import MOST_CONTROL_STATES
 from extractor.learning.memory_learner import MemoryLearner
 from extractor.machines import Machine
-from extractor.querying.agreement import Agreement, is_high, measure_agreement, own_shares
+from extractor.querying.agreement import HIGH_SHARE, Agreement, is_high, measure_agreement, own_shares
+from extractor.querying.firmness import Firmness
+from extractor.words import Symbols
 
 # These were chosen on trained networks with known languages.
 # A machine that has this share of each output right is not given up for one of over twice its score. That one has
@@ -24,18 +25,22 @@ class Tested:
     beyond: Agreement | None = None  # on the first test words, if it explains only shorter ones
 
 
-def select_memory(short: CandidatePool, longer: CandidatePool, most_states: int = MOST_CONTROL_STATES) -> Tested | None:
-    """The best that was found, whether or not it explains the network.
+def select_memory(short: CandidatePool, longer: CandidatePool, most_states: int) -> Tested | None:
+    """The best that was found, whether or not it explains the network. No finite machine may have guided the pools.
 
     `longer` has words past the first ones, since any count that short words reach fits into a few states.
     """
-    machine = None
+    learner, machine = _learner(short, longer), None
     for attempt in range(ATTEMPTS):
-        before, machine = machine, _best(short, longer, most_states)
-        if machine is None or not short.is_near(machine, NEAR_FIT_SHARE):
+        found = learner.learn(most_states)
+        if found is None or (machine and learner.rank(found) >= learner.rank(machine)):
+            break  # to test the same machine again would be to test until it passes
+        machine = found
+        # The same machine may have been found before. The one that is given stays, so that it is among the candidates.
+        known = {str(other.to_dict()): other for other in [*longer.memory_machines, *learner.leaders, machine]}
+        longer.memory_machines[:] = known.values()
+        if not short.is_near(machine, NEAR_FIT_SHARE):
             break
-        if before is not None and before.to_dict() == machine.to_dict():
-            break  # to test it again would be to test until it passes
         tested, mistakes = _tested(short, longer, machine, attempt)
         if tested.agreement:
             return tested
@@ -44,7 +49,9 @@ def select_memory(short: CandidatePool, longer: CandidatePool, most_states: int 
     return machine and Tested(machine)
 
 
-def _best(short: CandidatePool, longer: CandidatePool, most_states: int) -> Machine | None:
+def _learner(short: CandidatePool, longer: CandidatePool) -> MemoryLearner:
+    firmness = Firmness(longer.evidence)
+
     def cost(machine: Machine) -> float:
         """The first words count twice, as the network is likelier to have been trained on their lengths."""
         penalty = NEAR_FIT_PENALTY if short.is_near(machine, NEAR_FIT_SHARE) else math.inf
@@ -54,36 +61,31 @@ def _best(short: CandidatePool, longer: CandidatePool, most_states: int) -> Mach
     def will_do(machine: Machine) -> bool:
         """Its mistakes on the first words look like the network's slips."""
         near = short.is_near(machine, NEAR_FIT_SHARE)
-        return near and short.firmness.missing_rule(short.evidence.counterexamples(machine)) is None
+        return near and firmness.missing_rule(short.evidence.counterexamples(machine)) is None
 
-    learner = MemoryLearner(longer, longer.length, cost, will_do)
-    machine = learner.learn(most_states)
-    # The same machine may have been found before. The one that is given stays, so that it is among the candidates.
-    found = {str(other.to_dict()): other for other in [*longer.memory_machines, *learner.leaders, machine] if other}
-    longer.memory_machines[:] = found.values()
-    return machine
+    return MemoryLearner(longer, firmness, cost, will_do)
 
 
-def _tested(short: CandidatePool, longer: CandidatePool, machine: Machine, attempt: int) -> tuple[Tested, list]:
+def _tested(short: CandidatePool, longer: CandidatePool, machine: Machine, attempt: int) -> tuple[Tested, list[Symbols]]:
     """A network that slips early has still learned to count or nest, and is explained on the shorter words."""
     task = short.task
-
-    def agreement_to(length: int) -> Agreement:
-        return measure_agreement(task, machine, length, attempt, 0)
-
     # Words must be long enough to go through the states and back, or the machine may only have memorized them.
     least = max(2 * (machine.n_states - len(machine.sinks)), task.min_length)
     if short.beats_all_simpler(machine) or longer.beats_all_simpler(machine):
         least = min(least, short.length)
-    first = None
-    for length in dict.fromkeys([longer.length, *range(short.length, 0, -1)]):
-        if length < least:
+    if least > longer.length:
+        return Tested(machine), []
+    if longer is not short and (agreement := measure_agreement(task, machine, longer.length, attempt)).high:
+        return Tested(machine, agreement), []
+    first = agreement = measure_agreement(task, machine, short.length, attempt)
+    # A mistake on which the network is firm must be rare, and not come early, to pass for a slip.
+    may_slip = is_high(own_shares(first.by_output, machine, task.head), HIGH_SHARE if first.sure_of else SHARE_WITH_SLIPS)
+    least = max(least, short.length // 2) if first.sure_of else least
+    while not agreement.high:
+        length = (agreement.length if agreement.sure_of is None else len(agreement.sure_of)) - 1
+        if not may_slip or length < least:
             break
-        agreement = agreement_to(length)
-        if agreement.high:
-            return Tested(machine, agreement, first), []
-        if length == short.length:
-            first = agreement
-            if first.sure_of is not None or not is_high(own_shares(first.by_output, machine, task.head), SHARE_WITH_SLIPS):
-                break
-    return Tested(machine), list(first.mistakes) if first else []
+        agreement = measure_agreement(task, machine, length, attempt)
+    if agreement.high and agreement.length >= least:
+        return Tested(machine, agreement, None if agreement is first else first), []
+    return Tested(machine), list(first.mistakes)

@@ -14,6 +14,7 @@ from extractor.learning.memory_selection import Tested, select_memory
 from extractor.learning.score import Candidate
 from extractor.machines import CounterMachine, FiniteMachine, Machine
 from extractor.querying.agreement import Agreement, Share, measure_agreement
+from extractor.querying.firmness import Firmness
 from extractor.querying.task import Task
 from extractor.words import Symbols
 
@@ -109,24 +110,26 @@ def _nearest(first: CandidatePool, last: CandidatePool) -> Selection:
 
 def _select_any(pool: CandidatePool) -> Selection:
     first = pool.learn_finite()
+    most_states = first.n_states - 1 if pool.has_converged(first) else MOST_CONTROL_STATES
+    short = pool.unguided()
     if pool.is_clearly_finite(first):
         finite = _select_finite(pool)
         if not (finite.explained and _has_ladder(finite.machine)):
             return finite
         with pool.task.budget.attempt("looking for a counter or a stack that fades"):
-            finite = _bounded_or_not(pool, finite, select_memory(pool, pool, min(FEW_STATES, first.n_states - 1)))
+            longer = short.lengthened() or short
+            finite = _bounded_or_not(pool, finite, select_memory(short, longer, min(FEW_STATES, most_states)))
         return finite
-    longer = pool.lengthened() or pool
-    best = longer.learn_finite()
-    if _generalizes(best, pool, longer) and not has_ladder(best):
+    if (pool.has_converged(first) or first.n_states <= MOST_NEAREST_STATES and pool.fits(first)) and _generalizes(pool):
         return _select_finite(pool)
-    memory = select_memory(pool, longer, first.n_states - 1 if pool.has_converged(first) else MOST_CONTROL_STATES)
+    longer = short.lengthened() or short
+    memory = select_memory(short, longer, most_states)
     if memory is None or memory.agreement is None:
         return _bounded_or_not(pool, _select_finite(pool), memory)
     faults = longer.faults(memory.machine)
     if faults and longer.is_firm_near(memory.machine, faults) and longer.learn_exactly(faults, BOUNDED_COUNT_STATES):
         return _bounded_or_not(longer, _select_finite(longer), memory)
-    best = longer.learn_finite()
+    best = longer.learn_finite(memory.machine)
     if longer.has_converged(best) and longer.score(best).score <= longer.score(memory.machine).score:
         return _bounded_or_not(longer, _select_finite(pool), memory)
     return _with_memory(longer, memory)
@@ -137,7 +140,7 @@ def _bounded_or_not(pool: CandidatePool, finite: Selection, memory: Tested | Non
     finite = replace(finite, candidates=pool.candidates())
     if memory is None or not finite.explained:
         return _with_memory(pool, memory) if memory and memory.agreement else finite
-    bound = bound_between(pool.task, finite.machine, memory.machine, pool.firmness)
+    bound = bound_between(pool.task, finite.machine, memory.machine, Firmness(pool.evidence))
     if bound and bound.depth <= LEAST_DEPTH - 1:
         return finite
     if bound and bound.fades and memory.agreement:
@@ -157,8 +160,12 @@ def _has_ladder(machine: Machine) -> bool:
     return isinstance(machine, FiniteMachine) and has_ladder(machine)
 
 
-def _generalizes(finite: FiniteMachine, short: CandidatePool, longer: CandidatePool) -> bool:
-    """Whether it is right on more of the longer words, for each output, than it could have memorized."""
+def _generalizes(short: CandidatePool) -> bool:
+    """Whether a finite machine is right on more longer words, for each output, than it could have memorized."""
+    longer = short.lengthened() or short
+    finite = longer.learn_finite()
+    if has_ladder(finite):
+        return False
     further = longer.evidence.output_counts()
     further.subtract(short.evidence.output_counts())
     return longer.has_converged(finite) and not longer.score(finite).wrong and min(further.values()) > finite.n_states
