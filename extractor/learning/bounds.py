@@ -4,27 +4,35 @@ To the depth that they reach, a finite machine describes both. They differ just 
 as anywhere, and the second is in doubt, or goes either way.
 """
 
-import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from extractor.budget import Budget
+from extractor.errors import TooLarge, tolerating
+from extractor.labels import Label
 from extractor.machines import FiniteMachine, Machine
-from extractor.querying.evidence import Evidence, coded_along
+from extractor.machines.finite import crawl
+from extractor.machines.walks import heights_along
+from extractor.querying.evidence import Batch, Evidence, coded, coded_along
 from extractor.querying.firmness import FIRM_MARGIN, Firmness
 from extractor.querying.task import Task
 
 LEAST_DEPTH = 3  # two rungs are found in many a language that has nothing to do with counting
-MOST_LADDERS = 2**21  # pairs of short words times states, that are tried. It bounds time
+# These bound time.
+MOST_LADDERS = 2**21  # pairs of short words times states, that are tried
+MOST_CUT_STATES = 600  # of a machine that is cut off at a depth
 # These were chosen on trained networks with known languages.
-GUIDED_WORDS, LEAST_LENGTH = 600, 18
-SHARP_SHARE, FADING_SHARE = 0.9, 0.7  # of the words past the bound, on which the network firmly keeps to it
+GUIDED_WORDS, LENGTHS, JUDGED_WORDS = 400, (18, 32, 64), 60
+SHARP_SHARE, FADING_SHARE = 0.95, 0.8  # of the words beside the bound, on which the network firmly keeps to it
 
 
 @dataclass(frozen=True)
 class Bound:
-    """Of the shallowest words on which a finite machine and one with a memory part: their depth, how many were
-    tried, and on how many the network firmly sides with the finite one."""
+    """`depth` is the greatest to which a finite machine follows one with a memory. Of the `words` on one side of it,
+    the network firmly sides with the finite one on `kept`. That is the side on which it does worse."""
 
     depth: int
     words: int
@@ -36,7 +44,7 @@ class Bound:
 
     @property
     def fades(self) -> bool:
-        return self.kept <= FADING_SHARE * self.words
+        return self.kept < FADING_SHARE * self.words
 
 
 def has_ladder(machine: FiniteMachine) -> bool:
@@ -62,24 +70,67 @@ def has_ladder(machine: FiniteMachine) -> bool:
     return False
 
 
-def bound_between(task: Task, finite: Machine, memory: Machine, firmness: Firmness) -> Bound | None:
-    """None if no word that the network can be asked about tells the two apart."""
-    length = task.network.longest_within(task.max_length or max(LEAST_LENGTH, min(2 * finite.n_states, 64)))
-    words = memory.sample(GUIDED_WORDS, length, task.rng("bound"))
-    parted = coded_along(task, finite, words) != coded_along(task, memory, words)
-    parted[:, : task.min_length] = False
-    rows = np.flatnonzero(parted.any(1))
-    disputed = {tuple(word[:end]) for word, end in zip(words[rows].tolist(), parted[rows].argmax(1).tolist())}
-    depths = {word: max(map(memory.height, itertools.accumulate(word, memory.advance, initial=memory.start))) for word in disputed}
-    if not depths:
-        return None
-    depth = min(depths.values())
-    evidence = Evidence(task)
-    evidence.add_words(sorted(word for word in disputed if depths[word] == depth))
-    # Words that are refused for a small reason are less firm than most, so the measure is the least sure output.
-    least, kept, tried = FIRM_MARGIN * min(firmness.medians.values()), 0, 0
-    for batch, wrong in zip(evidence.batches, evidence.wrong(finite)):
-        ends = np.arange(len(batch.words)), batch.asked.shape[1] - 1 - batch.asked[:, ::-1].argmax(1)
-        kept += int((~wrong[ends] & (task.oracle.margins_along(batch.words)[ends] >= least)).sum())
-        tried += len(batch.words)
-    return Bound(depth, tried, kept)
+class DeepWords:
+    """Words that a machine with a memory guides, with the depth that each prefix has reached."""
+
+    def __init__(self, task: Task, memory: Machine, firmness: Firmness) -> None:
+        self.task, self.memory, rng = task, memory, task.rng("bound")
+        self.evidence = Evidence(task)
+        for length in sorted({task.network.longest_within(min(n, task.max_length or n)) for n in LENGTHS}):
+            self.evidence.add(memory.sample(GUIDED_WORDS * LENGTHS[0] // max(length, LENGTHS[0]), length, rng))
+        self.longest = length
+        self.depths = self._joined(lambda batch: np.maximum.accumulate(heights_along(memory, batch.words), 1))
+        self.lengths = self._joined(lambda batch: np.indices(batch.codes.shape)[1])
+        self.codes, self.own_codes = self._joined(lambda batch: batch.codes), self._codes_of(memory)
+        # Words that are refused for a small reason are less firm than most, so the measure is the least sure output.
+        least = FIRM_MARGIN * min(firmness.medians.values())
+        self.is_firm = self._joined(lambda batch: task.oracle.margins_along(batch.words)) >= least
+
+    def best_cut(self) -> FiniteMachine | None:
+        """The machine cut off at the depth that fits the network best. None if it fits best with no cut."""
+        if self.memory.refusal is None or not len(self.depths):
+            return None
+        refusal = coded(self.task.head, [self.memory.refusal])[0]
+        depths = range(self.depths.max(), 0, -1)
+        errors = [np.sum(self.codes != np.where(self.depths > d, refusal, self.own_codes)) for d in depths]
+        return cut_off(self.memory, depths[int(np.argmin(errors))]) if depths and min(errors) < errors[0] else None
+
+    def bound_of(self, finite: Machine) -> Bound | None:
+        """None if none of the words tells the two machines apart."""
+        codes = self._codes_of(finite)
+        parted = codes != self.own_codes
+        if not parted.any():
+            return None
+        first = self.depths[parted].min()
+        past = parted & (self.depths == first)
+        within = (self.depths == first - 1) & np.isin(self.own_codes, self.own_codes[past])
+        kept = (codes == self.codes) & self.is_firm
+        # The shortest words are judged, since a network that was trained to a bound may still drift on long ones.
+        sides = [kept[side][self.lengths[side].argsort(kind="stable")][:JUDGED_WORDS] for side in (past, within)]
+        worse = min((side for side in sides if len(side)), key=np.mean)
+        # A next-symbol model refuses to go deeper before it gets there.
+        return Bound(int(first) - (not self.task.head.predicts), len(worse), int(worse.sum()))
+
+    def _codes_of(self, machine: Machine) -> np.ndarray:
+        return self._joined(lambda batch: coded_along(self.task, machine, batch.words))
+
+    def _joined(self, along: Callable[[Batch], np.ndarray]) -> np.ndarray:
+        return np.concatenate([along(batch)[batch.new] for batch in self.evidence.batches])
+
+
+def cut_off(machine: Machine, depth: int) -> FiniteMachine | None:
+    """It refuses whatever would fill the memory past the depth. None if that takes too many states."""
+
+    def step(config: Any, token: str) -> Any:
+        following = None if config is None else machine.step(config, token)
+        return None if following is None or machine.height(following) > depth else following
+
+    def output(config: Any) -> Label:
+        label = machine.refusal if config is None else machine.output(config)
+        if isinstance(label, frozenset):
+            return label - {token for token in machine.alphabet if step(config, token) is None}
+        return label
+
+    with tolerating(TooLarge):
+        return crawl(machine.alphabet, machine.start, step, output, Budget(MOST_CUT_STATES)).minimized()
+    return None

@@ -44,7 +44,7 @@ class CandidatePool:
         self.score = Scorer(self.evidence)
         self.scorers = [self.score]  # shared with the pools of longer words
         self.lstar = LStar(task)
-        self.memory_machines: list[Machine] = []  # with counters or a stack
+        self.others: list[Machine] = []  # that L* did not give: with counters or a stack, or those cut off at a depth
         self.shorter: CandidatePool | None = None  # what was seen before the words last grew
         counts = self.evidence.output_counts()
         commonest = task.oracle.label(max(counts, key=counts.__getitem__, default=0))
@@ -73,7 +73,7 @@ class CandidatePool:
         return pool
 
     def candidates(self) -> tuple[Candidate, ...]:
-        return tuple(map(self.score, [*self.lstar.hypotheses, *self.memory_machines]))
+        return tuple(map(self.score, [*self.lstar.hypotheses, *self.others]))
 
     def best_finite(self) -> FiniteMachine:
         """The one with the least score, among those that fit if any does."""
@@ -116,7 +116,7 @@ class CandidatePool:
         """As `beats_simpler`, for any kind. Counters that follow only the top of a stack also get better by degrees."""
         bits = machine_bits(machine)
         finite = [other for other in self.lstar.hypotheses if not self.is_too_deep(other)]
-        simpler = [other for other in (*finite, *self.memory_machines) if machine_bits(other) < bits]
+        simpler = [other for other in (*finite, *self.others) if machine_bits(other) < bits]
         return self.fits(machine) and self._far_better(machine, simpler)
 
     def is_clearly_finite(self, machine: FiniteMachine) -> bool:

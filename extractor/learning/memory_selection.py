@@ -37,8 +37,8 @@ def select_memory(short: CandidatePool, longer: CandidatePool, most_states: int)
             break  # to test the same machine again would be to test until it passes
         machine = found
         # The same machine may have been found before. The one that is given stays, so that it is among the candidates.
-        known = {str(other.to_dict()): other for other in [*longer.memory_machines, *learner.leaders, machine]}
-        longer.memory_machines[:] = known.values()
+        known = {str(other.to_dict()): other for other in [*longer.others, *learner.leaders, machine]}
+        longer.others[:] = known.values()
         if not short.is_near(machine, NEAR_FIT_SHARE):
             break
         tested, mistakes = _tested(short, longer, machine, attempt)

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 from extractor.errors import TimedOut
-from extractor.learning.bounds import LEAST_DEPTH, Bound, bound_between, has_ladder
+from extractor.learning.bounds import LEAST_DEPTH, Bound, DeepWords, has_ladder
 from extractor.learning.candidates import CHAIN_STATES, CandidatePool
 from extractor.learning.cells import with_cells
 from extractor.learning.control import MOST_CONTROL_STATES
@@ -67,7 +67,7 @@ def _test_finite(
     pool: CandidatePool, best: FiniteMachine, most_states: int, attempt: int
 ) -> tuple[Selection | None, list[Symbols]]:
     """Test the best hypothesis on fresh words, and then any larger one with no fault. Gives their mistakes too."""
-    cheaper = (pool.score(other).score < pool.score(best).score for other in pool.memory_machines)
+    cheaper = (pool.score(other).score < pool.score(best).score for other in pool.others)
     is_tested = pool.has_converged(best) and not any(cheaper)
     passed, mistakes = None, list[Symbols]()
     if is_tested:
@@ -111,39 +111,72 @@ def _nearest(first: CandidatePool, last: CandidatePool) -> Selection:
 def _select_any(pool: CandidatePool) -> Selection:
     first = pool.learn_finite()
     most_states = first.n_states - 1 if pool.has_converged(first) else MOST_CONTROL_STATES
-    short = pool.unguided()
     if pool.is_clearly_finite(first):
-        finite = _select_finite(pool)
-        if not (finite.explained and _has_ladder(finite.machine)):
-            return finite
-        with pool.task.budget.attempt("looking for a counter or a stack that fades"):
-            longer = short.lengthened() or short
-            finite = _bounded_or_not(pool, finite, select_memory(short, longer, min(FEW_STATES, most_states)))
-        return finite
-    if (pool.has_converged(first) or first.n_states <= MOST_NEAREST_STATES and pool.fits(first)) and _generalizes(pool):
+        return _finite_unless_fading(pool, min(FEW_STATES, most_states))
+    may_be_finite = pool.has_converged(first) or (first.n_states <= MOST_NEAREST_STATES and pool.fits(first))
+    if may_be_finite and _generalizes(pool):
         return _select_finite(pool)
+    short = pool.unguided()
     longer = short.lengthened() or short
     memory = select_memory(short, longer, most_states)
-    if memory is None or memory.agreement is None:
-        return _bounded_or_not(pool, _select_finite(pool), memory)
+    if memory is None:
+        return _select_finite(pool)
+    deep = DeepWords(pool.task, memory.machine, Firmness(longer.evidence))
+    finite = _bounded(longer, deep) or _finite_rival(pool, longer, memory)
+    return _either(longer, finite, memory, deep) if finite else _with_memory(longer, memory)
+
+
+def _finite_unless_fading(pool: CandidatePool, most_states: int) -> Selection:
+    """A network that loses count early can look finite, on all the first words."""
+    finite = _select_finite(pool)
+    if finite.explained and isinstance(finite.machine, FiniteMachine) and has_ladder(finite.machine):
+        with pool.task.budget.attempt("looking for a counter or a stack that fades"):
+            short = pool.unguided()
+            longer = short.lengthened() or short
+            if memory := select_memory(short, longer, most_states):
+                finite = _either(longer, finite, memory, DeepWords(pool.task, memory.machine, Firmness(longer.evidence)))
+    return finite
+
+
+def _bounded(pool: CandidatePool, deep: DeepWords) -> Selection | None:
+    """The machine with a memory, cut off where the network stops, unless it fades there."""
+    finite = deep.best_cut()
+    bound = finite and deep.bound_of(finite)
+    if finite is None or bound is None or bound.fades:
+        return None
+    length = min(max(pool.task.first_length, 2 * bound.depth + 4), deep.longest)
+    agreement = measure_agreement(pool.task, finite, length)
+    if not agreement.high:
+        return None
+    pool.others.append(finite)
+    return Selection(finite, True, agreement, pool.candidates())
+
+
+def _finite_rival(pool: CandidatePool, longer: CandidatePool, memory: Tested) -> Selection | None:
+    """None where the machine with a memory explains the network, and no finite one comes near it."""
+    if memory.agreement is None:
+        return _select_finite(pool)
     faults = longer.faults(memory.machine)
     if faults and longer.is_firm_near(memory.machine, faults) and longer.learn_exactly(faults, BOUNDED_COUNT_STATES):
-        return _bounded_or_not(longer, _select_finite(longer), memory)
+        return _select_finite(longer)
     best = longer.learn_finite(memory.machine)
     if longer.has_converged(best) and longer.score(best).score <= longer.score(memory.machine).score:
-        return _bounded_or_not(longer, _select_finite(pool), memory)
-    return _with_memory(longer, memory)
+        return _select_finite(pool)
+    return None
 
 
-def _bounded_or_not(pool: CandidatePool, finite: Selection, memory: Tested | None) -> Selection:
-    """The finite machine, unless the network fades where the two part, and the other explains it too."""
+def _either(pool: CandidatePool, finite: Selection, memory: Tested, deep: DeepWords) -> Selection:
+    """Where both explain the network, it is asked how it takes the bound. If that does not tell, the score does."""
+    if not finite.explained:
+        return _with_memory(pool, memory) if memory.agreement else finite
     finite = replace(finite, candidates=pool.candidates())
-    if memory is None or not finite.explained:
-        return _with_memory(pool, memory) if memory and memory.agreement else finite
-    bound = bound_between(pool.task, finite.machine, memory.machine, Firmness(pool.evidence))
-    if bound and bound.depth <= LEAST_DEPTH - 1:
+    bound = deep.bound_of(finite.machine)
+    if bound and bound.depth < LEAST_DEPTH - 1:
         return finite
-    if bound and bound.fades and memory.agreement:
+    if memory.agreement is None:
+        return replace(finite, rival=memory.machine, bound=bound) if bound and bound.is_sharp else finite
+    is_simpler = pool.score(memory.machine).score < pool.score(finite.machine).score
+    if (bound and bound.fades) or (is_simpler and not (bound and bound.is_sharp)):
         return replace(_with_memory(pool, memory), rival=finite.machine, bound=bound)
     return replace(finite, rival=memory.machine, bound=bound)
 
@@ -154,10 +187,6 @@ def _with_memory(pool: CandidatePool, memory: Tested) -> Selection:
     named = with_cells(pool.task, machine, pool.length) if isinstance(machine, CounterMachine) else machine
     candidates = tuple(replace(c, machine=named) if c.machine is machine else c for c in pool.candidates())
     return Selection(named, True, memory.agreement, candidates, beyond=memory.beyond)
-
-
-def _has_ladder(machine: Machine) -> bool:
-    return isinstance(machine, FiniteMachine) and has_ladder(machine)
 
 
 def _generalizes(short: CandidatePool) -> bool:

@@ -1,15 +1,16 @@
 """Whether a machine needs its memory, or is really finite."""
 
-import networkx as nx
+import numpy as np
 
 from extractor.machines import CounterMachine, Machine, PushdownMachine
 from extractor.machines.counter import Config
 from extractor.machines.crawl import Crawl, ancestors, one_by_one
-from extractor.machines.stack_search import StackSearch
+from extractor.machines.walks import heights_along
 
 # These were chosen by trial.
 FAR_COUNT = 4  # how far past its number of states a machine must count, since it could hold so much in those
 MOST_NEAR_CONFIGS = 5000  # a machine with more below that count is taken to count
+DEEP_WORDS, SYMBOLS_PER_LEVEL = 60, 8
 
 
 def is_unbounded(machine: Machine) -> bool:
@@ -19,15 +20,11 @@ def is_unbounded(machine: Machine) -> bool:
 
 
 def nests_far(machine: PushdownMachine) -> bool:
-    """Whether a push that can be popped again can lie above itself. Moves into a sink leave the stack alone."""
-    search = StackSearch((0, 0), lambda *situation: machine.moves[situation])
-    search.finish()
-    above = nx.DiGraph()
-    for level, situations in search.inside.items():
-        moves = [move for situation in situations for move in machine.moves[situation]]
-        if any(move.pop for move in moves):
-            above.add_edges_from((level, (move.target, move.push)) for move in moves if move.push and not move.pop)
-    return not nx.is_directed_acyclic_graph(above)
+    """Whether the output still goes either way once the stack is high, on words that fill it and empty it again."""
+    high = machine.n_states + FAR_COUNT
+    words = machine.sample(DEEP_WORDS, SYMBOLS_PER_LEVEL * high, np.random.default_rng(0))
+    has_been_high = np.maximum.accumulate(heights_along(machine, words), 1) >= high
+    return len(np.unique(machine.along(words)[0][has_been_high])) > 1
 
 
 def counts_far(machine: CounterMachine) -> bool:

@@ -102,7 +102,7 @@ class PushdownMachine(Machine):
         return found.T
 
     def along(self, words: np.ndarray) -> tuple[np.ndarray, list[Label]]:
-        if self._is_sparse or (found := self.situations_along(words)).min(initial=0) < 0:
+        if (found := self.situations_along(words)).min(initial=0) < 0:
             return super().along(words)
         codes = {label: code for code, label in enumerate(self.labels)}
         return np.array([codes[self.readout[situation]] for situation in self.moves])[found], list(self.labels)
@@ -191,10 +191,6 @@ class PushdownMachine(Machine):
             key: [Move(int(to), bool(pop), int(push)) for to, pop, push in row] for key, (_, row) in paced(rows.items())
         }
         return cls(fields["alphabet"], moves, {key: label_from_json(output) for key, (output, _) in rows.items()})
-
-    @cached_property
-    def _is_sparse(self) -> bool:
-        return False
 
     @cached_property
     def _tables(self) -> tuple[np.ndarray, ...]:

@@ -1,10 +1,11 @@
 """Guided sampling: random walks through a machine, whose odds depend on where each token would lead."""
 
+import itertools
 from typing import Any
 
 import numpy as np
 
-from extractor.budget import keep_time
+from extractor.budget import keep_time, paced
 from extractor.machines.base import ArrayMachine, Machine
 from extractor.machines.sampling import draw
 
@@ -48,6 +49,12 @@ class Walks:
     @property
     def words(self) -> np.ndarray:
         return np.array(self.taken, dtype=np.int64).reshape(len(self.taken), len(self.rows)).T.copy()
+
+
+def heights_along(machine: Machine, words: np.ndarray) -> np.ndarray:
+    """How full the memory is after each of length + 1 prefixes."""
+    configs = (itertools.accumulate(word, machine.advance, initial=machine.start) for word in paced(words.tolist()))
+    return np.array([list(map(machine.height, row)) for row in configs]).reshape(len(words), words.shape[1] + 1)
 
 
 def routed_words(machine: Machine, routes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
