@@ -20,6 +20,7 @@ from .graph.neural_stack import NeuralStack as NeuralStack
 from .machines.base import Machine as Machine
 from .machines.counter import CounterMachine as CounterMachine
 from .machines.finite import FiniteMachine as FiniteMachine
+from .machines.grammar import Grammar as Grammar
 from .machines.pushdown import PushdownMachine as PushdownMachine
 from .networks.architectures import (
     AttentionAcceptor as AttentionAcceptor,

@@ -11,6 +11,7 @@ from extractor.judging.suggestions import Suggestion, other_reading
 from extractor.labels import same_output, show_output
 from extractor.learning.score import Candidate
 from extractor.machines import FiniteMachine, Machine
+from extractor.machines.pushdown_building import prefixes_of
 from extractor.networks.network import Network
 from extractor.networks.oracles import AllowedWords
 from extractor.querying.agreement import Agreement
@@ -227,6 +228,14 @@ class Judge:
     def _own_words(self) -> WordSet:
         return verdict_words(self.task, self.answer.machine, self.answer.length)
 
+    @cached_property
+    def _prefixes(self) -> Machine | None:
+        """Of the target."""
+        language = self.target and self.target.language
+        if not isinstance(language, Machine) or not language.is_acceptor:
+            return None
+        return language.prefixes() if isinstance(language, FiniteMachine) else prefixes_of(language)
+
     def _words(self) -> WordSet:
         return self._own_words.plus(self._within(self._suspects))
 
@@ -255,6 +264,6 @@ class Judge:
         language = target.language
         if not self._as_acceptor(target) or END in self.task.network.framing.head.labels:
             return language, ""
-        if isinstance(language, FiniteMachine) and language.is_acceptor:
-            return language.prefixes(), " With no end symbol, the target is taken as its prefixes."
+        if self._prefixes:
+            return self._prefixes, " With no end symbol, the target is taken as its prefixes."
         return language, " With no end symbol, the model stands for every word that it allows, finished or not."

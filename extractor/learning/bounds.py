@@ -31,8 +31,8 @@ SHARP_SHARE, FADING_SHARE = 0.95, 0.8  # of the words beside the bound, on which
 
 @dataclass(frozen=True)
 class Bound:
-    """`depth` is the greatest to which a finite machine follows one with a memory. Of the `words` on one side of it,
-    the network firmly sides with the finite one on `kept`. That is the side on which it does worse."""
+    """`depth` is the greatest to which a finite machine follows one with a memory. Of the `words` just within it, just
+    past it or further on, the network firmly sides with the finite one on `kept`. It is the worst of the three."""
 
     depth: int
     words: int
@@ -104,9 +104,11 @@ class DeepWords:
         first = self.depths[parted].min()
         past = parted & (self.depths == first)
         within = (self.depths == first - 1) & np.isin(self.own_codes, self.own_codes[past])
+        # A network that loses count goes on to give these outputs to the wrong words. A bounded one never gives them.
+        further = (self.depths >= first) & (parted | (codes != self.codes))
         kept = (codes == self.codes) & self.is_firm
         # The shortest words are judged, since a network that was trained to a bound may still drift on long ones.
-        sides = [kept[side][self.lengths[side].argsort(kind="stable")][:JUDGED_WORDS] for side in (past, within)]
+        sides = [kept[side][self.lengths[side].argsort(kind="stable")][:JUDGED_WORDS] for side in (past, within, further)]
         worse = min((side for side in sides if len(side)), key=np.mean)
         # A next-symbol model refuses to go deeper before it gets there.
         return Bound(int(first) - (not self.task.head.predicts), len(worse), int(worse.sum()))

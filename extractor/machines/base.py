@@ -18,7 +18,10 @@ from extractor.files import PathLike, write_atomically
 from extractor.formats.automata import Table
 from extractor.formats.machine_files import machine_text
 from extractor.labels import Label, allows, refusal_among
+from extractor.machines.grammar import Grammar
 from extractor.machines.sampling import random_words
+from extractor.machines.stack_grammar import grammar_of
+from extractor.machines.stacked import Stacked
 from extractor.words import END, counted, show_tokens, symbols_of, unknown_token
 
 Config = Any  # a state, with whatever memory the kind has. It must be hashable
@@ -109,6 +112,10 @@ class Machine(ABC, Drawable):
     def as_acceptor(self, ends: bool) -> Machine:
         """For a machine that predicts next symbols. See `allowed_language`."""
         raise InputError(f"This next-symbol machine cannot be made into an acceptor: it is an {self.summary()}.")
+
+    def stacked(self) -> Stacked | None:
+        """For a machine whose memory is a stack, or can be seen as one. It then has proofs, and a grammar."""
+        return None
 
     def as_table(self) -> Table | None:
         """For the formats that hold only finite machines."""
@@ -207,6 +214,19 @@ class Machine(ABC, Drawable):
         if ends is None:
             ends = any(allows(label, END) for label in self.labels)
         return self.as_acceptor(ends)
+
+    def grammar(self) -> Grammar:
+        """A context-free grammar for the words that it accepts, or that a next-symbol machine allows."""
+        machine = self.allowed_language() if self.predicts else self
+        if not machine.is_acceptor:
+            raise InputError("This machine's outputs are not True or False, so it has no grammar.")
+        stacked = machine.stacked()
+        if stacked is None:
+            raise InputError(
+                f"This {self.summary()} has no grammar. That takes a DFA, a pushdown machine, or one counter that "
+                "is tested against and moved by small numbers."
+            )
+        return grammar_of(stacked, self.alphabet)
 
     def to_dot(self) -> str:
         return sketched_dot(self.kind, [self.sketch(state) for state in range(self.n_states)])

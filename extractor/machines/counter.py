@@ -31,7 +31,9 @@ from extractor.machines.counter_guards import (
     show_updates,
 )
 from extractor.machines.counter_invariants import find_invariant
+from extractor.machines.counter_stack import counter_as_stack
 from extractor.machines.finite import FiniteMachine
+from extractor.machines.stacked import Stacked
 from extractor.machines.walks import climbing_words
 from extractor.words import END, joint_alphabet, show_tokens, symbols_of, unknown_token
 
@@ -209,6 +211,9 @@ class CounterMachine(ArrayMachine):
         alphabet = joint_alphabet(a.alphabet, b.alphabet)
         invariant = find_invariant(cls.of(a).over(alphabet), cls.of(b).over(alphabet), min_length, budget)
         return None if invariant is None else Proof("an inductive invariant that z3 checked", invariant)
+
+    def stacked(self) -> Stacked | None:
+        return None if self.n_counters > 1 else counter_as_stack(self.edges, self.tests, self.output, self.sinks)
 
     def as_acceptor(self, ends: bool) -> CounterMachine:
         """An edge is taken only under an output that allows its token."""

@@ -23,6 +23,7 @@ from extractor.machines.finite_minimize import (
     equivalent_states,
     is_breadth_first,
 )
+from extractor.machines.stacked import Stacked
 from extractor.machines.walks import routed_words
 from extractor.words import END, show_tokens
 
@@ -148,6 +149,11 @@ class FiniteMachine(ArrayMachine):
     def relabelled(self, rename: Callable[[Label], Label]) -> FiniteMachine:
         renamed = [rename(label) for label in self.labels]
         return FiniteMachine(self.alphabet, self.transitions, [renamed[c] for c in self.codes.tolist()])
+
+    def stacked(self) -> Stacked:
+        sinks = {state: self.output(state) for state in self.sinks}
+        step, output = (lambda c, symbol: (self.advance(c[0], symbol), ())), (lambda c: self.output(c[0]))
+        return Stacked((0, ()), 0, step, output, sinks, len(self.alphabet))
 
     def as_acceptor(self, ends: bool) -> FiniteMachine:
         def step(state: int, token: str) -> int:

@@ -15,6 +15,7 @@ from extractor.display.machines import Sketch, edge_text
 from extractor.errors import InputError
 from extractor.labels import Label, allows, label_from_json, label_to_json, show_output
 from extractor.machines.base import Machine, checked_alphabet
+from extractor.machines.stacked import Stacked
 from extractor.machines.walks import climbing_words
 from extractor.words import END, counted
 
@@ -110,14 +111,23 @@ class PushdownMachine(Machine):
     def sample(self, count: int, length: int, rng: np.random.Generator) -> np.ndarray:
         return climbing_words(self, count, length, rng, STICKINESS, CAUTION)
 
+    def stacked(self) -> Stacked:
+        sinks = {state: label for (state, _), label in self.readout.items() if state in self.sinks}
+        return Stacked(self.start, 1, self.advance, self.output, sinks, len(self.alphabet))
+
     def as_acceptor(self, ends: bool) -> PushdownMachine:
-        dead = 1 + max(state for state, _ in self.moves)
+        # With no end symbol, a word that has run into a silent state is still allowed if its last symbol was.
+        taken = ((s, token, move) for s, row in self.moves.items() for token, move in zip(self.alphabet, row))
+        entered = {move.target for s, token, move in taken if allows(self.readout[s], token)}
+        silent = (q for (q, _), label in self.readout.items() if q in self.sinks and q and not label)
+        dead = next((q for q in silent if ends or q not in entered), 1 + max(state for state, _ in self.moves))
         moves, outputs = {}, {}
         for (state, top), row in self.moves.items():
             label = self.readout[state, top]
             moves[state, top] = [move if allows(label, t) else Move(dead) for t, move in zip(self.alphabet, row)]
             outputs[state, top] = not ends or allows(label, END)
-            moves[dead, top], outputs[dead, top] = [Move(dead)] * len(row), False
+        for _, top in self.moves:
+            moves[dead, top], outputs[dead, top] = [Move(dead)] * len(self.alphabet), False
         return PushdownMachine(self.alphabet, moves, outputs)
 
     def output(self, config: Config) -> Label:

@@ -1,18 +1,17 @@
 """The targets that have a name. The letters of those over a, b, … stand for any tokens, in order."""
 
-import itertools
 import re
+import string
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from extractor.machines import CounterMachine, FiniteMachine, Machine, PushdownMachine
-from extractor.machines.counter_guards import counter_names
-from extractor.machines.finite import crawl
 from extractor.machines.pushdown import EMPTY, Move
+from extractor.targets.brackets import balanced, bounded_dyck, dyck, paired_by_shape, show_pairs, typed_pairs
 
 Tokens = Sequence[str]
-TOPS = (EMPTY, 1, 2)
+TYPED = "dyck:"  # the pairs follow it
 
 
 def anbn(tokens: Tokens) -> CounterMachine:
@@ -30,75 +29,57 @@ def anbncn(tokens: Tokens) -> CounterMachine:
     return CounterMachine(tokens, ["m", "n"], edges, accept={"C": "n=0"})
 
 
-def balanced(tokens: Tokens) -> CounterMachine:
-    """Each pair of tokens is a kind of bracket, and each kind is balanced by itself."""
-    names = counter_names(len(tokens) // 2)
-    edges = []
-    for name, opening, closing in zip(names, tokens[::2], tokens[1::2]):
-        edges += [("open", opening, "", f"{name}+1", "open"), ("open", closing, f"{name}>0", f"{name}-1", "open")]
-    return CounterMachine(tokens, names, edges, accept={"open": ", ".join(f"{name}=0" for name in names)})
-
-
 def difference(tokens: Tokens, accept: str) -> CounterMachine:
     return CounterMachine(
         tokens, ["c"], [("q", t, "", u, "q") for t, u in zip(tokens, ("c+1", "c-1"))], accept={"q": accept}
     )
 
 
-def bounded_dyck(tokens: Tokens, depth: int) -> FiniteMachine:
-    """Well nested, with at most `depth` brackets open at once."""
-    closes = dict(zip(tokens[::2], tokens[1::2]))
-
-    def step(stack: tuple[str, ...] | None, token: str) -> tuple[str, ...] | None:
-        if stack is not None and token in closes and len(stack) < depth:
-            return (*stack, closes[token])
-        return stack[:-1] if stack and stack[-1] == token else None
-
-    return crawl(tokens, (), step, lambda stack: stack == (), doing="building the target").minimized()
-
-
 def _matched(a: str, b: str) -> list[tuple[str, ...]]:
     return [("A", a, "", "c+1", "A"), ("A", b, "c>0", "c-1", "B"), ("B", b, "c>0", "c-1", "B")]
 
 
-def dyck2(tokens: Sequence[str]) -> PushdownMachine:
-    def move(state: int, top: int, symbol: int) -> Move | None:
-        bracket, closes = symbol // 2 + 1, symbol % 2
-        if not closes:
-            return Move(0, push=bracket)
-        return Move(0, pop=True) if top == bracket else None
-
-    return _acceptor(tokens, 1, move)
-
-
-def marked_reversal(tokens: Sequence[str]) -> PushdownMachine:
-    def move(state: int, top: int, symbol: int) -> Move | None:
-        if state == 0:
-            return Move(1) if symbol == 2 else Move(0, push=symbol + 1)
-        return Move(1, pop=True) if top == symbol + 1 else None
-
-    return _acceptor(tokens, 2, move)
-
-
-def _acceptor(tokens: Sequence[str], dead: int, move: Callable[[int, int, int], Move | None]) -> PushdownMachine:
-    """It accepts on an empty stack in the last state before the dead one."""
-    situations = [(state, top) for state in range(dead + 1) for top in TOPS]
-    moves = {s: [Move(dead)] * len(tokens) for s in situations}
-    for state, top in itertools.product(range(dead), TOPS):
-        moves[state, top] = [move(state, top, symbol) or Move(dead) for symbol in range(len(tokens))]
-    return PushdownMachine(tokens, moves, {s: s == (dead - 1, EMPTY) for s in situations})
+def marked_reversal(tokens: Tokens) -> PushdownMachine:
+    dead, moves = Move(2), {}
+    for top in (EMPTY, 1, 2):
+        moves[0, top] = [Move(0, push=1), Move(0, push=2), Move(1)]
+        moves[1, top] = [*(Move(1, pop=True) if top == symbol else dead for symbol in (1, 2)), dead]
+        moves[2, top] = [dead] * 3
+    return PushdownMachine(tokens, moves, {situation: situation == (1, EMPTY) for situation in moves})
 
 
 @dataclass(frozen=True)
 class BuiltIn:
     definition: str
-    letters: str
-    build: Callable[[Sequence[str]], Machine]
+    letters: Sequence[str]
+    build: Callable[..., Machine]
+
+    def over(self, alphabet: Sequence[str]) -> tuple[Machine, str]:
+        """The machine, and a remark on what its letters were taken for."""
+        tokens = self.tokens_for(alphabet)
+        return self.build(tokens), "".join(f", {a} as {token}" for a, token in zip(self.letters, tokens) if a != token)
 
     def tokens_for(self, alphabet: Sequence[str]) -> Sequence[str]:
         """The letters a, b, … stand for the given tokens in order, if there are as many and none is a letter."""
-        fits = len(alphabet) == len(self.letters) and set(alphabet).isdisjoint(self.letters.strip("#"))
+        fits = len(alphabet) == len(self.letters) and set(alphabet).isdisjoint(set(self.letters) - {"#"})
         return sorted(alphabet, key="#".__eq__) if fits and self.letters[0] == "a" else self.letters
+
+
+@dataclass(frozen=True)
+class Brackets(BuiltIn):
+    """Tokens are paired as they are `typed`, or by their shapes, or else in order. Any others are passed over."""
+
+    typed: str | None = None
+
+    def over(self, alphabet: Sequence[str]) -> tuple[Machine, str]:
+        tokens = paired_by_shape(alphabet) if self.typed is None else typed_pairs(self.typed, alphabet)
+        how = "as given" if self.typed else "by shape"
+        if self.typed is None and len(tokens) != len(self.letters):
+            tokens, how = list(alphabet), "in order"
+            if len(alphabet) != len(self.letters) or not set(alphabet).isdisjoint(self.letters):
+                return self.build(self.letters), ""
+        neutral = [token for token in alphabet if token not in tokens]
+        return self.build(tokens, neutral), f", {show_pairs(tokens, neutral, how)}"
 
 
 def _binary(definition: str, rows: list[list[int]], accepting: set[int]) -> BuiltIn:
@@ -127,23 +108,27 @@ LANGUAGES: dict[str, BuiltIn] = {
     "anbn": BuiltIn("aⁿbⁿ, n ≥ 1", "ab", anbn),
     "anbnc": BuiltIn("aⁿbⁿc, n ≥ 1", "abc", anbnc),
     "anbncn": BuiltIn("aⁿbⁿcⁿ, n ≥ 1", "abc", anbncn),
-    "dyck1": BuiltIn("balanced brackets: a opens and b closes", "ab", balanced),
-    "shuffle2": BuiltIn("a, b balanced and c, d balanced, in any interleaving", "abcd", balanced),
+    "dyck1": Brackets("balanced brackets: a opens and b closes", "ab", balanced),
+    "shuffle2": Brackets("a, b balanced and c, d balanced, in any interleaving", "abcd", balanced),
     "majority": BuiltIn("#a > #b", "ab", partial(difference, accept="c>0")),
     "equal-ab": BuiltIn("#a = #b", "ab", partial(difference, accept="c=0")),
-    "dyck2": BuiltIn("a, b and c, d well nested", "abcd", dyck2),
+    "dyck2": Brackets("a, b and c, d well nested; also dyck3 and so on, or dyck:()[] with any pairs", "abcd", dyck),
     "w#wr": BuiltIn("w#wᴿ, for w over a and b", "ab#", marked_reversal),
-    "dyck1-depth3": BuiltIn(
+    "dyck1-depth3": Brackets(
         "dyck1 with at most 3 brackets open; any depth can be named", "ab", partial(bounded_dyck, depth=3)
     ),
-    "dyck2-depth3": BuiltIn(
+    "dyck2-depth3": Brackets(
         "a, b and c, d well nested, at most 3 deep; any depth can be named", "abcd", partial(bounded_dyck, depth=3)
     ),
 }
 
 
 def find_language(name: str) -> BuiltIn | None:
-    bounded = re.fullmatch(r"(dyck[12]-depth)(\d{1,5})", name.lower())
-    if bounded:
-        return replace(LANGUAGES[bounded[1] + "3"], build=partial(bounded_dyck, depth=int(bounded[2])))
+    if name.lower().startswith(TYPED):
+        return Brackets("", "", dyck, name[len(TYPED) :])
+    nested = re.fullmatch(r"dyck-?([1-9]\d{0,2})(?:-depth(\d{1,5}))?", name.lower())
+    if nested:
+        kinds = int(nested[1])
+        letters = string.ascii_lowercase[: 2 * kinds] if kinds <= 13 else [f"{b}{i + 1}" for i in range(kinds) for b in "()"]
+        return Brackets("", letters, partial(bounded_dyck, depth=int(nested[2])) if nested[2] else dyck)
     return LANGUAGES.get(name.lower().replace("ᴿ", "r").replace("^r", "r"))

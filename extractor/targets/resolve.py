@@ -14,6 +14,7 @@ from extractor.formats.automata import Nfa
 from extractor.machines import Machine
 from extractor.machines.determinize import determinized
 from extractor.targets.builtin import LANGUAGES, find_language
+from extractor.targets.dpda import dpda_language
 from extractor.targets.files import LabelledWords, read_language
 from extractor.targets.predicate import Predicate
 from extractor.targets.regex import has_wildcard, regex_machine, regex_tokens, wildcard_without_alphabet
@@ -47,7 +48,8 @@ def target(name: Any, alphabet: Alphabet | None = None, symbols: PathLike | None
     """The machine for a built-in name, a file, a regex or an automata-lib automaton."""
     language = language_of(name, alphabet, symbols)
     if not isinstance(language, Machine):
-        raise InputError("A predicate has no machine. Give it to compare or extract as it is.")
+        what = "This DPDA can take too much off its stack on one token, so it" if hasattr(name, "states") else "A predicate"
+        raise InputError(f"{what} has no machine. Give it to compare or extract as it is.")
     return language
 
 
@@ -123,11 +125,8 @@ def resolve_target(
     if isinstance(target, Machine):
         return Target(target, target.summary(), "machine")
     if isinstance(target, str) and (language := find_language(target)):
-        tokens = language.tokens_for(alphabet)
-        renamed = "".join(
-            f", {letter} as {token}" for letter, token in zip(language.letters, tokens) if letter != token
-        )
-        return Target(language.build(tokens), target.lower(), "built-in", renamed)
+        machine, remark = language.over(alphabet)
+        return Target(machine, target if ":" in target else target.lower(), "built-in", remark)
     if is_regex(target):
         _reject_misspelling(target, alphabet)
         return Target(regex_machine(target, alphabet), target, "regex")
@@ -135,7 +134,9 @@ def resolve_target(
         read = read_language(target, alphabet, symbols, strict, format)
         return Target(read, os.fspath(target), "file", " of labelled words" if isinstance(read, LabelledWords) else "")
     if hasattr(target, "input_symbols"):
-        return Target(_from_automata(target), type(target).__name__, "automata-lib")
+        converted = _from_automata(target)
+        remark = ", only run, since one token can take too much off its stack" if isinstance(converted, Predicate) else ""
+        return Target(converted, type(target).__name__, "automata-lib", remark)
     if callable(target):
         if not alphabet:
             raise InputError("A predicate has no alphabet of its own. Pass alphabet=.")
@@ -167,13 +168,16 @@ def _is_spelt_with(alphabet: Sequence[str], text: str) -> bool:
     return len(text) in ends
 
 
-def _from_automata(automaton: Any) -> Machine:
+def _from_automata(automaton: Any) -> Machine | Predicate:
     from automata.fa.dfa import DFA
     from automata.fa.nfa import NFA
+    from automata.pda.dpda import DPDA
 
+    if isinstance(automaton, DPDA):
+        return dpda_language(automaton)
     if not isinstance(automaton, DFA | NFA):
         raise InputError(
-            f"automata-lib's {type(automaton).__name__} is not supported. Give a DFA, an NFA or a predicate."
+            f"automata-lib's {type(automaton).__name__} is not supported. Give a DFA, an NFA, a DPDA or a predicate."
         )
     nfa = Nfa([automaton.initial_state], set(automaton.final_states), sorted(map(str, automaton.input_symbols)))
     for source, row in paced(automaton.transitions.items(), "reading the automaton"):

@@ -1,4 +1,4 @@
-"""Compares two machines of any kinds: search their product, then try their kinds' provers, then test long words."""
+"""Compares two machines of any kinds: search their stacks or their product, then try provers, then test long words."""
 
 import math
 from collections.abc import Iterator
@@ -8,17 +8,18 @@ import numpy as np
 from extractor.budget import Budget
 from extractor.errors import InputError, TooLarge
 from extractor.labels import same_output, show_output
-from extractor.machines import ArrayMachine, FiniteMachine, Machine
+from extractor.machines import ArrayMachine, FiniteMachine, Machine, PushdownMachine
 from extractor.machines.sampling import block_words
 from extractor.verifying.product_search import search_arrays, search_pairs
 from extractor.verifying.sides import Side
+from extractor.verifying.stack_product import StackSearched, search_stacks
 from extractor.verifying.verdict import Names, Verdict, different, from_length, proved
 from extractor.verifying.word_tests import find_witness, sampled_words
 from extractor.words import Word, counted, joint_alphabet
 
 # These keep a comparison that finds no proof to some seconds.
 FIRST_PAIRS = 20_000  # searched one at a time, where there may be no end to them
-FIRST_SHARE = 10  # one in this many of those, where the search in arrays follows
+FIRST_SHARE = 10  # one in this many of those, where there is also a search in arrays or of stacks
 PAIRS_PER_STATE = 3  # of max_states, for the search in arrays
 LONG_LENGTHS = (30, 100, 400)
 LONGEST_WORD = 100_000  # of a random word, or of a run in a word
@@ -43,10 +44,20 @@ def compare_machines(
     def differ(word: Word, shortest: bool = True) -> Verdict:
         return different(word, names, (left.run(word), right.run(word)), shortest)
 
+    has_stack = isinstance(a, PushdownMachine) or isinstance(b, PushdownMachine)
+    stacks = search_stacks(a, b, min_length, budget) if has_stack else StackSearched()
+    if stacks.complete and stacks.witness is not None:
+        return differ(stacks.witness)
+    if stacks.complete:
+        situations = counted(stacks.situations, "situation")
+        return proved(min_length, f"checking the {situations} that they reach on a stack that they share")
+
     most = _most_pairs(a, b, budget)
     found = search_pairs(left, right, min_length, most, budget)
     if found.witness is not None:
         return differ(found.witness)
+    if stacks.witness is not None:
+        return differ(stacks.witness, len(stacks.witness) == max(found.length + 1, min_length))
     if found.complete:
         return proved(min_length, f"checking the {counted(found.pairs, 'pair')} of states that they reach")
     if isinstance(a, FiniteMachine) and isinstance(b, FiniteMachine):
@@ -96,7 +107,8 @@ def _most_pairs(a: Machine, b: Machine, budget: Budget) -> int:
     if isinstance(a, FiniteMachine) and isinstance(b, FiniteMachine):
         return max(budget.max_states, 2 * (a.n_states + b.n_states))
     most = min(budget.max_states, FIRST_PAIRS)
-    return most // FIRST_SHARE if isinstance(a, ArrayMachine) and isinstance(b, ArrayMachine) else most
+    is_followed = all(isinstance(side, ArrayMachine | PushdownMachine) for side in (a, b))
+    return most // FIRST_SHARE if is_followed else most
 
 
 def _long_words(
