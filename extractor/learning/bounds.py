@@ -13,12 +13,12 @@ import numpy as np
 from extractor.budget import Budget
 from extractor.errors import TooLarge, tolerating
 from extractor.labels import Label
+from extractor.learning.candidates import CandidatePool
 from extractor.machines import FiniteMachine, Machine
 from extractor.machines.finite import crawl
 from extractor.machines.walks import heights_along
 from extractor.querying.evidence import Batch, Evidence, coded, coded_along
 from extractor.querying.firmness import FIRM_MARGIN, Firmness
-from extractor.querying.task import Task
 
 LEAST_DEPTH = 3  # two rungs are found in many a language that has nothing to do with counting
 # These bound time.
@@ -26,21 +26,24 @@ MOST_LADDERS = 2**21  # pairs of short words times states, that are tried
 MOST_CUT_STATES = 600  # of a machine that is cut off at a depth
 # These were chosen on trained networks with known languages.
 GUIDED_WORDS, LENGTHS, JUDGED_WORDS = 400, (18, 32, 64), 60
-SHARP_SHARE, FADING_SHARE = 0.95, 0.8  # of the words beside the bound, on which the network firmly keeps to it
+SHARP_SHARE, FADING_SHARE = 0.97, 0.9  # of the words beside the bound, on which the network keeps to it
+# With few words of each depth, as in aⁿbⁿ, wherever a network stops looks clean. Its margins must then hardly dip.
+FEW_WORDS, UNDIPPED_MARGIN = 10, 0.75
 
 
 @dataclass(frozen=True)
 class Bound:
     """`depth` is the greatest to which a finite machine follows one with a memory. Of the `words` just within it, just
-    past it or further on, the network firmly sides with the finite one on `kept`. It is the worst of the three."""
+    past it or further on, the network sides with the finite one on `kept`. It is the worst of the three."""
 
     depth: int
     words: int
     kept: int
+    is_firm: bool  # on all three
 
     @property
     def is_sharp(self) -> bool:
-        return self.kept >= SHARP_SHARE * self.words
+        return self.is_firm and self.kept >= SHARP_SHARE * self.words
 
     @property
     def fades(self) -> bool:
@@ -73,8 +76,9 @@ def has_ladder(machine: FiniteMachine) -> bool:
 class DeepWords:
     """Words that a machine with a memory guides, with the depth that each prefix has reached."""
 
-    def __init__(self, task: Task, memory: Machine, firmness: Firmness) -> None:
-        self.task, self.memory, rng = task, memory, task.rng("bound")
+    def __init__(self, pool: CandidatePool, memory: Machine) -> None:
+        task = self.task = pool.task
+        self.memory, rng = memory, task.rng("bound")
         self.evidence = Evidence(task)
         for length in sorted({task.network.longest_within(min(n, task.max_length or n)) for n in LENGTHS}):
             self.evidence.add(memory.sample(GUIDED_WORDS * LENGTHS[0] // max(length, LENGTHS[0]), length, rng))
@@ -83,8 +87,8 @@ class DeepWords:
         self.lengths = self._joined(lambda batch: np.indices(batch.codes.shape)[1])
         self.codes, self.own_codes = self._joined(lambda batch: batch.codes), self._codes_of(memory)
         # Words that are refused for a small reason are less firm than most, so the measure is the least sure output.
-        least = FIRM_MARGIN * min(firmness.medians.values())
-        self.is_firm = self._joined(lambda batch: task.oracle.margins_along(batch.words)) >= least
+        self.margins = self._joined(lambda batch: task.oracle.margins_along(batch.words))
+        self.usual_margin = min(Firmness(pool.evidence).medians.values())
 
     def best_cut(self) -> FiniteMachine | None:
         """The machine cut off at the depth that fits the network best. None if it fits best with no cut."""
@@ -106,12 +110,14 @@ class DeepWords:
         within = (self.depths == first - 1) & np.isin(self.own_codes, self.own_codes[past])
         # A network that loses count goes on to give these outputs to the wrong words. A bounded one never gives them.
         further = (self.depths >= first) & (parted | (codes != self.codes))
-        kept = (codes == self.codes) & self.is_firm
         # The shortest words are judged, since a network that was trained to a bound may still drift on long ones.
-        sides = [kept[side][self.lengths[side].argsort(kind="stable")][:JUDGED_WORDS] for side in (past, within, further)]
-        worse = min((side for side in sides if len(side)), key=np.mean)
+        places = (np.flatnonzero(side) for side in (past, within, further) if side.any())
+        sides = [side[self.lengths[side].argsort(kind="stable")][:JUDGED_WORDS] for side in places]
+        kept = min(((codes == self.codes)[side] for side in sides), key=lambda right: (right.mean(), -len(right)))
+        needed = (UNDIPPED_MARGIN if len(side) < FEW_WORDS else FIRM_MARGIN for side in sides)
+        is_firm = all(np.median(self.margins[side]) >= share * self.usual_margin for side, share in zip(sides, needed))
         # A next-symbol model refuses to go deeper before it gets there.
-        return Bound(int(first) - (not self.task.head.predicts), len(worse), int(worse.sum()))
+        return Bound(int(first) - (not self.task.head.predicts), len(kept), int(kept.sum()), is_firm)
 
     def _codes_of(self, machine: Machine) -> np.ndarray:
         return self._joined(lambda batch: coded_along(self.task, machine, batch.words))

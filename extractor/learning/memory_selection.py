@@ -1,12 +1,13 @@
 """Selects a machine with counters or a stack, and finds the length up to which it explains the network."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from extractor.learning.candidates import CandidatePool
 from extractor.learning.memory_learner import MemoryLearner
 from extractor.machines import Machine
-from extractor.querying.agreement import HIGH_SHARE, Agreement, is_high, measure_agreement, own_shares
+from extractor.querying.agreement import Agreement, is_high, measure_agreement, own_shares
 from extractor.querying.firmness import Firmness
 from extractor.words import Symbols
 
@@ -25,8 +26,8 @@ class Tested:
     beyond: Agreement | None = None  # on the first test words, if it explains only shorter ones
 
 
-def select_memory(short: CandidatePool, longer: CandidatePool, most_states: int) -> Tested | None:
-    """The best that was found, whether or not it explains the network. No finite machine may have guided the pools.
+def memory_attempts(short: CandidatePool, longer: CandidatePool, most_states: int) -> Iterator[Tested]:
+    """Ever better machines, until one explains the network. No finite machine may have guided the pools.
 
     `longer` has words past the first ones, since any count that short words reach fits into a few states.
     """
@@ -34,19 +35,20 @@ def select_memory(short: CandidatePool, longer: CandidatePool, most_states: int)
     for attempt in range(ATTEMPTS):
         found = learner.learn(most_states)
         if found is None or (machine and learner.rank(found) >= learner.rank(machine)):
-            break  # to test the same machine again would be to test until it passes
+            return  # to test the same machine again would be to test until it passes
         machine = found
         # The same machine may have been found before. The one that is given stays, so that it is among the candidates.
         known = {str(other.to_dict()): other for other in [*longer.others, *learner.leaders, machine]}
         longer.others[:] = known.values()
         if not short.is_near(machine, NEAR_FIT_SHARE):
-            break
+            yield Tested(machine)
+            return
         tested, mistakes = _tested(short, longer, machine, attempt)
+        yield tested
         if tested.agreement:
-            return tested
+            return
         for pool in dict.fromkeys([short, longer]):
             pool.evidence.add_words(mistakes)
-    return machine and Tested(machine)
 
 
 def _learner(short: CandidatePool, longer: CandidatePool) -> MemoryLearner:
@@ -78,9 +80,9 @@ def _tested(short: CandidatePool, longer: CandidatePool, machine: Machine, attem
     if longer is not short and (agreement := measure_agreement(task, machine, longer.length, attempt)).high:
         return Tested(machine, agreement), []
     first = agreement = measure_agreement(task, machine, short.length, attempt)
-    # A mistake on which the network is firm must be rare, and not come early, to pass for a slip.
-    may_slip = is_high(own_shares(first.by_output, machine, task.head), HIGH_SHARE if first.sure_of else SHARE_WITH_SLIPS)
-    least = max(least, short.length // 2) if first.sure_of else least
+    may_slip = is_high(own_shares(first.by_output, machine, task.head), SHARE_WITH_SLIPS)
+    if first.sure_of is not None:  # a mistake on which the network is firm passes for a slip only if it comes late
+        least = max(least, short.length // 2 + 1)
     while not agreement.high:
         length = (agreement.length if agreement.sure_of is None else len(agreement.sure_of)) - 1
         if not may_slip or length < least:

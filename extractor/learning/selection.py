@@ -1,5 +1,6 @@
 """Selects the simplest machine that explains the network itself, at N = 1: finite, or else with counters."""
 
+import itertools
 import statistics
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -10,11 +11,10 @@ from extractor.learning.candidates import CHAIN_STATES, CandidatePool
 from extractor.learning.cells import with_cells
 from extractor.learning.control import MOST_CONTROL_STATES
 from extractor.learning.memory_learner import FEW_STATES
-from extractor.learning.memory_selection import Tested, select_memory
+from extractor.learning.memory_selection import Tested, memory_attempts
 from extractor.learning.score import Candidate
 from extractor.machines import CounterMachine, FiniteMachine, Machine
 from extractor.querying.agreement import Agreement, Share, measure_agreement
-from extractor.querying.firmness import Firmness
 from extractor.querying.task import Task
 from extractor.words import Symbols
 
@@ -118,12 +118,16 @@ def _select_any(pool: CandidatePool) -> Selection:
         return _select_finite(pool)
     short = pool.unguided()
     longer = short.lengthened() or short
-    memory = select_memory(short, longer, most_states)
-    if memory is None:
-        return _select_finite(pool)
-    deep = DeepWords(pool.task, memory.machine, Firmness(longer.evidence))
-    finite = _bounded(longer, deep) or _finite_rival(pool, longer, memory)
-    return _either(longer, finite, memory, deep) if finite else _with_memory(longer, memory)
+    for memory in memory_attempts(short, longer, most_states):
+        if memory.agreement is None:  # the plain language may be among the rest, if the network keeps to a bound
+            memory = Tested(min(longer.others, key=lambda machine: longer.score(machine).score))
+        deep = DeepWords(longer, memory.machine)
+        if finite := _bounded(longer, deep):
+            return _either(longer, finite, memory, deep)
+        if memory.agreement:
+            finite = _finite_rival(pool, longer, memory.machine)
+            return _either(longer, finite, memory, deep) if finite else _with_memory(longer, memory)
+    return _select_finite(pool)
 
 
 def _finite_unless_fading(pool: CandidatePool, most_states: int) -> Selection:
@@ -133,8 +137,8 @@ def _finite_unless_fading(pool: CandidatePool, most_states: int) -> Selection:
         with pool.task.budget.attempt("looking for a counter or a stack that fades"):
             short = pool.unguided()
             longer = short.lengthened() or short
-            if memory := select_memory(short, longer, most_states):
-                finite = _either(longer, finite, memory, DeepWords(pool.task, memory.machine, Firmness(longer.evidence)))
+            for memory in itertools.islice(memory_attempts(short, longer, most_states), 1):
+                finite = _either(longer, finite, memory, DeepWords(longer, memory.machine))
     return finite
 
 
@@ -152,15 +156,13 @@ def _bounded(pool: CandidatePool, deep: DeepWords) -> Selection | None:
     return Selection(finite, True, agreement, pool.candidates())
 
 
-def _finite_rival(pool: CandidatePool, longer: CandidatePool, memory: Tested) -> Selection | None:
-    """None where the machine with a memory explains the network, and no finite one comes near it."""
-    if memory.agreement is None:
-        return _select_finite(pool)
-    faults = longer.faults(memory.machine)
-    if faults and longer.is_firm_near(memory.machine, faults) and longer.learn_exactly(faults, BOUNDED_COUNT_STATES):
+def _finite_rival(pool: CandidatePool, longer: CandidatePool, machine: Machine) -> Selection | None:
+    """None where no finite machine comes near this one, which has a memory."""
+    faults = longer.faults(machine)
+    if faults and longer.is_firm_near(machine, faults) and longer.learn_exactly(faults, BOUNDED_COUNT_STATES):
         return _select_finite(longer)
-    best = longer.learn_finite(memory.machine)
-    if longer.has_converged(best) and longer.score(best).score <= longer.score(memory.machine).score:
+    best = longer.learn_finite(machine)
+    if longer.has_converged(best) and longer.score(best).score <= longer.score(machine).score:
         return _select_finite(pool)
     return None
 
@@ -171,7 +173,7 @@ def _either(pool: CandidatePool, finite: Selection, memory: Tested, deep: DeepWo
         return _with_memory(pool, memory) if memory.agreement else finite
     finite = replace(finite, candidates=pool.candidates())
     bound = deep.bound_of(finite.machine)
-    if bound and bound.depth < LEAST_DEPTH - 1:
+    if bound and bound.depth < LEAST_DEPTH:
         return finite
     if memory.agreement is None:
         return replace(finite, rival=memory.machine, bound=bound) if bound and bound.is_sharp else finite
