@@ -44,7 +44,7 @@ class MemoryLearner:
         self.from_cells = counters_in_cells(self.task)
         self.usual = self.evidence.output_counts().most_common(1)[0][0]
         self.leaders: list[Machine] = []  # each that was the best so far when it was found
-        self._work_left = ALL_WORK
+        self._rng, self._work_left = self.task.rng("counters"), ALL_WORK
         self._best: Machine | None = None
         self._size, self._settled = 0, False  # of its memory, and whether it will do
         self._counter: Machine | None = None  # the best with one counter
@@ -53,13 +53,12 @@ class MemoryLearner:
     def learn(self, most_states: int = MOST_CONTROL_STATES) -> Machine | None:
         """The machine with the least cost that was found. It need not fit."""
         most_states = min(most_states, MOST_CONTROL_STATES, self.task.budget.max_states)
-        rng = self.task.rng("counters")
         best = self._search(most_states)
         for _ in range(GUIDED_ROUNDS):
             if best is None or self.cost(best) == math.inf:
                 break
             wrong = self.score(best).wrong
-            self.evidence.add(best.sample(GUIDED_WORDS, self.length, rng))
+            self._guide(best)
             if self.score(best).wrong == wrong or (wrong and self.will_do(best)):
                 break
             found = self._search(most_states)
@@ -82,8 +81,12 @@ class MemoryLearner:
         # A stack can also hold what states would, and is given only for what a counter cannot do.
         best, counter = self._best, self._counter
         if best and counter and not best.n_counters and self.score(counter).wrong <= self.score(best).wrong:
-            return counter
+            self._guide(best)
+            return counter if self.score(counter).wrong <= self.score(best).wrong else best
         return best
+
+    def _guide(self, machine: Machine) -> None:
+        self.evidence.add(machine.sample(GUIDED_WORDS, self.length, self._rng))
 
     def _by_balance(self) -> Iterator[Memory]:
         """One counter or one stack, on which what a token does may depend on the state."""

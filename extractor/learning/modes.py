@@ -17,6 +17,7 @@ from extractor.words import Symbols
 
 # These bound the search, and were chosen by trial.
 MOST_MODES, KEPT_TABLES, MOST_CLIMBS = 7, 3, 6
+MOST_REMEMBERED = 12  # tokens, that each get a mode of their own
 PATIENCE = 2  # modes in a row that may save nothing
 MOST_CELLS = 2**21  # tables times symbols of the words, that are tried at once
 PRIOR = 0.1  # the count that each token starts with. It is low, so that a token which never comes costs little
@@ -79,7 +80,8 @@ class Sample:
 def likely_modes(sample: Sample) -> Iterator[Modes]:
     """One mode, and then one more at a time, for as long as that saves bits.
 
-    Phases, which are never returned to, are followed up apart: it may take several before one saves much.
+    Phases, which are never returned to, are followed up apart: it may take several before one saves much. Last
+    comes a mode for each previous token: in <a and >a, the a does opposite things, though the same may follow.
     """
     free = phases = np.zeros((1, 1, sample.n_tokens), dtype=np.int64)
     yield Modes.single(sample.n_tokens)
@@ -90,8 +92,10 @@ def likely_modes(sample: Sample) -> Iterator[Modes]:
         free = _best(np.array([_climbed(table, sample) for table in _best(splits, sample)]), sample)
         bits.append(_bits(free[:1], sample)[0])
         if len(bits) > PATIENCE and min(bits[-PATIENCE:]) >= min(bits[:-PATIENCE]):
-            return
+            break
         yield from dict.fromkeys(Modes(tuple(map(tuple, tables[0].tolist()))) for tables in (free, phases))
+    if sample.n_tokens <= MOST_REMEMBERED:
+        yield Modes((tuple(range(1, sample.n_tokens + 1)),) * (sample.n_tokens + 1))
 
 
 def _splits(table: np.ndarray, sample: Sample) -> np.ndarray:

@@ -26,7 +26,7 @@ class Candidate:
     score: float
 
     def to_dict(self) -> dict[str, object]:
-        size = {"n_states": self.machine.n_states, "n_counters": self.machine.n_counters}
+        size = {"kind": self.machine.kind, "n_states": self.machine.n_states, "n_counters": self.machine.n_counters}
         return {**size, "wrong": self.wrong, "tested": self.tested, "score": self.score}
 
     def __repr__(self) -> str:

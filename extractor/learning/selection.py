@@ -111,11 +111,12 @@ def _nearest(first: CandidatePool, last: CandidatePool) -> Selection:
 def _select_any(pool: CandidatePool) -> Selection:
     first = pool.learn_finite()
     most_states = first.n_states - 1 if pool.has_converged(first) else MOST_CONTROL_STATES
-    if pool.is_clearly_finite(first):
-        return _finite_unless_fading(pool, min(FEW_STATES, most_states))
     may_be_finite = pool.has_converged(first) or (first.n_states <= MOST_NEAREST_STATES and pool.fits(first))
-    if may_be_finite and _generalizes(pool):
-        return _select_finite(pool)
+    nearest = None
+    if pool.is_clearly_finite(first) or (may_be_finite and _generalizes(pool)):
+        nearest = _select_finite(pool)
+        if nearest.explained:
+            return _unless_fading(pool, nearest, min(FEW_STATES, most_states))
     short = pool.unguided()
     longer = short.lengthened() or short
     for memory in memory_attempts(short, longer, most_states):
@@ -127,13 +128,12 @@ def _select_any(pool: CandidatePool) -> Selection:
         if memory.agreement:
             finite = _finite_rival(pool, longer, memory.machine)
             return _either(longer, finite, memory, deep) if finite else _with_memory(longer, memory)
-    return _select_finite(pool)
+    return nearest or _select_finite(pool)
 
 
-def _finite_unless_fading(pool: CandidatePool, most_states: int) -> Selection:
+def _unless_fading(pool: CandidatePool, finite: Selection, most_states: int) -> Selection:
     """A network that loses count early can look finite, on all the first words."""
-    finite = _select_finite(pool)
-    if finite.explained and isinstance(finite.machine, FiniteMachine) and has_ladder(finite.machine):
+    if isinstance(finite.machine, FiniteMachine) and has_ladder(finite.machine):
         with pool.task.budget.attempt("looking for a counter or a stack that fades"):
             short = pool.unguided()
             longer = short.lengthened() or short

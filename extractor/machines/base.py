@@ -100,6 +100,11 @@ class Machine(ABC, Drawable):
         """How much is in a configuration's memory."""
         return 0
 
+    @cached_property
+    def leanings(self) -> np.ndarray:
+        """For each state: 1 if its memory can next only rise, −1 if it can only fall, and otherwise 0."""
+        return np.zeros(len(self.is_sink), dtype=np.int64)
+
     def sample(self, count: int, length: int, rng: np.random.Generator) -> np.ndarray:
         """(count, length) symbols: words that exercise the machine."""
         return random_words(len(self.alphabet), count, length, rng)

@@ -23,6 +23,7 @@ EMPTY = 0  # the top of an empty stack, and the push of nothing
 NAMES = "⊥" + string.ascii_uppercase  # of the first stack symbols
 Situation = tuple[int, int]  # a state, and the top of the stack
 Config = tuple[int, tuple[int, ...]]  # a state, and the stack with its top last
+LONGEST_BRACKET = 4  # in tokens, that a walk looks ahead through
 STICKINESS, CAUTION = 1.0, 4  # see `climbing_words`. No token is favoured, so that stacks hold all their symbols
 
 
@@ -80,6 +81,16 @@ class PushdownMachine(Machine):
     def is_sink(self) -> np.ndarray:
         """The states need not be numbered without gaps."""
         return np.isin(np.arange(1 + max(move.target for row in self.moves.values() for move in row)), list(self.sinks))
+
+    @cached_property
+    def leanings(self) -> np.ndarray:
+        live = {(q, m.target, bool(m.push) - m.pop) for (q, _), row in self.moves.items() for m in row}
+        live = {move for move in live if move[1] not in self.sinks}
+        ways: list[set[int]] = [set() for _ in self.is_sink]
+        for _ in range(LONGEST_BRACKET):
+            for state, target, rise in live:
+                ways[state] |= {rise} if rise else ways[target]
+        return np.array([sum(way) for way in ways])
 
     def advance(self, config: Config, symbol: int) -> Config:
         move = self.moves[self._situation(config)][symbol]

@@ -26,7 +26,8 @@ class Walks:
             self.configs = machine.starts(count)
 
     def look(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each walk and token: whether the memory would rise (1) or fall (−1), and whether it leads to a sink."""
+        """For each walk and token: whether the memory would rise (1) or fall (−1), now or next, and whether it leads
+        to a sink."""
         keep_time()
         machine = self.machine
         if isinstance(machine, ArrayMachine):
@@ -36,7 +37,8 @@ class Walks:
             self._following = machine.successors(self.configs)
             states = np.array([list(map(machine.state_of, row)) for row in self._following])
             self._heights = np.array([list(map(machine.height, row)) for row in self._following])
-        return np.sign(self._heights - self.heights[:, None]), machine.is_sink[states]
+        rise = np.sign(self._heights - self.heights[:, None])
+        return np.where(rise, rise, machine.leanings[states]), machine.is_sink[states]
 
     def take(self, symbols: np.ndarray) -> None:
         if isinstance(self._following, np.ndarray):
@@ -45,6 +47,12 @@ class Walks:
             self.configs = [row[symbol] for row, symbol in zip(self._following, symbols.tolist())]
         self.heights = self._heights[self.rows, symbols]
         self.taken.append(symbols)
+
+    def outputs(self) -> np.ndarray:
+        """The place of each walk's output in the machine's `labels`."""
+        if isinstance(self.machine, ArrayMachine):
+            return self.machine.codes_of(self.configs)
+        return np.array([self.machine.labels.index(label) for label in self.machine.outputs(self.configs)])
 
     @property
     def words(self) -> np.ndarray:

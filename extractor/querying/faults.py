@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from extractor.machines import CounterMachine, FiniteMachine, Machine
+from extractor.machines import CounterMachine, FiniteMachine, Machine, PushdownMachine
 from extractor.machines.sampling import distinct, random_words
 from extractor.querying.beam_search import beam_counterexamples
 from extractor.querying.counting import first_miscount
@@ -34,6 +34,7 @@ class Faults:
     stops_counting_at: int | None = None  # the least n found at which it errs on counting up to n and down again
     counts_tested: int = 0  # the greatest such n that was tried
     pumped_to: int = 0  # the length to which cycles were repeated, which is done where shorter words show no fault
+    of_stack: bool = False  # n is the depth of a stack
 
     @property
     def shortest(self) -> Word | None:
@@ -53,9 +54,11 @@ class Faults:
                 shares = ", ".join(f"{percent(self.accuracy_by_length[n])} at {n}" for n in shown)
                 text += f". Accuracy by length: {shares}"
         if self.stops_counting_at:
-            text += f". Straight up and down, it stops counting at n = {self.stops_counting_at:,}"
+            stops = "stops following the stack at depth" if self.of_stack else "stops counting at n ="
+            text += f". Straight up and down, it {stops} {self.stops_counting_at:,}"
         elif self.counts_tested:
-            text += f". Straight up and down, it counts rightly at every n tried, up to {self.counts_tested:,}"
+            goes = "follows the stack at every depth" if self.of_stack else "counts rightly at every n"
+            text += f". Straight up and down, it {goes} tried, up to {self.counts_tested:,}"
         return text
 
     def to_dict(self) -> dict[str, Any]:
@@ -96,7 +99,7 @@ def find_faults(task: Task, machine: Machine, known: list[Symbols], explained: b
     suspects = [*known, *evidence.counterexamples(machine), *beam_counterexamples(task, machine, length)]
     found = confirmed_faults(task, machine, suspects)
     miscount, tried, pumped_to = None, 0, 0
-    if explained and isinstance(machine, CounterMachine):
+    if explained and isinstance(machine, CounterMachine | PushdownMachine):
         with task.budget.attempt("testing how far the network counts"):
             miscount, tried, miscounted = first_miscount(task, machine)
             found = by_length([*found, *miscounted])
@@ -108,7 +111,7 @@ def find_faults(task: Task, machine: Machine, known: list[Symbols], explained: b
         with task.budget.attempt("shortening the faults"):
             found = confirmed_faults(task, machine, [*found, *_shortened(task, machine, found[:SHORTENED_FAULTS])])
     shares = {n: float(accuracy[n]) for n in range(task.min_length, length + 1)}
-    return Faults(tuple(map(task.tokens, found)), shares, length, miscount, tried, pumped_to)
+    return Faults(tuple(map(task.tokens, found)), shares, length, miscount, tried, pumped_to, isinstance(machine, PushdownMachine))
 
 
 def _shortened(task: Task, machine: Machine, words: list[Symbols]) -> list[Symbols]:

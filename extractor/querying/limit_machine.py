@@ -20,7 +20,7 @@ from extractor.verifying.equivalence import compare_machines
 from extractor.verifying.verdict import Verdict, different, proved
 from extractor.words import counted
 
-SmallMachine = FiniteMachine | CounterMachine  # what the learners give
+SmallMachine = FiniteMachine | CounterMachine  # what a limit with counters can be proved equal to
 VERDICT_NAMES = ("the machine", "the limit")
 # These were chosen by trial.
 GROWTH_WORDS, GROWTH_LENGTH, COUNTER_GROWTH = 96, 80, 8  # a unit that moves so far on such words is a counter
@@ -44,10 +44,10 @@ def exact_limit(task: Task, graph: Graph) -> Machine:
         return unreduced_machine(task, graph, -1) or _finite_limit(task, graph)
 
 
-def machine_vs_limit(task: Task, machine: SmallMachine, thorough: bool = True) -> Verdict | None:
+def machine_vs_limit(task: Task, machine: Machine, thorough: bool = True) -> Verdict | None:
     """Unless `thorough`, a limit with counters is only given to the prover, and None means no proof."""
     limit = exact_limit(task, task.network.graph)
-    if isinstance(limit, ExactCounterMachine):
+    if isinstance(limit, ExactCounterMachine) and isinstance(machine, SmallMachine):
         return versus_unreduced(task, limit, machine) if thorough else _proved(task, limit, machine)
     return compare_machines(machine, limit, VERDICT_NAMES, task.min_length, task.budget, task.seed)
 

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 from extractor.errors import TooLarge, UnsupportedModel, tolerating
 from extractor.learning.cells import with_limit_cells
+from extractor.machines import Machine
 from extractor.querying.evidence import Evidence
 from extractor.querying.faults import long_words
 from extractor.querying.fidelity import Fidelity, measure_fidelity, verdict_words
-from extractor.querying.limit_machine import SmallMachine, machine_vs_limit
+from extractor.querying.limit_machine import machine_vs_limit
 from extractor.querying.task import Task
 from extractor.routes.answer import Answer
 from extractor.routes.hardened import hardened, limit_can_count
@@ -16,15 +17,14 @@ from extractor.routes.observed import by_observing
 from extractor.verifying.verdict import Verdict
 
 PROOF_STATES = 50_000  # of a limit that is explored only to prove what was observed. It bounds time
-EASY_STATES = 4  # a counter machine with more seldom hardens, so it gets only one recipe
 
 
 def by_choice(task: Task) -> Answer:
-    """Where no small machine explains the network, its limit may. Only the limit can give a machine with a stack."""
+    """Where no small machine explains the network, its limit may. That of a stack network is exact, so it comes first."""
     answer = by_observing(task)
     if isinstance(task.network.traced, UnsupportedModel):
         return answer
-    if not answer.explained or (task.network.graph.circuit.having("stack") and answer.machine.n_counters):
+    if not answer.explained or (task.network.graph.circuit.having("stack") and not answer.machine.is_finite):
         with task.budget.attempt("trying the limit as the machine"):
             answer = _faithful_limit(task, answer) or answer
     return answer
@@ -40,18 +40,17 @@ def tied_to_limit(task: Task, answer: Answer, fidelity: Fidelity) -> Answer:
         return replace(answer, reason=f"{answer.reason} The model has {lacking} to take.")
     if not answer.explained or answer.method == "limit":
         return answer
-    assert isinstance(machine, SmallMachine)  # as every observed machine is
     if fidelity.faithful and (verdict := _against_limit(task, machine)):
         reason = "the limit agrees with the network, and no simpler machine does."
         named = with_limit_cells(task, machine)
         return replace(answer, machine=named, method="limit", reason=reason, machine_vs_limit=verdict)
     if machine.n_counters and limit_can_count(task) and task.head.kind != "next":
-        return hardened(task, answer, fidelity, persistent=machine.n_counters == 1 and machine.n_states <= EASY_STATES)
+        return hardened(task, answer, fidelity, persistent=False)
     why = "agrees on short words, but is not as simple" if fidelity.faithful else "is not faithful to it"
     return replace(answer, reason=f"{answer.reason} Its limit {why}.")
 
 
-def _against_limit(task: Task, machine: SmallMachine) -> Verdict | None:
+def _against_limit(task: Task, machine: Machine) -> Verdict | None:
     """None where long words, or the limit's size, rule out a proof cheaply."""
     small_task = replace(task, budget=task.budget.with_states(PROOF_STATES))
     with tolerating(TooLarge, UnsupportedModel):

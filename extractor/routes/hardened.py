@@ -22,9 +22,9 @@ def for_hardening(task: Task) -> Answer:
 
 def hardened(task: Task, answer: Answer, fidelity: Fidelity, persistent: bool = True) -> Answer:
     """Unless `persistent`, only the first recipe is tried."""
-    assert isinstance(answer.machine, SmallMachine)  # as every observed machine is
-    obstacle = _obstacle(task, answer)
-    found = None if obstacle else harden(task, answer.machine, persistent)
+    obstacle, found = _obstacle(task, answer), None
+    if not obstacle and isinstance(answer.machine, SmallMachine):
+        found = harden(task, answer.machine, persistent)
     if found is None:
         why = obstacle or "Hardening did not make the limit into this machine."
         return replace(answer, hardened=False, reason=f"{answer.reason} {why}")
@@ -55,6 +55,8 @@ def _obstacle(task: Task, answer: Answer) -> str | None:
         return "It cannot be hardened: in the limit, a softmax allows only its likeliest symbol."
     if not task.network.graph.steps:
         return "It cannot be hardened: that is not supported for attention, stacks or reading backwards."
+    if not isinstance(answer.machine, SmallMachine):
+        return "It cannot be hardened: the limit of a network with no stack of its own holds at most counters."
     if answer.machine.n_counters and not limit_can_count(task):
         return "It cannot be hardened: this architecture's limit has no cell that can count."
     return None

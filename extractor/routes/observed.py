@@ -1,6 +1,8 @@
 """The method "observed": the simplest machine that explains the network as it is."""
 
+from extractor.learning.bounds import Bound
 from extractor.learning.selection import Selection, select_machine
+from extractor.machines import Machine
 from extractor.querying.task import Task
 from extractor.routes.answer import Answer, believed_length
 
@@ -13,11 +15,35 @@ def by_observing(task: Task) -> Answer:
 
 
 def _reason(selected: Selection) -> str:
-    length = selected.agreement.length
-    if selected.explained and selected.machine.n_counters:
-        return f"the network counts: no finite machine explains it as simply, up to length {length}."
-    if selected.explained:
-        return f"this is the simplest machine that explains the network up to length {length}."
+    if not selected.explained:
+        return _why_not(selected)
+    length, machine = selected.agreement.length, selected.machine
+    sentences = [f"this is the simplest machine that explains the network up to length {length}."]
+    if machine.n_counters:
+        sentences = [f"the network counts: no finite machine explains it as simply, up to length {length}."]
+    elif not machine.is_finite:
+        sentences = [f"the network nests: no machine without a stack explains it as simply, up to length {length}."]
+    if selected.beyond:
+        sentences.append(f"On longer words it slips: {selected.beyond}")
+    if selected.rival:
+        sentences.append(_on_rival(selected.rival, selected.bound))
+    return " ".join(sentences)
+
+
+def _on_rival(rival: Machine, bound: Bound | None) -> str:
+    """One of the two machines is the other, cut off at a depth."""
+    if bound and bound.is_sharp:
+        return f"It is sharp about a bound at depth {bound.depth}, so it has not learned the {rival.summary()}."
+    if bound and bound.fades:
+        return f"It fades past depth {bound.depth}, with no sharp bound, so that is taken as a fault."
+    where = f" at depth {bound.depth}" if bound else ""
+    return (
+        f"The evidence cannot tell whether it keeps to a bound{where} or only fades. The simpler machine is given, "
+        f"and the other, a {rival.summary()}, is among the candidates."
+    )
+
+
+def _why_not(selected: Selection) -> str:
     sentences = ["no small machine was found that explains this network."]
     if selected.grows:
         sentences.append("The states needed keep growing with the length, as when a network counts or nests.")
