@@ -12,6 +12,7 @@ from extractor.display.page import html_page
 from extractor.display.pictures import Picture, picture_or_hint
 from extractor.display.tables import Shown, as_html
 from extractor.errors import DIFFERENT, InputError, TooLarge
+from extractor.explain.stack import StackStory, explain_stack
 from extractor.explain.states import CounterStory, StateStory, explain_counter, explain_state
 from extractor.explain.units import UnitRule, explain_unit
 from extractor.explain.words import WordStory, explain_word
@@ -103,6 +104,7 @@ class Result(Findings, Shown):
             ("assumed", "; ".join(self.assumed)),
             ("machine", machine),
             *self.machine.details(),
+            ("stack", self._stack_story.summary() if self.explained and self.machine.kind == "pushdown" else None),
             *self._architecture(),
             ("method", f"{self.method}: {self.reason}"),
             ("cut short", "\n".join(self.cut_short) or None),
@@ -152,6 +154,14 @@ class Result(Findings, Shown):
     def explain_counter(self, counter: str | None = None) -> CounterStory:
         """Its cells, and what moves it."""
         return explain_counter(self.machine, counter)
+
+    def explain_stack(self) -> StackStory:
+        """What pushes and pops each symbol, and the units that follow the top and the height."""
+        return self._stack_story
+
+    @cached_property
+    def _stack_story(self) -> StackStory:
+        return explain_stack(self._network, self.machine, self.agreement.length if self.agreement else self.max_length)
 
     def explain_word(self, word: Iterable[str] | None = None) -> WordStory:
         """The original network and its limit side by side: by default, on a word on which they part."""

@@ -17,9 +17,9 @@ from torch import nn
 import extractor
 from extractor import CounterMachine, FiniteMachine
 from extractor.budget import Budget
-from extractor.learning.unbounded import counts_far
 from extractor.learning.guard_synthesis import _without_idle_counters
 from extractor.learning.lstar import MOST_TABLE_ROWS, LStar
+from extractor.learning.unbounded import counts_far
 from extractor.networks.opening import open_network
 from extractor.networks.options import ModelOptions
 from extractor.querying.agreement import measure_agreement

@@ -1,5 +1,6 @@
 """Tunes a copy of the weights until its own limit is the machine that the network had learned."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,6 +20,8 @@ from extractor.verifying.verdict import Verdict
 FIRST = Recipe(steps=1600, ramp=1000, rate=0.02, noise=0.6)
 FINITE_RECIPES = (FIRST, Recipe(2400, 1600, 0.03, 0.4), Recipe(2400, 1600, 0.01, 0.8))
 COUNTER_RECIPES = (FIRST, replace(FIRST, cells="counting"), Recipe(1200, 600, 0.01, 1.0, 6, "free"))
+QUICK = Recipe(steps=400, ramp=200, rate=0.02, noise=0.6)  # some seconds. It mends a limit that is nearly right
+UNSETTLED_STEPS, PATIENCE = 40, 160  # of that: steps in which the limit gets worse, and that may bring no new low
 WORK, OVERHEAD = 1.5e8, 25_000  # steps times (weights + OVERHEAD), over all recipes: under a minute on two cores
 MOST_CODES, CODES_PER_TRANSITION = 3000, 4  # of a limit that is worth a proof: so many, and more for each transition
 HIGHEST_CODE = 16  # a unit that gets higher is growing without bound
@@ -35,21 +38,31 @@ class Hardened:
 
 
 def harden(task: Task, machine: SmallMachine, persistent: bool = True) -> Hardened | None:
-    """None if it did not get there. It goes on for a proof, and settles for a check if it runs out of steps."""
+    """None if it did not get there. It goes on for a proof, and settles for a check if it runs out of steps.
+
+    Unless `persistent`, it has one short try, and gives that up once it makes no progress.
+    """
     table = transition_table(machine, task.head)
     size = sum(weight.numel() for weight in task.network.module.parameters())
     allowed = max(int(WORK / (size + OVERHEAD)), FIRST.steps)
     recipes = COUNTER_RECIPES if machine.n_counters else FINITE_RECIPES
     tests = _counting_tests(task, machine) if machine.n_counters else None
     checked, total = None, 0
-    for number, recipe in enumerate(recipes if persistent else recipes[:1]):
+    for number, recipe in enumerate(recipes if persistent else [QUICK]):
         if checked or not size or allowed - total < recipe.ramp:
             break
         recipe = replace(recipe, steps=min(recipe.steps, allowed - total))
         tuner = Tuner(task, table, recipe, int(task.rng(f"hardening {number}").integers(2**62)))
-        next_try = 0
+        next_try, fewest, progressed = 0, math.inf, 0
         for step in tuner.train():
-            if step >= next_try and (_passes(tuner, *tests) if tests else _closes(tuner, table)):
+            if step < next_try:
+                continue
+            wrong = _wrong_words(tuner, *tests) if tests else int(not _closes(tuner, table))
+            if step <= UNSETTLED_STEPS or wrong < fewest or not wrong:
+                fewest, progressed = wrong, step
+            elif not persistent and step - progressed >= PATIENCE:
+                break
+            if not wrong:
                 found = _verified(task, tuner, machine, total + step, thorough=not checked)
                 if found and found.verdict.status == "equal":
                     return found
@@ -86,13 +99,14 @@ def _counting_tests(task: Task, machine: SmallMachine) -> tuple[np.ndarray, np.n
     return words, coded_along(task, machine, words)
 
 
-def _passes(tuner: Tuner, words: np.ndarray, codes: np.ndarray) -> bool:
+def _wrong_words(tuner: Tuner, words: np.ndarray, codes: np.ndarray) -> int:
+    """Among a few short ones, or among all if those are right."""
     for stride, length in ((QUICK_STRIDE, QUICK_LENGTH), (1, TEST_LENGTH)):
         some = words[::stride, :length]
         said = tuner.task.oracle.followed(some, tuner.hard.along(some))
-        if (said != codes[::stride, : length + 1])[:, tuner.task.min_length :].any():
-            return False
-    return True
+        if wrong := (said != codes[::stride, : length + 1])[:, tuner.task.min_length :].any(1).sum():
+            return int(wrong)
+    return 0
 
 
 def _verified(task: Task, tuner: Tuner, machine: SmallMachine, steps: int, thorough: bool) -> Hardened | None:

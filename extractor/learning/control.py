@@ -55,13 +55,19 @@ class LabelledWords:
 
         def joined(arrays: Iterable[np.ndarray], columns: int, padding: int) -> np.ndarray:
             cut = (array[:, :columns] for array in arrays)
-            return np.concatenate([np.pad(a, ((0, 0), (0, columns - a.shape[1])), constant_values=padding) for a in cut])
+            return np.concatenate(
+                [np.pad(a, ((0, 0), (0, columns - a.shape[1])), constant_values=padding) for a in cut]
+            )
 
         batches = evidence.batches
         codes = joined((np.where(b.asked, b.codes, NO_OUTPUT) for b in batches), width + 1, NO_OUTPUT)
         self.is_new = joined((b.new for b in batches), width + 1, False)
         rows = self.is_new.any(1)
-        self.words, self.codes, self.is_new = joined((b.words for b in batches), width, 0)[rows], codes[rows], self.is_new[rows]
+        self.words, self.codes, self.is_new = (
+            joined((b.words for b in batches), width, 0)[rows],
+            codes[rows],
+            self.is_new[rows],
+        )
         firm = joined(map(firmness.along, batches), width + 1, False)[rows]
         self.lateness = np.arange(width + 1) + DOUBT_DELAY * ~firm
 
@@ -79,7 +85,9 @@ class LabelledWords:
             states = np.zeros(regions.shape[::-1], dtype=np.int64)
             for t, column in enumerate(columns):
                 states[t + 1] = steps[states[t], column]
-            rows, lengths = np.nonzero((says[states.T, regions] != self.codes) & self.is_new & (self.codes != NO_OUTPUT))
+            rows, lengths = np.nonzero(
+                (says[states.T, regions] != self.codes) & self.is_new & (self.codes != NO_OUTPUT)
+            )
             yield Control(*merged, len(rows), len(tree.children) * MOST_CONTROL_STATES)
             if not len(rows):
                 return

@@ -68,7 +68,8 @@ def _balancing(sample: Sample, modes: Modes, largest: int) -> np.ndarray:
             if edge not in known:
                 known.add(edge)
                 kept = np.argsort(np.abs(rises).sum(1), kind="stable")[:BEAM]
-                rises, ends, unbalanced = (x[kept].repeat(len(values), 0) for x in (rises, ends, unbalanced))
+                copies = kept.repeat(len(values))
+                rises, ends, unbalanced = rises[copies], ends[copies], unbalanced[copies]
                 rises[:, edge] = np.tile(values, len(kept))
                 doomed = rises[:, path[: t + 1]].sum(1) < (ends if t + 1 == len(path) else 0)
                 alive = unbalanced + doomed <= UNBALANCED_SHARE * seen

@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 
 from extractor.learning.balanced_words import balanced_samples
-from extractor.learning.unbounded import is_unbounded
 from extractor.learning.candidates import CandidatePool
 from extractor.learning.cells import counters_in_cells
 from extractor.learning.control import MOST_CONTROL_STATES, LabelledWords, Memory
@@ -15,6 +14,7 @@ from extractor.learning.heights import Heights, counter_heights, stack_heights
 from extractor.learning.modes import Modes, likely_modes
 from extractor.learning.score import SIGHTINGS
 from extractor.learning.stack_synthesis import Tops
+from extractor.learning.unbounded import is_unbounded
 from extractor.machines import Machine
 from extractor.machines.counter_guards import Update
 from extractor.querying.firmness import Firmness
@@ -36,11 +36,13 @@ class MemoryLearner:
         self,
         pool: CandidatePool,
         firmness: Firmness,
+        length: int,
         cost: Callable[[Machine], float],
         will_do: Callable[[Machine], bool],
+        stacks: bool = True,
     ) -> None:
         self.task, self.evidence, self.score, self.firmness = pool.task, pool.evidence, pool.score, firmness
-        self.length, self.cost, self.will_do = pool.length, cost, will_do
+        self.length, self.cost, self.will_do, self.stacks = length, cost, will_do, stacks
         self.from_cells = counters_in_cells(self.task)
         self.usual = self.evidence.output_counts().most_common(1)[0][0]
         self.leaders: list[Machine] = []  # each that was the best so far when it was found
@@ -96,7 +98,7 @@ class MemoryLearner:
                 if self._best and self._settled and len(modes.table) > self._best.n_states:
                     break
                 found = [(False, heights) for heights in counter_heights(sample, modes)]
-                found += [(True, heights) for heights in stack_heights(sample, modes)]
+                found += [(True, heights) for heights in stack_heights(sample, modes)] if self.stacks else []
                 for is_stack, heights in (guess for guess in found if guess not in seen):
                     seen.add((is_stack, heights))
                     if is_stack:
@@ -125,7 +127,9 @@ class MemoryLearner:
                 continue
             for control in words.controls(memory, most_states):
                 if self._is_promising(memory.size, len(control.transitions), control.wrong):
-                    self._consider(memory.machine(self.task.oracle, control.transitions, control.outputs, self.usual), memory.size)
+                    self._consider(
+                        memory.machine(self.task.oracle, control.transitions, control.outputs, self.usual), memory.size
+                    )
                 self._work_left -= control.work
                 if self._work_left <= stop:
                     return

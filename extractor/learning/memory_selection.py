@@ -65,10 +65,12 @@ def _learner(short: CandidatePool, longer: CandidatePool) -> MemoryLearner:
         near = short.is_near(machine, NEAR_FIT_SHARE)
         return near and firmness.missing_rule(short.evidence.counterexamples(machine)) is None
 
-    return MemoryLearner(longer, firmness, cost, will_do)
+    return MemoryLearner(longer, firmness, longer.length, cost, will_do)
 
 
-def _tested(short: CandidatePool, longer: CandidatePool, machine: Machine, attempt: int) -> tuple[Tested, list[Symbols]]:
+def _tested(
+    short: CandidatePool, longer: CandidatePool, machine: Machine, attempt: int
+) -> tuple[Tested, list[Symbols]]:
     """A network that slips early has still learned to count or nest, and is explained on the shorter words."""
     task = short.task
     # Words must be long enough to go through the states and back, or the machine may only have memorized them.

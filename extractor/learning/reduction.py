@@ -8,6 +8,7 @@ from extractor.learning.candidates import CandidatePool
 from extractor.learning.cells import with_limit_cells
 from extractor.learning.memory_learner import MemoryLearner
 from extractor.machines import CounterMachine, ExactCounterMachine, Machine
+from extractor.querying.firmness import Firmness
 from extractor.querying.limit_machine import SmallMachine, versus_unreduced
 from extractor.querying.task import Task
 from extractor.verifying.verdict import Verdict
@@ -49,5 +50,5 @@ def _counter_proposal(pool: CandidatePool) -> SmallMachine | None:
     def cost(machine: Machine) -> float:
         return pool.score(machine).score if is_exact(machine) else math.inf
 
-    found = MemoryLearner(pool, GUIDED_LENGTH, cost, is_exact, stacks=False).learn()
+    found = MemoryLearner(pool, Firmness(pool.evidence), GUIDED_LENGTH, cost, is_exact, stacks=False).learn()
     return found if isinstance(found, CounterMachine) and is_exact(found) else None

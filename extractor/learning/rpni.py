@@ -24,7 +24,9 @@ class PrefixTree:
             if output >= 0:
                 self.outputs[node][situation] = output
 
-    def merged(self, most_states: int, usual: int, modes: Sequence[Sequence[int]] = ((0,),)) -> tuple[Rows, Rows] | None:
+    def merged(
+        self, most_states: int, usual: int, modes: Sequence[Sequence[int]] = ((0,),)
+    ) -> tuple[Rows, Rows] | None:
         """The transitions and outputs of each state, or None if more than `most_states` are needed.
 
         A branch in which only the `usual` output is ever seen goes to a dead state, if it can. Nodes in different

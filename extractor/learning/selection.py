@@ -145,7 +145,7 @@ def _unless_fading(pool: CandidatePool, finite: Selection, most_states: int) -> 
 def _bounded(pool: CandidatePool, deep: DeepWords) -> Selection | None:
     """The machine with a memory, cut off where the network stops, unless it fades there."""
     finite = deep.best_cut()
-    bound = finite and deep.bound_of(finite)
+    bound = deep.bound_of(finite) if finite else None
     if finite is None or bound is None or bound.fades:
         return None
     length = min(max(pool.task.first_length, 2 * bound.depth + 4), deep.longest)

@@ -34,7 +34,7 @@ class Tops:
         return self._seen(tops[:, :-1], edges) * self.modes.n_tokens + words, tops
 
     def machine(self, oracle: Oracle, transitions: Rows, outputs: Rows, usual: int) -> Machine | None:
-        """What was never seen leads to a dead state. None if the stack needs only one symbol, as it is then a counter."""
+        """What was never seen leads to a dead state. None if the stack is only a counter, with one symbol."""
         n, dead = self.modes.n_tokens, len(transitions)
         modes = self.modes.of_states(transitions)
 

@@ -29,7 +29,9 @@ def crawl_pushdown(
     moves, outputs = {}, {}
     for state, top in paced(situations):
         key, row = states[state], symbols[top]
-        moves[key, row] = [Move(states[to], pop, symbols[push]) for to, pop, push in filter(None, search.rows[state, top])]
+        moves[key, row] = [
+            Move(states[to], pop, symbols[push]) for to, pop, push in filter(None, search.rows[state, top])
+        ]
         outputs[key, row] = output(state, top)
     return minimized(alphabet, moves, outputs)
 
@@ -45,7 +47,7 @@ def prefixes_of(acceptor: Machine) -> PushdownMachine | None:
     That depends on the whole stack. So each symbol also holds the states in which its pop leaves a way to accept.
     """
     stacked = acceptor.stacked()
-    machine = stacked and as_pushdown(stacked, acceptor.alphabet)
+    machine = as_pushdown(stacked, acceptor.alphabet) if stacked else None
     if machine is None:
         return None
     exits, may_accept = _ways_on(machine)

@@ -14,7 +14,9 @@ from typing import Any
 from extractor.budget import ITEMS_PER_TICK, keep_time
 
 Situation = tuple[Any, Any]  # a state, and the top of the stack, which is false where the stack is empty
-Row = Sequence[tuple[Any, bool, Any] | None]  # for each token: the target, whether to pop, and what to push, if anything
+Row = Sequence[
+    tuple[Any, bool, Any] | None
+]  # for each token: the target, whether to pop, and what to push, if anything
 # A word, as a symbol or a tuple of such pieces. Words share pieces, since a shortest one can be exponentially long.
 Trail = int | tuple["Trail", ...]
 

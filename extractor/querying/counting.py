@@ -15,6 +15,7 @@ GAP_COUNTS = 16  # tried at once between a count that is right and one that fail
 TRIED_PREFERENCES, KEPT_PREFERENCES, TRIAL_COUNT = 16, 4, 4  # those are kept that give distinct words for this n
 STEPS_PER_COUNT = 8  # the most symbols that a walk may spend on each unit that it counts up and down
 STACK_JITTER = 0.9  # added to preferences at random, and too little to outweigh the direction
+MOST_CLOSINGS = 8  # tokens that are tried for the last pop
 PAST_ZERO = 2  # symbols after the counters are back at zero
 
 
@@ -47,6 +48,8 @@ def _suspects(task: Task, machine: Machine, counts: Counts, prefers: np.ndarray)
     if not usable.any():
         return {}
     rows, words, lengths = rows[usable], words[usable, : lengths[usable].max()], lengths[usable]
+    if not machine.n_counters:
+        rows, words, lengths = _with_wrong_closings(rows, words, lengths, task.n_tokens)
     evidence = Evidence(task, task.truth)
     evidence.add(words, lengths, long=task.network.steps)
     found: dict[int, list[Symbols]] = {n: [] for n in rows.tolist()}
@@ -54,6 +57,15 @@ def _suspects(task: Task, machine: Machine, counts: Counts, prefers: np.ndarray)
         if wrong.any():
             found[n].append(tuple(word[: wrong.argmax()]))
     return found
+
+
+def _with_wrong_closings(rows: np.ndarray, words: np.ndarray, lengths: np.ndarray, n_tokens: int) -> list[np.ndarray]:
+    """Also with other tokens for the last pop, which a network that only counts would let pass."""
+    others = min(n_tokens, MOST_CLOSINGS)
+    rows, words, lengths = (array.repeat(others, 0) for array in (rows, words, lengths))
+    places = np.arange(len(words)), lengths - PAST_ZERO - 1
+    words[places] = (words[places] + places[0] % others) % n_tokens
+    return [rows, words, lengths]
 
 
 def counting_words(machine: Machine, counts: np.ndarray, prefers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

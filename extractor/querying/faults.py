@@ -111,7 +111,9 @@ def find_faults(task: Task, machine: Machine, known: list[Symbols], explained: b
         with task.budget.attempt("shortening the faults"):
             found = confirmed_faults(task, machine, [*found, *_shortened(task, machine, found[:SHORTENED_FAULTS])])
     shares = {n: float(accuracy[n]) for n in range(task.min_length, length + 1)}
-    return Faults(tuple(map(task.tokens, found)), shares, length, miscount, tried, pumped_to, isinstance(machine, PushdownMachine))
+    return Faults(
+        tuple(map(task.tokens, found)), shares, length, miscount, tried, pumped_to, isinstance(machine, PushdownMachine)
+    )
 
 
 def _shortened(task: Task, machine: Machine, words: list[Symbols]) -> list[Symbols]:

@@ -20,7 +20,7 @@ PROOF_STATES = 50_000  # of a limit that is explored only to prove what was obse
 
 
 def by_choice(task: Task) -> Answer:
-    """Where no small machine explains the network, its limit may. That of a stack network is exact, so it comes first."""
+    """Where no small machine explains the network, its limit may. A stack network's own stack comes first."""
     answer = by_observing(task)
     if isinstance(task.network.traced, UnsupportedModel):
         return answer

@@ -21,12 +21,14 @@ def for_hardening(task: Task) -> Answer:
 
 
 def hardened(task: Task, answer: Answer, fidelity: Fidelity, persistent: bool = True) -> Answer:
-    """Unless `persistent`, only the first recipe is tried."""
+    """Unless `persistent`, there is only one short try."""
     obstacle, found = _obstacle(task, answer), None
     if not obstacle and isinstance(answer.machine, SmallMachine):
         found = harden(task, answer.machine, persistent)
     if found is None:
         why = obstacle or "Hardening did not make the limit into this machine."
+        if not (obstacle or persistent):
+            why = "A short try did not harden its limit into this machine; the method hardened goes on for longer."
         return replace(answer, hardened=False, reason=f"{answer.reason} {why}")
     how = f"After {counted(found.steps, 'step')} of tuning, a copy has" if found.steps else "With no tuning, it has"
     return replace(

@@ -24,7 +24,8 @@ def _reason(selected: Selection) -> str:
     elif not machine.is_finite:
         sentences = [f"the network nests: no machine without a stack explains it as simply, up to length {length}."]
     if selected.beyond:
-        sentences.append(f"On longer words it slips: {selected.beyond}")
+        output, share = min(selected.beyond.by_output.items(), key=lambda item: item[1].share)
+        sentences.append(f"Past that it slips: up to length {selected.beyond.length}, the worst is {output}, {share}.")
     if selected.rival:
         sentences.append(_on_rival(selected.rival, selected.bound))
     return " ".join(sentences)

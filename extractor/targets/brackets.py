@@ -75,10 +75,14 @@ def typed_pairs(text: str, alphabet: Sequence[str]) -> list[str]:
     if not set(tokens) <= set(alphabet) and (len(tokens) == 1 or all(len(token) == 2 for token in tokens)):
         tokens = list("".join(tokens))
     if not tokens or len(tokens) % 2 or len(set(tokens)) < len(tokens):
-        raise InputError(f'After "dyck:" give each opening token and then its closing one, as in "dyck:()[]", not {text!r}.')
+        raise InputError(
+            f'After "dyck:" give each opening token and then its closing one, as in "dyck:()[]", not {text!r}.'
+        )
     unknown = [token for token in tokens if token not in alphabet]
     if alphabet and unknown:
-        raise InputError(f"The brackets {show_tokens(unknown)} are not in the alphabet, which is {show_tokens(alphabet)}.")
+        raise InputError(
+            f"The brackets {show_tokens(unknown)} are not in the alphabet, which is {show_tokens(alphabet)}."
+        )
     return tokens
 
 

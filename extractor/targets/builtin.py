@@ -129,6 +129,8 @@ def find_language(name: str) -> BuiltIn | None:
     nested = re.fullmatch(r"dyck-?([1-9]\d{0,2})(?:-depth(\d{1,5}))?", name.lower())
     if nested:
         kinds = int(nested[1])
-        letters = string.ascii_lowercase[: 2 * kinds] if kinds <= 13 else [f"{b}{i + 1}" for i in range(kinds) for b in "()"]
+        letters = (
+            string.ascii_lowercase[: 2 * kinds] if kinds <= 13 else [f"{b}{i + 1}" for i in range(kinds) for b in "()"]
+        )
         return Brackets("", letters, partial(bounded_dyck, depth=int(nested[2])) if nested[2] else dyck)
     return LANGUAGES.get(name.lower().replace("ᴿ", "r").replace("^r", "r"))

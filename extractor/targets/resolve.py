@@ -48,7 +48,11 @@ def target(name: Any, alphabet: Alphabet | None = None, symbols: PathLike | None
     """The machine for a built-in name, a file, a regex or an automata-lib automaton."""
     language = language_of(name, alphabet, symbols)
     if not isinstance(language, Machine):
-        what = "This DPDA can take too much off its stack on one token, so it" if hasattr(name, "states") else "A predicate"
+        what = (
+            "This DPDA can take too much off its stack on one token, so it"
+            if hasattr(name, "states")
+            else "A predicate"
+        )
         raise InputError(f"{what} has no machine. Give it to compare or extract as it is.")
     return language
 
@@ -135,7 +139,9 @@ def resolve_target(
         return Target(read, os.fspath(target), "file", " of labelled words" if isinstance(read, LabelledWords) else "")
     if hasattr(target, "input_symbols"):
         converted = _from_automata(target)
-        remark = ", only run, since one token can take too much off its stack" if isinstance(converted, Predicate) else ""
+        remark = (
+            ", only run, since one token can take too much off its stack" if isinstance(converted, Predicate) else ""
+        )
         return Target(converted, type(target).__name__, "automata-lib", remark)
     if callable(target):
         if not alphabet:
