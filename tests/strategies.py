@@ -1,6 +1,6 @@
 from hypothesis import strategies as st
 
-from extractor import CounterMachine, FiniteMachine
+from extractor import CounterMachine, FiniteMachine, PushdownMachine
 
 seeds = st.integers(0, 10**6)
 tokens = st.text(st.characters(exclude_categories=["Cs"]), min_size=1, max_size=4) | st.sampled_from(
@@ -30,3 +30,31 @@ def counter_machines(draw):
         for guard in (pick(GUARDS), pick(["", "", "c>0"]))
     ]
     return CounterMachine("ab", "cd", edges, {state: pick(GUARDS) for state in states if draw(st.booleans())})
+
+
+@st.composite
+def one_counter_machines(draw):
+    states = list("PQR"[: draw(st.integers(1, 3))])
+    pick = lambda options: draw(st.sampled_from(options))  # noqa: E731
+    guards, updates = (
+        ["", "c>0", "c=0", "c<0", "c>=2", "c!=-1"],
+        ["", "c+1", "c-1", "c+1", "c-1", "c+2", "c:=0", "c:=1"],
+    )
+    edges = [
+        (q, token, guard, pick(updates), pick(states)) for q in states for token in "ab" for guard in (pick(guards), "")
+    ]
+    return CounterMachine("ab", "c", edges, {state: pick(guards) for state in states})
+
+
+@st.composite
+def pushdown_machines(draw, visibly=False):
+    """If `visibly`, then a pushes, b pops and c does neither."""
+    n, tops = draw(st.integers(1, 3)), range(3)
+
+    def move(token):
+        pop = token == "b" if visibly else draw(st.booleans())
+        push = draw(st.integers(1, 2)) * (token == "a") if visibly else draw(st.sampled_from(tops))
+        return draw(st.integers(0, n - 1)), pop, push
+
+    moves = {(q, top): [move(token) for token in "abc"] for q in range(n) for top in tops}
+    return PushdownMachine("abc", moves, {situation: draw(st.booleans()) for situation in moves})
