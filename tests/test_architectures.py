@@ -119,7 +119,7 @@ def test_a_trained_stack_is_right_on_words_ten_times_as_long():
     places, labels = dyck2.along(words)
     assert ((model(torch.tensor(words))[..., 0] > 0).numpy() == np.array(labels)[places][:, 1:]).all()
     result = extractor.extract(model, target="dyck2")
-    assert (result.machine.kind, result.machine_vs_target.status) == ("pushdown", "agrees")
+    assert (result.machine.kind, result.machine_vs_target.status) == ("pushdown", "equal")
 
 
 def test_a_stack_is_taught_when_to_push_and_pop():

@@ -86,11 +86,12 @@ def test_a_counter_and_a_stack_are_proved_equal_though_they_fill_at_different_ra
 
 
 def test_stacks_that_part_give_no_proof():
-    """The first never pops. They differ only past any surplus that the search holds, and past its short words."""
-    grows = PushdownMachine("a", {(0, 0): [(0, False, 1)], (0, 1): [(0, False, 1)]}, {(0, 0): True, (0, 1): True})
-    edges = [("P", "a", "", "", "Q"), ("Q", "a", "c=0", "", "P"), ("Q", "a", "", "c+1", "P")]
-    idle = CounterMachine("a", "c", edges, {"P": "c=0", "Q": "c=0"})
-    assert not search_stacks(grows, idle, 0, Budget()).complete
+    """One counts the a's, and the other the b's. They first differ on b¹⁰⁰, where the stacks are far apart."""
+    counts_a = CounterMachine("ab", "c", [("P", "a", "", "c+1", "P"), ("P", "b", "", "", "P")], {"P": "c>=0"})
+    chain = [(f"q{i}", *edge) for i in range(100) for edge in [("a", "", "", f"q{i}"), ("b", "", "c+1", f"q{i + 1}")]]
+    counts_b = CounterMachine("ab", "c", chain, {f"q{i}": "c>=0" for i in range(100)})
+    assert not search_stacks(counts_a, counts_b, 0, Budget()).complete
+    assert extractor.compare(as_pushdown(counts_a.stacked(), "ab"), counts_b).status != "equal"
     assert not search_stacks(counting_pushes(700), extractor.target("dyck1"), 0, Budget(100)).complete
 
 

@@ -120,13 +120,17 @@ def _select_any(pool: CandidatePool) -> Selection:
     short = pool.unguided()
     longer = short.lengthened() or short
     for memory in memory_attempts(short, longer, most_states):
-        if memory.agreement is None:  # the plain language may be among the rest, if the network keeps to a bound
-            memory = Tested(min(longer.others, key=lambda machine: longer.score(machine).score))
-        deep = DeepWords(longer, memory.machine)
-        if finite := _bounded(longer, deep):
-            return _either(longer, finite, memory, deep)
+        # If the network keeps to a bound, the best machine may have that built in, and the plain one is among the rest.
+        plain = min(longer.others, key=lambda machine: longer.score(machine).score)
+        if memory.agreement is None or plain is not memory.machine:
+            deep = DeepWords(longer, plain)
+            if finite := _bounded(longer, deep):
+                finite = _either(longer, finite, Tested(plain), deep)
+                if finite.rival or memory.agreement is None:
+                    return finite
         if memory.agreement:
-            finite = _finite_rival(pool, longer, memory.machine)
+            deep = DeepWords(longer, memory.machine)
+            finite = _bounded(longer, deep) or _finite_rival(pool, longer, memory.machine)
             return _either(longer, finite, memory, deep) if finite else _with_memory(longer, memory)
     return nearest or _select_finite(pool)
 
