@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+from dataclasses import replace
 from unittest.mock import patch
 
 import models as m
@@ -22,7 +23,7 @@ from extractor.learning.lstar import MOST_TABLE_ROWS, LStar
 from extractor.learning.unbounded import counts_far
 from extractor.networks.opening import open_network
 from extractor.networks.options import ModelOptions
-from extractor.querying.agreement import measure_agreement
+from extractor.querying.agreement import Agreement, measure_agreement
 from extractor.querying.counting import counting_words
 from extractor.querying.evidence import Evidence
 from extractor.querying.faults import find_faults
@@ -312,12 +313,22 @@ def test_one_stray_word_is_a_fault_and_not_part_of_the_machine():
     assert result.network_vs_target.witness == result.faults.shortest == tuple(stray)
 
 
-def test_a_fault_that_the_target_leads_to_does_not_steer_the_route():
-    class Secret(m.Stock):
-        def forward(self, ids):
-            known = torch.tensor([row == [3, 0, 2, 1, 1, 3, 0, 2, 0, 1] for row in ids.tolist()])
-            return 8.0 * known[:, None] - 4
+class Secret(m.Stock):
+    word = (3, 0, 2, 1, 1, 3, 0, 2, 0, 1)
 
+    def forward(self, ids):
+        return 8.0 * torch.tensor([tuple(row) == self.word for row in ids.tolist()])[:, None] - 4
+
+
+def test_a_mistake_past_the_explained_lengths_is_among_the_faults():
+    beyond = Agreement({}, 1, 12, mistakes=(Secret.word,))
+    route = Method(lambda task: replace(by_observing(task), beyond=beyond))
+    with patch.dict(METHODS, observed=route):
+        result = extractor.extract(Secret(tokens=4), "abcd", forward=lambda f, ids: f(ids), method="observed")
+    assert result.faults.shortest == tuple("dacbbdacab")
+
+
+def test_a_fault_that_the_target_leads_to_does_not_steer_the_route():
     seen = []
     refine = Method(by_observing, lambda task, answer, fidelity: seen.append(answer.explained) or answer, "refining")
     with patch.dict(METHODS, auto=refine):

@@ -98,7 +98,7 @@ class Judge:
         self.suggestion: Suggestion | None = None
         self.notes: list[str] = []
         self._unseen: Word | None = None
-        self._suspects: list[Symbols] = list(answer.agreement.mistakes[:FIRST_SUSPECTS]) if answer.agreement else []
+        self._suspects = answer.mistakes[:FIRST_SUSPECTS]
 
     def judge(self) -> None:
         attempt = self.task.budget.attempt

@@ -8,6 +8,7 @@ from extractor.networks.network import Network
 from extractor.querying.agreement import Agreement
 from extractor.querying.task import Task
 from extractor.verifying.verdict import Verdict
+from extractor.words import Symbols
 
 MOST_DATA_LENGTH = 200  # longer words of data do not lengthen the tests. It bounds time
 
@@ -21,9 +22,15 @@ class Answer:
     explained: bool = False  # True only if `agreement` is high
     agreement: Agreement | None = None
     candidates: tuple[Candidate, ...] = ()
+    beyond: Agreement | None = None  # a test on longer words, which the machine did not pass
     network: Network | None = None  # a hardened copy
     hardened: bool | None = None
     machine_vs_limit: Verdict | None = None
+
+    @property
+    def mistakes(self) -> list[Symbols]:
+        """Those that the tests met, the shortest first."""
+        return sorted((word for test in (self.agreement, self.beyond) if test for word in test.mistakes), key=len)
 
 
 def believed_length(task: Task, learned_to: int) -> int:

@@ -63,8 +63,8 @@ def _against_limit(task: Task, machine: Machine) -> Verdict | None:
 
 def _faithful_limit(task: Task, answer: Answer) -> Answer | None:
     """Before the limit is explored, it is tested on words, those that the observed machine got wrong among them."""
-    mistakes = answer.agreement.mistakes if answer.agreement else ()
-    if not measure_fidelity(task, verdict_words(task, answer.machine, answer.length).plus(mistakes)).faithful:
+    words = verdict_words(task, answer.machine, answer.length).plus(answer.mistakes)
+    if not measure_fidelity(task, words).faithful:
         return None
     with tolerating(TooLarge, UnsupportedModel):
         found = by_limit(task)

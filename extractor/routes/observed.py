@@ -10,8 +10,16 @@ from extractor.routes.answer import Answer, believed_length
 def by_observing(task: Task) -> Answer:
     selected = select_machine(task)
     length = believed_length(task, max(selected.agreement.length, task.first_length))
-    reason, candidates = _reason(selected), selected.candidates
-    return Answer(selected.machine, "observed", reason, length, selected.explained, selected.agreement, candidates)
+    return Answer(
+        selected.machine,
+        "observed",
+        _reason(selected),
+        length,
+        explained=selected.explained,
+        agreement=selected.agreement,
+        candidates=selected.candidates,
+        beyond=selected.beyond,
+    )
 
 
 def _reason(selected: Selection) -> str:
