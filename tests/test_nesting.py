@@ -7,7 +7,7 @@ from test_claims import played, playing_task
 from torch import nn
 
 import extractor
-from extractor import CounterMachine, PushdownMachine
+from extractor import CounterMachine, FiniteMachine, PushdownMachine
 from extractor.hardening import harden
 from extractor.learning.bounds import cut_off, has_ladder
 from extractor.learning.unbounded import nests_far
@@ -95,6 +95,13 @@ def test_a_machine_cut_off_at_a_depth_is_the_bounded_language():
     bounded = cut_off(extractor.target("dyck2"), 3)
     assert extractor.compare(bounded, "dyck2-depth3").status == "equal"
     assert has_ladder(bounded) and not any(has_ladder(extractor.target(f"tomita{n}")) for n in range(1, 8))
+
+
+def test_few_random_machines_look_like_a_count():
+    """Each that does costs a search for a counter."""
+    rng = np.random.default_rng(0)
+    machines = [FiniteMachine("abcd", rng.integers(10, size=(10, 4)), rng.integers(2, size=10)) for _ in range(100)]
+    assert sum(has_ladder(machine.minimized()) for machine in machines) < 20
 
 
 def test_a_stack_that_can_never_be_emptied_once_it_is_high_does_not_nest():

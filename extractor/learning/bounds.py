@@ -51,23 +51,32 @@ class Bound:
 
 
 def has_ladder(machine: FiniteMachine) -> bool:
-    """Whether it looks like a count that was cut off: for some short u and v, uⁿvⁿ leads from some state to the
-    same one for n = 1, 2 and 3, though not with a v less, and not for every n."""
+    """Whether it looks like a count that was cut off. For some state and short u and v, the states after uⁿ are rungs
+    that look alike, uⁿvv is uⁿ⁻¹v, and that holds for a few n but not for all.
+
+    Random machines have many ladders of three rungs, so one so low must also end in a sink, or by standing still.
+    """
     steps = machine.transitions.T
     if len(steps) ** 4 * machine.n_states <= MOST_LADDERS:
         steps = np.concatenate([steps, steps[:, steps].reshape(-1, machine.n_states)])
     if len(steps) ** 2 * machine.n_states > MOST_LADDERS:
         return False
+    views = np.column_stack([machine.codes, machine.codes[machine.transitions]])  # outputs within one token
     up, down, start = np.indices((len(steps), *steps.shape)).reshape(3, -1)
-    top, goal = steps[up, start], steps[down, steps[up, start]]
+    rung = steps[up, start]
     for n in range(2, machine.n_states + 2):
-        top = nearly = steps[up, top]
-        for _ in range(n - 1):
-            nearly = steps[down, nearly]
-        holds = (steps[down, nearly] == goal) & (nearly != goal)
-        if n > LEAST_DEPTH and not holds.all():
+        higher = steps[up, rung]
+        back, last_back = steps[down, higher], steps[down, rung]
+        holds = (steps[down, back] == last_back) & (back != last_back)
+        ends_cleanly = (higher == rung) | np.isin(higher, list(machine.sinks))
+        if n > LEAST_DEPTH and (~holds & (ends_cleanly | (n > LEAST_DEPTH + 1))).any():
             return True
-        up, down, top, goal = up[holds], down[holds], top[holds], goal[holds]
+        # One token tells the first rung from the rest. A next-symbol machine also shows where the last one is.
+        if n == 2:
+            holds &= machine.codes[higher] == machine.codes[rung]
+        elif n <= LEAST_DEPTH + 1 and not machine.predicts:
+            holds &= (views[higher] == views[rung]).all(1)
+        up, down, rung = up[holds], down[holds], higher[holds]
         if not len(up):
             break
     return False
