@@ -57,7 +57,8 @@ def has_ladder(machine: FiniteMachine) -> bool:
     Random machines have many ladders of three rungs, so one so low must also end in a sink, or by standing still.
     """
     steps = machine.transitions.T
-    if len(steps) ** 4 * machine.n_states <= MOST_LADDERS:
+    has_room = machine.n_states > 2 * LEAST_DEPTH  # for the states within steps of two tokens
+    if has_room and len(steps) ** 4 * machine.n_states <= MOST_LADDERS:
         steps = np.concatenate([steps, steps[:, steps].reshape(-1, machine.n_states)])
     if len(steps) ** 2 * machine.n_states > MOST_LADDERS:
         return False

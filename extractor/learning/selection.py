@@ -112,8 +112,13 @@ def _select_any(pool: CandidatePool) -> Selection:
     first = pool.learn_finite()
     most_states = first.n_states - 1 if pool.has_converged(first) else MOST_CONTROL_STATES
     may_be_finite = pool.has_converged(first) or (first.n_states <= MOST_NEAREST_STATES and pool.fits(first))
-    nearest = None
-    if pool.is_clearly_finite(first) or (may_be_finite and _generalizes(pool)):
+    nearest, is_finite = None, pool.is_clearly_finite(first)
+    if may_be_finite and not is_finite:
+        longer = pool.lengthened() or pool
+        if longer.has_converged(best := longer.learn_finite()) and not has_ladder(best):
+            is_finite = _generalizes(best, pool, longer)
+            most_states = min(FEW_STATES, most_states)  # only a far simpler machine is worth looking for
+    if is_finite:
         nearest = _select_finite(pool)
         if nearest.explained:
             return _unless_fading(pool, nearest, min(FEW_STATES, most_states))
@@ -195,12 +200,8 @@ def _with_memory(pool: CandidatePool, memory: Tested) -> Selection:
     return Selection(named, True, memory.agreement, candidates, beyond=memory.beyond)
 
 
-def _generalizes(short: CandidatePool) -> bool:
-    """Whether a finite machine is right on more longer words, for each output, than it could have memorized."""
-    longer = short.lengthened() or short
-    finite = longer.learn_finite()
-    if has_ladder(finite):
-        return False
+def _generalizes(finite: FiniteMachine, short: CandidatePool, longer: CandidatePool) -> bool:
+    """Whether it is right on more longer words, for each output, than it could have memorized."""
     further = longer.evidence.output_counts()
     further.subtract(short.evidence.output_counts())
-    return longer.has_converged(finite) and not longer.score(finite).wrong and min(further.values()) > finite.n_states
+    return not longer.score(finite).wrong and min(further.values()) > finite.n_states
