@@ -3,16 +3,20 @@
 import numpy as np
 import pytest
 import torch
-from test_claims import played, playing_task
+from test_claims import played, playing_task, task_for
 from torch import nn
 
 import extractor
 from extractor import CounterMachine, FiniteMachine, PushdownMachine
+from extractor.experiments.training_words import Course
 from extractor.hardening import harden
 from extractor.learning.bounds import cut_off, has_ladder
+from extractor.learning.candidates import CandidatePool
+from extractor.learning.memory_selection import _tested
 from extractor.learning.unbounded import nests_far
 from extractor.machines.pushdown_building import as_pushdown, crawl_pushdown
 from extractor.machines.walks import heights_along
+from extractor.querying.agreement import measure_agreement
 from extractor.querying.faults import find_faults
 
 
@@ -89,6 +93,33 @@ def test_where_the_evidence_cannot_tell_both_machines_are_kept():
     assert "cannot tell" in result.reason and extractor.compare(result, "anbn").status == "equal"
     bounded = cut_off(extractor.target("anbn"), 6)
     assert any(extractor.compare(c.machine, bounded, min_length=1).status == "equal" for c in result.candidates)
+
+
+class HalfMatching(nn.Module):
+    """It counts both kinds of bracket. Where they cross, it is in doubt, and goes either way."""
+
+    def forward(self, ids):
+        words = np.array(ids.tolist(), dtype=np.int64)
+        runs = (extractor.target(name, "abcd").along(words) for name in ("dyck2", "shuffle2"))
+        nested, counted = (np.array(labels)[places[:, 1:]] for places, labels in runs)
+        wobble = np.sin((words * np.arange(words.shape[1]) ** 2).cumsum(1))
+        doubt = np.where(np.arange(1, words.shape[1] + 1) <= 4, -0.1, 0.1 * (wobble + 0.8))
+        return torch.tensor(np.where(nested, 4.0, np.where(counted, doubt, -4.0))[..., None])
+
+
+def test_words_too_short_to_fill_the_memory_explain_nothing():
+    pool = CandidatePool(task_for(HalfMatching(), "abcd", forward=lambda f, ids: f(ids)))
+    counters = extractor.target("shuffle2", "abcd")
+    assert measure_agreement(pool.task, counters, 3).high
+    assert _tested(pool, pool, counters, 0)[0].agreement is None
+
+
+def test_training_words_include_brackets_that_cross():
+    course = Course(extractor.target("dyck2"), "accept", 10, False, 0, torch.device("cpu"))
+    batch, odds = course.training[10]
+    places, labels = extractor.target("shuffle2").along(batch.ids.numpy())
+    crossing = np.array(labels)[places[:, -1]] & (batch.answers[:, -1, 0] == 0).numpy()
+    assert odds[crossing].sum() > 0.005
 
 
 def test_a_machine_cut_off_at_a_depth_is_the_bounded_language():

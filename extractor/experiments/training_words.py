@@ -106,7 +106,7 @@ class Course:
 def _samples_by_length(
     language: Machine | Predicate, longest: int, rng: np.random.Generator
 ) -> tuple[dict[int, Samples], list[Label]]:
-    """Near misses are words of the rarest output with one symbol changed, put in or taken out."""
+    """Near misses are words of the rarest output with one symbol changed, put in or taken out, or with two swapped."""
     n_tokens = len(language.alphabet)
     labels: dict[Label, int] = {}
 
@@ -125,6 +125,7 @@ def _samples_by_length(
     found = {}
     for n in seeds:
         misses = [_edited(seeds[m], n, n_tokens, rng) for m in (n - 1, n, n + 1) if len(seeds.get(m, ()))]
+        misses += [_swapped(seeds[n], rng)] if len(seeds[n]) else []
         plain = distinct(np.concatenate([seeds[n], walks[rng.permutation(len(walks))[:PLAIN_WORDS], :n]]))
         words = np.concatenate([plain, *misses])
         outputs = outputs_of(words)
@@ -139,6 +140,14 @@ def _edited(words: np.ndarray, length: int, n_tokens: int, rng: np.random.Genera
     shift = words.shape[1] - length
     edited = np.take_along_axis(words, (positions + shift * (positions >= at)).clip(0, words.shape[1] - 1), 1)
     return distinct(edited if shift > 0 else np.where(positions == at, rng.integers(n_tokens, size=at.shape), edited))
+
+
+def _swapped(words: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The only edit that keeps every count. Without it, counting brackets would do for matching them."""
+    words = words[rng.integers(len(words), size=NEAR_MISSES)]
+    rows, (i, j) = np.arange(len(words)), rng.integers(words.shape[1], size=(2, len(words)))
+    words[rows, i], words[rows, j] = words[rows, j], words[rows, i]
+    return distinct(words)
 
 
 def _configs(machine: Machine, word: np.ndarray) -> list[Config]:

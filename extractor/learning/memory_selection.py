@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from extractor.learning.bounds import LEAST_DEPTH
 from extractor.learning.candidates import CandidatePool
 from extractor.learning.memory_learner import MemoryLearner
 from extractor.machines import Machine
@@ -74,7 +75,8 @@ def _tested(
     """A network that slips early has still learned to count or nest, and is explained on the shorter words."""
     task = short.task
     # Words must be long enough to go through the states and back, or the machine may only have memorized them.
-    least = max(2 * (machine.n_states - len(machine.sinks)), task.min_length)
+    # They must also fill the memory and empty it: on very short ones, two counters pass for a stack.
+    least = max(2 * (machine.n_states - len(machine.sinks)), min(2 * LEAST_DEPTH, short.length), task.min_length)
     if short.beats_all_simpler(machine) or longer.beats_all_simpler(machine):
         least = min(least, short.length)
     if least > longer.length:
