@@ -50,8 +50,9 @@ class Course:
             raise InputError("This language has no tokens to train on.")
         self.language, self.head, self.longest, self.device = language, head, longest, device
         self.rng = np.random.default_rng(seed)
-        training, labels = _samples_by_length(language, longest, self.rng)
-        held_out, others = _samples_by_length(language, longest, self.rng)
+        swaps = not hinted  # the hints already show which bracket may close
+        training, labels = _samples_by_length(language, longest, swaps, self.rng)
+        held_out, others = _samples_by_length(language, longest, swaps, self.rng)
         answers = {label for samples in training.values() for label in samples.outputs[:, -1].tolist()}
         if len(answers) == 1 and isinstance(language, Machine) and language.n_states > 1:
             raise InputError(f"Every training word of up to {longest} symbols has the same output. Raise --length.")
@@ -104,7 +105,7 @@ class Course:
 
 
 def _samples_by_length(
-    language: Machine | Predicate, longest: int, rng: np.random.Generator
+    language: Machine | Predicate, longest: int, swaps: bool, rng: np.random.Generator
 ) -> tuple[dict[int, Samples], list[Label]]:
     """Near misses are words of the rarest output with one symbol changed, put in or taken out, or with two swapped."""
     n_tokens = len(language.alphabet)
@@ -125,7 +126,7 @@ def _samples_by_length(
     found = {}
     for n in seeds:
         misses = [_edited(seeds[m], n, n_tokens, rng) for m in (n - 1, n, n + 1) if len(seeds.get(m, ()))]
-        misses += [_swapped(seeds[n], rng)] if len(seeds[n]) else []
+        misses += [_swapped(seeds[n], rng)] if swaps and len(seeds[n]) else []
         plain = distinct(np.concatenate([seeds[n], walks[rng.permutation(len(walks))[:PLAIN_WORDS], :n]]))
         words = np.concatenate([plain, *misses])
         outputs = outputs_of(words)
