@@ -1,10 +1,12 @@
 # The public names. `__init__.py` reads this list, and so do editors and type checkers.
 
 from . import plots as plots
-from .api import attend as attend, extract as extract, trace as trace
+from .api import attend as attend, check as check, extract as extract, trace as trace
+from .certifying.checking.certificate import Certificate as Certificate
 from .errors import (
     ExtractorError as ExtractorError,
     InputError as InputError,
+    InvalidCertificate as InvalidCertificate,
     TooLarge as TooLarge,
     UnsupportedModel as UnsupportedModel,
 )

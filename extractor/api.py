@@ -1,5 +1,6 @@
-"""`extract`, in its five stages: load, trace, find, judge and refine. Also `trace` and `attend`."""
+"""`extract`, in its five stages: load, trace, find, judge and refine. Also `check`, `trace` and `attend`."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import fields
@@ -8,9 +9,12 @@ from typing import Any
 import torch
 
 from extractor.budget import Budget
+from extractor.certifying.checking import checker
+from extractor.certifying.checking.certificate import Certificate, load_certificate
 from extractor.display.progress import running
 from extractor.errors import MAX_SEED, InputError, TooLarge, require_choice, require_whole
 from extractor.explain.attention import Attention, attention_on
+from extractor.files import PathLike
 from extractor.formats.word_files import read_words
 from extractor.graph.graph import Graph
 from extractor.judging.judge import Judge, require_comparable
@@ -21,6 +25,7 @@ from extractor.querying.task import Task, settle_first_tokens
 from extractor.result import Result
 from extractor.routes.methods import METHODS
 from extractor.targets.resolve import resolve_target
+from extractor.verifying.verdict import Verdict
 from extractor.words import Alphabet
 
 MAX_LENGTH = 10_000  # that a user may ask for. Testing longer words would take hours
@@ -32,6 +37,7 @@ def extract(
     target: Any = None,
     *,
     method: str = "auto",
+    certify: bool = False,
     module: Any = None,
     bos: int | None = None,
     eos: int | None = None,
@@ -64,7 +70,8 @@ def extract(
     """Say which automaton a model is. `model` is an nn.Module, a state dict or a checkpoint's path.
 
     `alphabet` lists the tokens in id order. `target` is only compared against, and never steers the
-    extraction. `method` is "auto", "limit", "observed" or "hardened". docs/reference.md has the rest.
+    extraction. `method` is "auto", "limit", "observed", "hardened" or "repaired". With `certify`, it also tries to
+    prove that the network is the machine at every length. docs/reference.md has the rest.
     """
     options = ModelOptions(
         alphabet=alphabet,
@@ -112,11 +119,28 @@ def extract(
         judge = Judge(task, answer, goal, source)
         judge.judge()
 
-        # 5. Refine the answer: prove that the machine is the limit, or harden the network until it is.
+        # 5. Refine the answer: prove that the machine is the limit or the network, or tune a copy until it is.
         if route.refine and judge.own_fidelity:
             with budget.attempt(route.refining):
                 answer = route.refine(task, answer, judge.own_fidelity)
+        if certify and not answer.repair:
+            judge.certify(answer)
     return Result(**vars(judge.findings(answer)))
+
+
+def check(certificate: Certificate | PathLike, model: Any, **options: Any) -> Verdict:
+    """Verify a certificate against a model's weights, with no search: "equal", or an error that names the step that
+    fails. The certificate says how the model is fed. `options`, such as `module`, add to that."""
+    with own_torch_modes():
+        return checker.check(*certificate_and_network(certificate, model, options))
+
+
+def certificate_and_network(given: Any, model: Any, options: Mapping[str, Any]) -> tuple[Certificate, Network]:
+    if not isinstance(given, Certificate | str | os.PathLike):
+        raise InputError(f"A certificate is result.certificate after a proof, or a path to one, not {given!r:.60}.")
+    certificate = given if isinstance(given, Certificate) else load_certificate(given)
+    options = certificate.reading | dict(options)
+    return certificate, network_of(model, options.pop("alphabet", None), options)
 
 
 def trace(model: Any, alphabet: Alphabet | None = None, **options: Any) -> Graph:

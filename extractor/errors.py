@@ -39,6 +39,15 @@ class UnsupportedModel(ExtractorError):
         return f"{self.summary}: {self.problems[0]}" if self.problems else self.summary
 
 
+class InvalidCertificate(ExtractorError):
+    """A step of a certificate does not hold for the model. That shows no fault: another certificate may hold."""
+
+    exit_status = DIFFERENT
+
+    def __str__(self) -> str:
+        return f"The certificate does not hold for this model: {self.args[0]}. It may be for other weights."
+
+
 class TooLarge(ExtractorError):
     """`max_states`, `timeout` or a stated size limit was reached."""
 

@@ -1,12 +1,15 @@
 """Plots of a result. Each takes matplotlib axes as `ax`, or makes its own, and returns them."""
 
 import io
+import itertools
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from extractor.certifying.checking.claim import claim_of
+from extractor.certifying.checking.sets import Sets
 from extractor.display.charts import (
     COLOURS,
     HEIGHT,
@@ -26,17 +29,28 @@ from extractor.explain.attention import Attention
 from extractor.explain.states import explain_counter
 from extractor.judging.judge import Findings
 from extractor.machines import CounterMachine
+from extractor.networks.network import Network
 from extractor.networks.oracles import LimitOracle
 from extractor.querying.evidence import coded
 from extractor.verifying.word_tests import sampled_words
-from extractor.words import symbols_of
+from extractor.words import counted, symbols_of
 
-__all__ = ["agreement_by_length", "agreement_by_scale", "attention", "cells", "hidden_states", "path", "saturation"]
+__all__ = [
+    "agreement_by_length",
+    "agreement_by_scale",
+    "attention",
+    "cells",
+    "certificate",
+    "hidden_states",
+    "path",
+    "saturation",
+]
 
 MOST_CELLS = 4  # that are drawn against a counter
 PLOTTED_WORDS = 100  # of each kind
 WALK_LENGTH, CURVE_LENGTH = 24, 128  # of the words on which cells, and the limit's agreement, are drawn
 GRID = 80  # points that are nearer than one in this many parts of an axis are drawn once
+OUTLINE_POINTS = 24
 SCALES = [2.0**i for i in range(-1, 15)]
 SATURATION_EDGES = (0, 0.5, 0.9, 0.99, np.inf)
 SATURATION_BARS = (
@@ -49,7 +63,40 @@ SATURATION_BARS = (
 
 def hidden_states(result: Findings, ax: Any = None) -> Any:
     """The network's hidden states on their first two principal components, coloured by the machine's state."""
-    machine, runner = result.machine, stepper(result._original.graph, limit=False)
+    return _scattered(result, result._original, "Hidden states of the network", axes_or_new(ax))[0]
+
+
+def certificate(result: Findings, ax: Any = None) -> Any:
+    """The sets of the certificate, over the hidden states of the network that it proves."""
+    if result.certificate is None:
+        raise InputError("There is no certificate to draw. Extract with certify=True, and see result.certified.")
+    sets, ax = result.certificate.sets, axes_or_new(ax)
+    from matplotlib.collections import PolyCollection
+
+    title = f"The certificate's {counted(len(sets), 'set')}, over the hidden states"
+    _, vectors, directions, colours = _scattered(result, result._network, title, ax)
+    states = claim_of(result.certificate.machine, result._network.framing, result.min_length).states[sets.stage]
+    drawn = [colours.get(state, GREY) for state in states.tolist()]
+    ax.add_collection(PolyCollection(list(_shadows(sets, vectors, directions)), color=drawn, alpha=0.2, zorder=0))
+    ax.autoscale_view()
+    return ax
+
+
+def _shadows(sets: Sets, vectors: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    """An outline of each set on the two directions. A cell that is all but unbounded is drawn as far as it was seen."""
+    turn = np.linspace(0, 2 * np.pi, OUTLINE_POINTS, endpoint=False)
+    normals = np.column_stack([np.cos(turn), np.sin(turn)]) @ directions
+    loose, seen = sets.loose.numpy()[:, None], np.abs(vectors).max() + 1
+    low, high = (end.numpy()[:, None].clip(-seen, seen) for end in (sets.low, sets.high))
+    along = (normals * ~loose) @ sets.axes.numpy()
+    along /= np.linalg.norm(along, axis=2, keepdims=True) + 1e-30
+    on_ellipsoid = sets.centre.numpy()[:, None] + along @ sets.axes.numpy().swapaxes(1, 2)
+    return (np.where(loose, np.where(normals > 0, high, low), on_ellipsoid) - vectors.mean(0)) @ directions.T
+
+
+def _scattered(result: Findings, network: Network, title: str, ax: Any) -> tuple[Any, np.ndarray, np.ndarray, dict]:
+    """Also gives the hidden states, their two directions, and the colour of each of the machine's states."""
+    machine, runner = result.machine, stepper(network.graph, limit=False)
     words = visiting_words(machine, result.max_length)[:PLOTTED_WORDS]
     states = visited_states(machine, words)[:, 1:].ravel()
     vectors = np.pad(runner.states_along(words)[:, 1:].reshape(len(states), -1), ((0, 0), (0, 1)))
@@ -58,15 +105,16 @@ def hidden_states(result: Findings, ax: Any = None) -> Any:
     points, shares = centred @ directions[:2].T, spread**2 / max((spread**2).sum(), 1e-30)
     on_grid = (points * GRID / (np.ptp(points, axis=0) + 1e-9)).round()
     distinct = np.unique(np.column_stack([on_grid, states]), True, axis=0)[1]
-    points, states, ax = points[distinct], states[distinct], axes_or_new(ax)
+    points, states = points[distinct], states[distinct]
     named = np.unique(states)[: len(MARKERS)]
     if (others := ~np.isin(states, named)).any():
         ax.scatter(*points[others].T, s=8, color=GREY, marker=".", label="others")
-    for i, state in enumerate(named.tolist()):
-        style = {"color": COLOURS[i % len(COLOURS)], "marker": MARKERS[i], "alpha": 0.75, "linewidths": 0}
+    colours = dict(zip(named.tolist(), itertools.cycle(COLOURS)))
+    for (state, colour), marker in zip(colours.items(), MARKERS):
+        style = {"color": colour, "marker": marker, "alpha": 0.75, "linewidths": 0}
         ax.scatter(*points[states == state].T, s=28, label=plain_text(machine.sketch(state).lines[0]), **style)
     labels = [f"component {i + 1} ({share:.0%} of variance)" for i, share in enumerate(shares[:2])]
-    return finished(ax, "Hidden states of the network", labels[0], labels[1], legend="state")
+    return finished(ax, title, labels[0], labels[1], legend="state"), vectors[:, :-1], directions[:2, :-1], colours
 
 
 def cells(result: Findings, word: Iterable[str] | None = None, ax: Any = None, counter: str | None = None) -> Any:
@@ -172,4 +220,4 @@ def _test_words(result: Findings, length: int) -> np.ndarray:
     return sampled_words(machine.alphabet, PLOTTED_WORDS, length, rng, [machine])
 
 
-IN_REPORT = (hidden_states, cells, saturation, agreement_by_length, agreement_by_scale)
+IN_REPORT = (hidden_states, certificate, cells, saturation, agreement_by_length, agreement_by_scale)

@@ -36,7 +36,7 @@ class Result(Findings, Shown):
 
     @property
     def model(self) -> nn.Module:
-        """A copy of the module behind the answer: after hardening, the tuned one."""
+        """A copy of the module behind the answer: after hardening or repair, the tuned one."""
         return self._network.module
 
     @property
@@ -63,8 +63,11 @@ class Result(Findings, Shown):
 
     @property
     def exit_status(self) -> int:
-        if any(v is not None and v.status == "different" for v in (self.machine_vs_target, self.network_vs_target)):
+        verdicts = self.machine_vs_target, self.network_vs_target, self.certified
+        if any(v is not None and v.status == "different" for v in verdicts):
             return DIFFERENT
+        if self.repaired is False or (self.certified is not None and self.certified.status == "agrees"):
+            return TooLarge.exit_status
         # The limit is what was asked for, even where it does not explain the network.
         return TooLarge.exit_status if self.cut_short or not (self.explained or self.method == "limit") else 0
 
@@ -78,9 +81,10 @@ class Result(Findings, Shown):
             "extractor": __version__,
             "network": self._network.name,
             "assumed": list(self.assumed),
-            **{key: getattr(self, key) for key in ("method", "reason", "explained", "hardened", "target")},
+            **{key: getattr(self, key) for key in ("method", "reason", "explained", "hardened", "repaired", "target")},
             "machine": {**size, "alphabet": list(machine.alphabet), **tables},
-            **{key: None if (v := getattr(self, key)) is None else v.to_dict() for key in VERDICTS},
+            **{key: None if (v := getattr(self, key)) is None else v.to_dict() for key in (*VERDICTS, "certified")},
+            "movement": self.movement.to_dict() if self.movement else None,
             "suggestion": self.suggestion.options if self.suggestion else None,
             "agreement": self.agreement.to_dict() if self.agreement else None,
             "notes": list(self.notes),
@@ -119,6 +123,9 @@ class Result(Findings, Shown):
             ("machine vs hardened limit" if self.hardened else "machine vs limit", self.machine_vs_limit),
             ("limit vs network", self.fidelity),
             ("machine's errors" if self._machine_errs else "network's faults", self.faults),
+            ("machine vs repaired copy" if self.repaired else "certified", self.certified),
+            ("rests on", self.certified.proof or None if self.certified is not None else None),
+            ("weights moved", self.movement),
         ]
         return [(heading, str(text)) for heading, text in rows if text is not None]
 

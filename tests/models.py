@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import math
 
 import torch
 import torch.nn.functional as F
@@ -262,6 +263,16 @@ def compiled(transitions, accepting, gain=8.0):
     weights = {"rnn.weight_ih_l0": inputs, "rnn.weight_hh_l0": recurrent, "rnn.bias_ih_l0": bias}
     weights |= {"rnn.bias_hh_l0": 0 * bias, "out.weight": head, "out.bias": torch.tensor([(0 in accepting) - 0.5])}
     return {name: 2 * gain * weight for name, weight in weights.items()}
+
+
+def leaky_latch(leak, kind="GRU"):
+    """The state dict of one unit that accepts once it has seen a 1. Each 0 after that loses this share of it."""
+    keep = math.log((1 - leak) / leak)
+    gates = [[0, 0], [keep, -20], [0, 20]] if kind == "GRU" else [[-20, 20], [keep, -20], [0, 20], [20, 20]]
+    inputs = torch.tensor(gates, dtype=torch.float32)
+    weights = {"rnn.weight_ih_l0": inputs, "rnn.weight_hh_l0": torch.zeros(len(gates), 1)}
+    weights |= {"rnn.bias_ih_l0": torch.zeros(len(gates)), "rnn.bias_hh_l0": torch.zeros(len(gates))}
+    return weights | {"out.weight": torch.tensor([[10.0]]), "out.bias": torch.tensor([-4.0])}
 
 
 def trained(model, batches, steps, rate=0.02):

@@ -1,5 +1,8 @@
 """The same answers from every way of exploring, and on every device."""
 
+from dataclasses import replace
+from unittest.mock import patch
+
 import models as m
 import numpy as np
 import pytest
@@ -16,6 +19,7 @@ from extractor.budget import Budget
 from extractor.circuit.exact import ExactEvaluator
 from extractor.circuit.ternary import NotTernary
 from extractor.demo import CHECKPOINT
+from extractor.hardening.repair import GENTLE
 from extractor.limit.bit_explore import BitSearch, KeySet
 from extractor.limit.explore import breadth_first, minimized_on, reachable
 from extractor.limit.row_set import RowSet
@@ -96,6 +100,16 @@ def test_observing_and_hardening_stay_on_their_device():
     assert result.hardened and result.machine_vs_target.status == "equal"
 
 
+def test_proving_and_repairing_stay_on_their_device():
+    weights = m.compiled([[0, 1], [1, 0]], [0], gain=2)
+    expected = extractor.extract(weights, "01", method="observed", certify=True)
+    with elsewhere(), patch("extractor.hardening.repair.COURSES", [(replace(GENTLE, steps=3), 0)]):
+        result = extractor.extract(weights, "01", method="observed", certify=True)
+        assert result.certified == expected.certified == extractor.check(expected.certificate, weights)
+        assert "After 3 steps" in extractor.extract(m.leaky_latch(1e-3), "01", method="repaired").reason
+    assert result.certified.status == "equal"
+
+
 def test_a_level_takes_few_waits_however_large_it_is():
     with elsewhere() as device:
         limit = extractor.trace(randomized(m.OneHotRnn(units=24), 0), ALPHABET).limit
@@ -166,3 +180,9 @@ def test_cuda_observes_and_hardens_the_same_machine(precision):
     assert all(on_cuda.to_dict()[key] == on_cpu.to_dict()[key] for key in ("machine", "candidates", "faults"))
     hardened = extractor.extract(CHECKPOINT, "01", method="hardened", device="cuda")
     assert extractor.compare(limit_of(hardened.model, "01", device="cpu"), on_cpu).status == "equal"
+
+
+@pytest.mark.cuda
+def test_what_cuda_repairs_and_proves_is_checked_on_the_cpu(precision):
+    result = extractor.extract(m.leaky_latch(1e-3), "01", method="repaired", device="cuda")
+    assert extractor.check(result.certificate, result.model, device="cpu").status == "equal"

@@ -159,6 +159,8 @@ def test_what_each_entry_says_is_true(name):
     assert np.abs(np.diff(y) / np.diff(x)).max() <= function.slope + 1e-9
     assert not function.rising or (np.diff(y) >= 0).all()
     assert not function.exact or ((y == 0) | (np.abs(y) == np.abs(x))).all()
+    assert function.bounds[0] <= y.min() and y.max() <= function.bounds[1]
+    assert np.abs(np.diff(y, 2)).max() / (x[1] - x[0]) ** 2 <= function.bend + 1e-6
     if function.squash:
         assert np.abs(y).max() <= max([function.size, *map(abs, parameters)])
     elif function.slope < np.inf:

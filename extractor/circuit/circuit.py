@@ -133,6 +133,13 @@ class Circuit:
                 names[index] = f"{kind}{counts[kind]}"
         return names
 
+    @cached_property
+    def cells(self) -> list[Slot]:
+        """The hidden slots that no matrix reads, such as an LSTM's c."""
+        factors = (arg for index in self.having("matmul") for arg in self.nodes[index].args)
+        read = self.cone(factors, stop=lambda index: self.nodes[index].op not in (*WIRING, "mul"))
+        return [slot for slot in self.slots_with(Role.HIDDEN) if slot.node not in read]
+
     def having(self, *ops: str) -> list[int]:
         return [index for index, node in enumerate(self.nodes) if node.op in ops]
 

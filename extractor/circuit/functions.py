@@ -16,26 +16,51 @@ class Function:
     size: float = 1  # a squash stays within this, or within its largest parameter
     rising: bool = False  # it never falls, so it maps an interval's ends to its ends
     exact: bool = False  # it gives x, -x or 0, so floats do not round it
+    # How far it strays from a line is bounded by one of these two.
+    turns: Callable[..., list[Any]] | None = None  # (backend, s, *parameters): its kinks, and where its slope is s
+    bend: float = math.inf  # a bound on the second derivative
+    bounds: tuple[float, float] = (-math.inf, math.inf)  # which it keeps to, even in floats
 
 
 def _gelu_tanh(xp: Any, x: Any) -> Any:
     return x * (1 + xp.tanh((x + 0.044715 * x**3) * math.sqrt(2 / math.pi))) / 2
 
 
+def _tanh_turns(xp: Any, s: Any) -> list[Any]:
+    x = xp.atanh(xp.sqrt(xp.clip(1 - s, 0, 1)))
+    return [-x, x]
+
+
+def _sigmoid_turns(xp: Any, s: Any) -> list[Any]:
+    return [2 * x for x in _tanh_turns(xp, 4 * s)]
+
+
+def _ramp_turns(xp: Any, s: Any, low: float, high: float, centre: float) -> list[Any]:
+    return [0 * s + low - centre, 0 * s + high - centre]
+
+
+def _at_zero(xp: Any, s: Any) -> list[Any]:
+    return [0 * s]
+
+
+def _squash(rule: Callable[..., Any], slope: float, **more: Any) -> Function:
+    return Function(rule, slope, squash=True, rising=True, **more)
+
+
 FUNCTIONS = {
-    "sigmoid": Function(lambda xp, x: xp.sigmoid(x), 0.25, squash=True, rising=True),
-    "tanh": Function(lambda xp, x: xp.tanh(x), 1, squash=True, rising=True),
-    "erf": Function(lambda xp, x: xp.erf(x), 1.13, squash=True, rising=True),
+    "sigmoid": _squash(lambda xp, x: xp.sigmoid(x), 0.25, turns=_sigmoid_turns, bounds=(0, 1)),
+    "tanh": _squash(lambda xp, x: xp.tanh(x), 1, turns=_tanh_turns, bounds=(-1, 1)),
+    "erf": _squash(lambda xp, x: xp.erf(x), 1.13, bend=1),
     # Hard tanh and hard sigmoid: a line of slope 1 through (0, centre), cut off at both ends.
-    "ramp": Function(lambda xp, x, low, high, centre: xp.clip(x + centre, low, high), 1, squash=True, rising=True),
-    "relu": Function(lambda xp, x: xp.relu(x), 1, rising=True, exact=True),
-    "abs": Function(lambda xp, x: abs(x), 1, exact=True),
-    "gelu": Function(lambda xp, x: x * (1 + xp.erf(x / math.sqrt(2))) / 2, 1.13),
-    "gelu_tanh": Function(_gelu_tanh, 1.13),
-    "silu": Function(lambda xp, x: x * xp.sigmoid(x), 1.1),
-    "elu": Function(lambda xp, x: xp.relu(x) + xp.exp(-xp.relu(-x)) - 1, 1),
-    "softplus": Function(lambda xp, x: xp.relu(x) + xp.log(1 + xp.exp(-abs(x))), 1),
-    "exp": Function(lambda xp, x: xp.exp(x), math.inf),
-    "log": Function(lambda xp, x: xp.log(x), math.inf),
-    "sqrt": Function(lambda xp, x: xp.sqrt(x), math.inf),
+    "ramp": _squash(lambda xp, x, low, high, centre: xp.clip(x + centre, low, high), 1, turns=_ramp_turns),
+    "relu": Function(lambda xp, x: xp.relu(x), 1, rising=True, exact=True, turns=_at_zero),
+    "abs": Function(lambda xp, x: abs(x), 1, exact=True, turns=_at_zero),
+    "gelu": Function(lambda xp, x: x * (1 + xp.erf(x / math.sqrt(2))) / 2, 1.13, bend=0.8),
+    "gelu_tanh": Function(_gelu_tanh, 1.13, bend=0.8),
+    "silu": Function(lambda xp, x: x * xp.sigmoid(x), 1.1, bend=0.5),
+    "elu": Function(lambda xp, x: xp.relu(x) + xp.exp(-xp.relu(-x)) - 1, 1, bend=1),
+    "softplus": Function(lambda xp, x: xp.relu(x) + xp.log(1 + xp.exp(-abs(x))), 1, bend=0.25),
+    "exp": Function(lambda xp, x: xp.exp(x), math.inf, turns=lambda xp, s: [xp.log(abs(s))]),
+    "log": Function(lambda xp, x: xp.log(x), math.inf, turns=lambda xp, s: [1 / abs(s)]),
+    "sqrt": Function(lambda xp, x: xp.sqrt(x), math.inf, turns=lambda xp, s: [1 / (4 * s * s)]),
 }

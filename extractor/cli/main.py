@@ -6,12 +6,18 @@ from typing import Annotated, Any
 
 import typer
 
-from extractor.cli import lab_commands as lab, machine_commands as machines, model_commands as models
+from extractor.cli import (
+    lab_commands as lab,
+    machine_commands as machines,
+    model_commands as models,
+    proof_commands as proofs,
+)
 from extractor.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 PANELS: dict[str, list[Any]] = {
     "Networks": [models.extract, models.harden, models.sweep, models.inspect, models.attend, models.demo],
+    "Proofs about networks": [proofs.certify, proofs.check, proofs.repair],
     "Machines": [machines.compare, machines.run, machines.classify, machines.convert, machines.languages],
     "The laboratory": [lab.train, lab.compile, lab.example, lab.complexity, lab.scale, lab.reproduce],
 }

@@ -12,18 +12,23 @@ from extractor.cli.outputs import MACHINE_ENDINGS, WEIGHTS, check_outputs, write
 from extractor.demo import ALPHABET, CHECKPOINT, TARGET
 from extractor.networks.options import ModelOptions
 
-Method = Annotated[str, f.option("auto (default), limit, observed or hardened.", "NAME")]
+Method = Annotated[str, f.option("auto (default), limit, observed, hardened or repaired.", "NAME")]
 EVERY_FLAG = f.MODEL_FLAGS, f.EXTRACTION_FLAGS, f.LIMIT_FLAGS
 
 
 @f.command(*EVERY_FLAG)
 def extract(
-    checkpoint: f.Checkpoint, method: Method = "auto", output: f.Outputs = None, as_json: f.Json = False, **options: Any
+    checkpoint: f.Checkpoint,
+    method: Method = "auto",
+    certify: Annotated[bool, f.switch("--certify", "Also try to prove the network right at every length.")] = False,
+    output: f.Outputs = None,
+    as_json: f.Json = False,
+    **options: Any,
 ) -> None:
     """Say which automaton a checkpoint is, and compare it with a target."""
     check_outputs(output, (*MACHINE_ENDINGS, ".html"), [checkpoint, *options.values()])
     try:
-        result = extractor.extract(checkpoint, method=method, **options)
+        result = extractor.extract(checkpoint, method=method, certify=certify, **options)
     except extractor.TooLarge as error:
         if error.machine is not None:
             write_all(error.machine, [path for path in output or () if path.suffix.lower() != ".html"])
@@ -42,7 +47,10 @@ def harden(
     as_json: f.Json = False,
     **options: Any,
 ) -> None:
-    """Tune a copy of the weights until their own limit is the machine that the network learned."""
+    """Tune a copy of the weights until their own limit is the machine that the network learned.
+
+    That promises nothing of the weights as they are written. For that, use repair.
+    """
     check_outputs([output], WEIGHTS, [checkpoint, *options.values()])
     result = extractor.extract(checkpoint, method="hardened", **options)
     show(result, as_json)

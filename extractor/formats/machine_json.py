@@ -8,7 +8,7 @@ from extractor.errors import InputError
 from extractor.files import paced_json
 from extractor.formats.automata import MachineFormat, Savable, TextFile
 
-FORMAT = "extractor-machine"
+FORMAT, CERTIFICATE = "extractor-machine", "extractor-certificate"  # the second holds one of the first
 VERSION = 1
 MOST_ROWS_APART = 10_000  # a longer table goes on one line, as nobody will read it
 WORD_RECORDS = re.compile(r'\[|\{.*\}[ \t]*\n\s*\{|\{[^\n]*"(word|string|sequence|input|text|tokens)"')
@@ -31,6 +31,8 @@ def read_json(file: TextFile) -> dict[str, Any]:
         ) from None
     except (RecursionError, ValueError):
         raise InputError(f"{name} is not a saved machine.") from None
+    if isinstance(fields, dict) and fields.get("format") == CERTIFICATE and isinstance(fields.get("machine"), dict):
+        fields = fields["machine"]
     if not isinstance(fields, dict) or fields.get("format") != FORMAT:
         raise InputError(f"{name} is JSON, but not a saved machine. Save one with `-o machine.json`.")
     if fields.get("version") != VERSION:

@@ -5,7 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from extractor.certifying.certify import Certification, certify
+from extractor.certifying.checking.certificate import Certificate
 from extractor.errors import InputError
+from extractor.hardening.repair import Movement
 from extractor.judging.notes import notes_on
 from extractor.judging.suggestions import Suggestion, other_reading
 from extractor.labels import same_output, show_output
@@ -25,7 +28,7 @@ from extractor.targets.resolve import Language, Target
 from extractor.verifying.compare import compare_languages
 from extractor.verifying.equivalence import require_like_outputs
 from extractor.verifying.sides import Responder
-from extractor.verifying.verdict import Verdict
+from extractor.verifying.verdict import Verdict, different, proved
 from extractor.verifying.word_tests import WordSet, compare_on_words, compare_with_labels, word_set
 from extractor.words import END, Symbols, Word, show_tokens, show_word, symbols_of
 
@@ -37,7 +40,7 @@ class Findings:
     """All that an extraction found, as plain data. `Result` adds the ways to show, save and explain it."""
 
     machine: Machine
-    method: str  # "limit", "observed" or "hardened"
+    method: str  # "limit", "observed", "hardened" or "repaired"
     reason: str
     explained: bool  # whether the machine passed the test in `agreement`, and did not merely fit it
     hardened: bool | None  # whether hardening got there; None where it was not tried
@@ -55,12 +58,18 @@ class Findings:
     max_length: int
     seed: int
     seconds: float
-    _network: Network  # behind the answer: after hardening, the tuned copy
+    _network: Network  # behind the answer: after hardening or repair, the tuned copy
     _original: Network
     agreement: Agreement | None = None  # with the network, output by output, on fresh words
     notes: tuple[str, ...] = ()
     cut_short: tuple[str, ...] = ()  # each stage that a timeout or a failure ended, and why
     _machine_errs: bool = False  # where the machine and the network part, it is not the network that is wrong
+    certified: Verdict | None = (
+        None  # the machine against the network at every length; after a repair, against the copy
+    )
+    certificate: Certificate | None = None
+    repaired: bool | None = None  # whether the repair got there; None where it was not tried
+    movement: Movement | None = None  # of the weights in a repair
 
 
 def require_comparable(network: Network, target: Target, min_length: int) -> None:
@@ -97,6 +106,7 @@ class Judge:
         self.own_fidelity: Fidelity | None = None  # on words that the target had no part in, so a route may go by it
         self.suggestion: Suggestion | None = None
         self.notes: list[str] = []
+        self.certification: Certification | None = None
         self._unseen: Word | None = None
         self._suspects = answer.mistakes[:FIRST_SUSPECTS]
 
@@ -120,12 +130,37 @@ class Judge:
             with attempt("trying other readings of the weights"):
                 self.suggestion = other_reading(self.task, self.source, self.target)
 
+    def certify(self, answer: Answer) -> None:
+        """What it shows of the network at every length goes into the other verdicts too."""
+        self.certification = certify(self.task, answer.machine, self.faults.words)
+        verdict, target = self.certification.verdict, self.target
+        if verdict.witness is not None and not self.faults.words:
+            self.faults = replace(self.faults, words=(verdict.witness,))
+        if target and self.network_vs_target is not None and self.network_vs_target.status == "agrees":
+            at_every_length = self._certified_against(target, verdict)
+            if at_every_length is not None:
+                self.network_vs_target = at_every_length
+
+    def _certified_against(self, target: Target, certified: Verdict) -> Verdict | None:
+        language, word, of_machine = self._language(target)[0], certified.witness, self.machine_vs_target
+        if certified.status == "equal" and of_machine is not None and of_machine.status == "equal":
+            return proved(self._least, "the certificate, since the machine is the target")
+        if certified.status == "equal" and of_machine is not None:
+            word = of_machine.witness
+        if word is None or isinstance(language, LabelledWords) or len(word) < self._least:
+            return None
+        if not set(word) <= set(language.alphabet or word) & set(self.task.network.alphabet):
+            return None
+        (said,), (due,) = self._asked(target).run_batch([word]), language.run_batch([word])
+        return None if same_output(said, due) else different(word, ("the network", "the target"), (said, due), False)
+
     def findings(self, answer: Answer) -> Findings:
         """For the answer as its route left it. Only now may a fault that the target led to withdraw "explained"."""
         task = self.task
         if self._unseen:
             why = f"on {show_word(self._unseen)} the network has an output that the test never met, so it may not be"
             answer = replace(answer, explained=False, reason=f"{answer.reason} But {why}.")
+        certification = answer.repair.proof if answer.repair else self.certification
         return Findings(
             machine=answer.machine,
             method=answer.method,
@@ -133,6 +168,10 @@ class Judge:
             explained=answer.explained,
             agreement=answer.agreement,
             hardened=answer.hardened,
+            repaired=answer.repaired,
+            movement=answer.repair.movement if answer.repair else None,
+            certified=certification.verdict if certification else None,
+            certificate=certification.certificate if certification else None,
             machine_vs_limit=answer.machine_vs_limit,
             candidates=answer.candidates,
             machine_vs_network=self.machine_vs_network,

@@ -54,6 +54,8 @@ class Network:
         self.alphabet = tuple(vocabulary.ids)
         self.device = choose_device(options.device)
         self.n_weights = sum(weight.numel() for weight in module.parameters())
+        self.has_float64 = any(t.dtype == torch.float64 for t in (*module.parameters(), *module.buffers()))
+        self.was_16_bit = False  # the user's weights were, and ours are float32
         self.first_tokens: frozenset[str] | None = None  # what may begin a word, where nothing predicts it
         self.failures: dict[int, str] = {}  # what the module raised, by the number of symbols fed
         self._n_framing = len(vocabulary.fed) - len(self.alphabet)  # start and end symbols

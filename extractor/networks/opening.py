@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,7 @@ RECORDED = ("alphabet", "bos", "eos", "head", "classes", "accept_class")
 
 
 def open_network(source: Any, options: ModelOptions) -> Network:
+    source = source if isinstance(source, nn.Module) else checkpoint_from(source, options)
     module, name, assumed = _module_of(source, options)
     if isinstance(module, Architecture):
         options = _as_recorded(module, options)
@@ -46,6 +47,7 @@ def open_network(source: Any, options: ModelOptions) -> Network:
         ids = [f"{show_word((token,))}={i}" for token, i in vocabulary.ids.items()]
         assumed.append("token ids " + ",".join(ids[:8]) + (",…" if len(ids) > 8 else ""))
     network = Network(module, convention, vocabulary, options, name, assumed)
+    network.was_16_bit = _has_16_bits(source.parameters() if isinstance(source, nn.Module) else source.weights.values())
     if isinstance(module, Architecture) and module.conventions.get("min_length") == 0:
         network.shortest_word = 0  # it was built to have an output for the empty word
     return network
@@ -99,17 +101,20 @@ def private_copy(module: nn.Module) -> nn.Module:
                 vars(part)[key] = value.cpu()
             elif key == "device" and isinstance(value, str | torch.device):
                 vars(part)[key] = torch.device("cpu")
-    halves = any(p.dtype in (torch.float16, torch.bfloat16) for p in duplicate.parameters())
-    return duplicate.float() if halves else duplicate
+    return duplicate.float() if _has_16_bits(duplicate.parameters()) else duplicate
 
 
-def _module_of(source: Any, options: ModelOptions) -> tuple[nn.Module, str, list[str]]:
+def _has_16_bits(weights: Iterable[Tensor]) -> bool:
+    return any(weight.dtype in (torch.float16, torch.bfloat16) for weight in weights)
+
+
+def _module_of(source: nn.Module | Checkpoint, options: ModelOptions) -> tuple[nn.Module, str, list[str]]:
     if isinstance(source, nn.Module):
         if options.module is not None:
             raise InputError("module names the class of a checkpoint, and this is a module already. Leave it out.")
         require_finite(dict(source.named_parameters()), type(source).__name__)
         return private_copy(source), _name_of(source), []
-    checkpoint = checkpoint_from(source, options)
+    checkpoint = source
     name = Path(checkpoint.name).name
     assumed = [f"the weights under {checkpoint.key!r}"] if checkpoint.key else []
     if checkpoint.others and options.key is None:

@@ -109,11 +109,15 @@ def find_faults(task: Task, machine: Machine, known: list[Symbols], explained: b
             found = by_length([*found, *pumped])
     if found:
         with task.budget.attempt("shortening the faults"):
-            found = confirmed_faults(task, machine, [*found, *_shortened(task, machine, found[:SHORTENED_FAULTS])])
+            found = shortened_faults(task, machine, found)
     shares = {n: float(accuracy[n]) for n in range(task.min_length, length + 1)}
     return Faults(
         tuple(map(task.tokens, found)), shares, length, miscount, tried, pumped_to, isinstance(machine, PushdownMachine)
     )
+
+
+def shortened_faults(task: Task, machine: Machine, faults: list[Symbols]) -> list[Symbols]:
+    return confirmed_faults(task, machine, [*faults, *_shortened(task, machine, faults[:SHORTENED_FAULTS])])
 
 
 def _shortened(task: Task, machine: Machine, words: list[Symbols]) -> list[Symbols]:

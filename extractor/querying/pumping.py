@@ -9,9 +9,11 @@ from extractor.machines import Machine
 from extractor.machines.sampling import random_words
 from extractor.querying.evidence import Evidence, confirmed_faults
 from extractor.querying.task import Task
+from extractor.verifying.word_tests import by_length
 from extractor.words import Symbols
 
 Lasso = tuple[Symbols, Symbols]  # a word that leads to a cycle, and the cycle
+Pumps = tuple[tuple[int, int], ...]
 # These bound time, and were chosen by trial.
 LASSO_WORDS, LASSO_LENGTH = 64, 24  # of the guided words in which cycles are looked for, and of the random ones
 PIECE_STARTS, PIECE_LENGTHS, LEAST_CUT_LENGTH = range(4), range(2, 7), 8  # pieces are cut from words at least so long
@@ -20,27 +22,38 @@ PUMP_PRODUCTS, LEAST_CYCLES = 2**34, 6  # a large model gets fewer: symbols time
 TAIL_LENGTH, TAIL_PART = 32, 16  # the most symbols after the last turn, and the least ratio of the word's length to it
 
 
-def pumped_faults(task: Task, machine: Machine, searched: int) -> tuple[list[Symbols], int]:
+def pumped_faults(task: Task, machine: Machine, searched: int, pumps: Pumps = PUMPS) -> tuple[list[Symbols], int]:
     """Faults past the length that has been `searched`, and the length that was reached."""
     rng = task.rng("pumping")
     lassos = _lassos(machine, min(searched, LASSO_LENGTH), rng)
     reached = 0
-    for most, wanted in PUMPS:
+    for most, wanted in pumps:
         length = task.longest_call(wanted)
         if length <= max(searched, reached):
             continue
         count = min(most, max(PUMP_PRODUCTS // (length * max(task.network.n_weights, 1)), LEAST_CYCLES))
-        evidence = Evidence(task, task.truth)
-        evidence.add(_pumped(machine, lassos, count, length, rng), long=True)
-        asked = evidence.batches[0].asked
-        if not asked.any():
+        found, answered = faults_on_lassos(task, machine, _some(lassos, count, rng), length, rng, searched)
+        if not answered:
             break
         reached = length
-        if found := confirmed_faults(task, machine, evidence.counterexamples(machine)):
-            if not asked[0, task.min_length : len(found[0])].all():
-                found.append(_first_along(task, machine, found[0], searched))
+        if found:
             return found, reached
     return [], reached
+
+
+def faults_on_lassos(
+    task: Task, machine: Machine, lassos: list[Lasso], length: int, rng: np.random.Generator, searched: int = 0
+) -> tuple[list[Symbols], bool]:
+    """And whether the module could be asked. Each word has a random tail, as drift may show only off the cycle."""
+    tail = min(length // TAIL_PART, TAIL_LENGTH)
+    pumped = [(stem + cycle * (length // len(cycle) + 1))[: length - tail] for stem, cycle in lassos]
+    evidence = Evidence(task, task.truth)
+    evidence.add(np.hstack([np.array(pumped, dtype=np.int64), machine.sample(len(lassos), tail, rng)]), long=True)
+    asked = evidence.batches[0].asked
+    found = confirmed_faults(task, machine, evidence.counterexamples(machine))
+    if found and not asked[0, task.min_length : len(found[0])].all():
+        found.append(_first_along(task, machine, found[0], searched))
+    return by_length(found), bool(asked.any())
 
 
 def _lassos(machine: Machine, length: int, rng: np.random.Generator) -> list[Lasso]:
@@ -65,13 +78,10 @@ def _lassos(machine: Machine, length: int, rng: np.random.Generator) -> list[Las
     return sorted(dict.fromkeys([*found.values(), *pieces]), key=lambda lasso: (len(lasso[1]), len(lasso[0])))
 
 
-def _pumped(machine: Machine, lassos: list[Lasso], count: int, length: int, rng: np.random.Generator) -> np.ndarray:
-    """Two thirds are the first lassos, and the rest are drawn. Drift may show only once a word leaves its cycle."""
+def _some(lassos: list[Lasso], count: int, rng: np.random.Generator) -> list[Lasso]:
+    """Two thirds are the first lassos, and the rest are drawn."""
     first, others = lassos[: count * 2 // 3], lassos[count * 2 // 3 :]
-    chosen = first + [others[i] for i in rng.permutation(len(others))[: count // 3]]
-    tail = min(length // TAIL_PART, TAIL_LENGTH)
-    pumped = [(stem + cycle * (length // len(cycle) + 1))[: length - tail] for stem, cycle in chosen]
-    return np.hstack([np.array(pumped, dtype=np.int64), machine.sample(len(chosen), tail, rng)])
+    return first + [others[i] for i in rng.permutation(len(others))[: count // 3]]
 
 
 def _first_along(task: Task, machine: Machine, fault: Symbols, right: int) -> Symbols:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from extractor.hardening.repair import Repair
 from extractor.learning.score import Candidate
 from extractor.machines import Machine
 from extractor.networks.network import Network
@@ -23,9 +24,11 @@ class Answer:
     agreement: Agreement | None = None
     candidates: tuple[Candidate, ...] = ()
     beyond: Agreement | None = None  # a test on longer words, which the machine did not pass
-    network: Network | None = None  # a hardened copy
+    network: Network | None = None  # a hardened or repaired copy
     hardened: bool | None = None
     machine_vs_limit: Verdict | None = None
+    repaired: bool | None = None
+    repair: Repair | None = None
 
     @property
     def mistakes(self) -> list[Symbols]:

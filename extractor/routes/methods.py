@@ -10,6 +10,7 @@ from extractor.routes.auto import by_choice, tied_to_limit
 from extractor.routes.hardened import for_hardening, hardened
 from extractor.routes.limit import by_limit
 from extractor.routes.observed import by_observing
+from extractor.routes.repaired import for_repairing, repaired
 
 
 class Method(NamedTuple):
@@ -25,4 +26,5 @@ METHODS = {
     "limit": Method(by_limit),
     "observed": Method(by_observing),
     "hardened": Method(for_hardening, hardened, "hardening"),
+    "repaired": Method(for_repairing, repaired, "repairing"),
 }

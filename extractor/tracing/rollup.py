@@ -7,7 +7,6 @@ from itertools import pairwise
 import numpy as np
 
 from extractor.circuit import Builder, Circuit, Node, Role, Slot
-from extractor.circuit.circuit import WIRING
 from extractor.tracing.alignment import Alignment
 from extractor.tracing.emitter import Emitter
 from extractor.tracing.tape import NONE, Ids, Tape, by_value
@@ -146,14 +145,12 @@ def _with_command(circuit: Circuit) -> Circuit:
 def _with_roles(circuit: Circuit) -> Circuit:
     """A running maximum is a pool, m, and units that no matrix reads are a cell, c. Shared names are numbered."""
     nodes = circuit.nodes
-    factors = (arg for index in circuit.having("matmul") for arg in nodes[index].args)
-    read = circuit.cone(factors, stop=lambda index: nodes[index].op not in (*WIRING, "mul"))
     pooled = {arg for index in circuit.having("max") for arg in nodes[index].args}
     slots = list(circuit.slots)
     for i, slot in enumerate(slots):
         if slot.role is Role.HIDDEN and slot.node in pooled:
             slots[i] = replace(slot, name="m" + slot.name[1:], role=Role.POOL)
-        elif slot.role is Role.HIDDEN and slot.node not in read:
+        elif slot in circuit.cells:
             slots[i] = replace(slot, name="c" + slot.name[1:])
     names = [slot.name for slot in slots]
     for i, name in enumerate(names):

@@ -27,6 +27,8 @@ FILE_COLUMN = re.compile(r"(?i)file|path|checkpoint")
 
 def jobs_of(sources: Iterable[PathLike], options: dict[str, Any]) -> list[Job]:
     """What a manifest says of a file comes before the common `options`."""
+    if "certify" in options:
+        raise InputError("A sweep's rows have no place for certify. Call extract for each network.")
     if unknown := options.keys() - KEYWORDS:
         raise InputError(f"{min(unknown)} is not a keyword of extract.")
     common = {key: value for key, value in options.items() if value is not None}

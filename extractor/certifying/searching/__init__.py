@@ -1,0 +1,1 @@
+"""Looks for a certificate, and for faults. No mistake here can give a false proof: the checker has the last word."""
