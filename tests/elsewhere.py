@@ -68,7 +68,7 @@ class Indices(TorchFunctionMode):
                 torch.from_numpy(np.array(p, None if len(p) else int)) if isinstance(p, list | np.ndarray) else p
                 for p in parts
             )
-            values = (v if torch.is_tensor(v) else Remote(torch.tensor(v)) for v in args[2:])
+            values = (v if torch.is_tensor(v) else Remote(torch.tensor(v, dtype=args[0].dtype)) for v in args[2:])
             args = (args[0], index, *values)
         return function(*args, **(kwargs or {}))
 

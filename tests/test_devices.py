@@ -1,7 +1,6 @@
 """The same answers from every way of exploring, and on every device."""
 
 from dataclasses import replace
-from unittest.mock import patch
 
 import models as m
 import numpy as np
@@ -11,15 +10,19 @@ from elsewhere import DEVICE, elsewhere
 from hypothesis import given, reject, settings, strategies as st
 from models import ALPHABET, randomized
 from strategies import seeds
+from test_certifying import task_of
 from test_limit import limit_of
 
 import extractor
 from extractor import FiniteMachine, InputError, TooLarge
 from extractor.budget import Budget
+from extractor.certifying.searching.closing import Failure
+from extractor.certifying.searching.prover import Prover
 from extractor.circuit.exact import ExactEvaluator
 from extractor.circuit.ternary import NotTernary
 from extractor.demo import CHECKPOINT
-from extractor.hardening.repair import GENTLE
+from extractor.hardening.repair import FIRM
+from extractor.hardening.settling import Settler
 from extractor.limit.bit_explore import BitSearch, KeySet
 from extractor.limit.explore import breadth_first, minimized_on, reachable
 from extractor.limit.row_set import RowSet
@@ -101,13 +104,15 @@ def test_observing_and_hardening_stay_on_their_device():
 
 
 def test_proving_and_repairing_stay_on_their_device():
-    weights = m.compiled([[0, 1], [1, 0]], [0], gain=2)
-    expected = extractor.extract(weights, "01", method="observed", certify=True)
-    with elsewhere(), patch("extractor.hardening.repair.COURSES", [(replace(GENTLE, steps=3), 0)]):
-        result = extractor.extract(weights, "01", method="observed", certify=True)
-        assert result.certified == expected.certified == extractor.check(expected.certificate, weights)
-        assert "After 3 steps" in extractor.extract(m.leaky_latch(1e-3), "01", method="repaired").reason
-    assert result.certified.status == "equal"
+    parity = FiniteMachine("01", [[0, 1], [1, 0]], [True, False])
+    weights = m.compiled(parity.transitions.tolist(), [0])
+    with elsewhere():
+        task = task_of(weights)
+        prover = Prover(task, task.network, parity)
+        proof = next(prover.tries())
+        assert prover.cover.grow() and "0 from state s0" in prover._obstacle(Failure(1, True, [2])).why
+        Settler(task, prover.claim, 0).train(replace(FIRM, steps=2))
+    assert extractor.check(proof.certificate, weights) == proof.verdict
 
 
 def test_a_level_takes_few_waits_however_large_it_is():

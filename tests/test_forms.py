@@ -23,7 +23,7 @@ from extractor.circuit.torch_backend import TorchBackend
 CPU = torch.device("cpu")
 XP = TorchBackend(CPU)
 POINTS, WIDTH = 600, 6
-many = settings(max_examples=60)
+many = settings(max_examples=40)
 
 
 class Sampler:

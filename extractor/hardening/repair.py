@@ -14,18 +14,11 @@ from extractor.querying.task import Task
 from extractor.words import counted, show_word
 
 # Chosen by trial. The first course moves the weights least. With each goes the share of its work that the prover gets.
-GENTLE = Course(steps=300, rate=0.003, unrolled=3, separation=1, state_noise=0.05, unit_noise=0, letting_go=0.3)
-FIRM = Course(steps=400, rate=0.02, unrolled=2, separation=2, state_noise=0.1, unit_noise=0.1, letting_go=1)
+GENTLE = Course(steps=300, rate=0.004, unrolled=3, separation=1, state_noise=0.05, unit_noise=0, letting_go=1)
+FIRM = Course(steps=400, rate=0.02, unrolled=2, separation=2, state_noise=0.1, unit_noise=0.1, letting_go=3)
+HARSH = Course(steps=800, rate=0.04, unrolled=2, separation=2.5, state_noise=0.1, unit_noise=0.5, letting_go=3)
 LONG = replace(FIRM, steps=1500)
-COURSES = (
-    (GENTLE, 0.05),
-    (FIRM, 0.02),
-    (FIRM, 0.02),
-    (FIRM, 0.05),
-    (replace(FIRM, steps=800), 0.1),
-    (LONG, 0.3),
-    (LONG, 1),
-)
+COURSES = ((GENTLE, 0.05), (FIRM, 0.02), (FIRM, 0.02), (FIRM, 0.05), (HARSH, 0.05), (LONG, 0.2), (LONG, 0.5))
 UNTRAINED_SHARE = 0.05
 
 

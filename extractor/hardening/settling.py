@@ -64,7 +64,7 @@ class Settler:
         self.edges, self.targets = self.xp.indices(edges), self.xp.indices(targets)
         self.outputs, self.states = self.xp.indices(claim.codes[targets]), self.xp.indices(claim.states[targets])
         self.first_output = int(claim.codes[0])
-        self.codes = self._mean_states(claim, list(zip(sources.tolist(), symbols.tolist()))).requires_grad_()
+        self.codes = self._mean_states(claim, list(zip(sources.tolist(), symbols.tolist()))).detach().requires_grad_()
         separation = float(self._separations(self._draw(len(targets), BATCH)).detach().median())
         self.own_separation = separation if separation < FAR else 0
         self.optimizer = torch.optim.Adam([*self.weights.values(), self.codes], betas=BETAS, fused=True)
@@ -93,7 +93,7 @@ class Settler:
         )
 
         self.noise = 0
-        loss = ((states - self.codes[edges]).square().sum(1).mean() + 1e-4).sqrt()
+        loss = _root_mean_square(states - self.codes[edges]) * states.shape[1] ** 0.5
         loss = loss + self._output_loss(states, self.outputs[edges])
         if self.first_output != ANY_OUTPUT:
             loss = loss + self._output_loss(starts[:1], self.xp.indices([self.first_output])) / STARTS
@@ -135,7 +135,7 @@ class Settler:
 
     def _noisy(self, index: int, rule: Rule, x: Tensor) -> Tensor:
         if index in self.keeping:  # -log(1 - the share that is kept), which still has a slope where the gate is shut
-            self.kept.append(functional.softplus(self.keeping[index] * x).mean())
+            self.kept.append(_root_mean_square(functional.softplus(self.keeping[index] * x)))
         return rule(x + self.noise * self._normal(x)) if self.noise else rule(x)
 
     def _draw(self, choices: int, count: int) -> Tensor:
@@ -143,6 +143,11 @@ class Settler:
 
     def _normal(self, like: Tensor) -> Tensor:
         return torch.randn(like.shape, generator=self.random, dtype=like.dtype, device=like.device)
+
+
+def _root_mean_square(x: Tensor) -> Tensor:
+    """A proof goes by the worst unit on the worst transition, which a plain mean would neglect."""
+    return (x.square().mean() + 1e-6).sqrt()
 
 
 def _keeping_gates(circuit: Circuit) -> dict[int, int]:

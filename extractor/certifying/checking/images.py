@@ -11,10 +11,10 @@ from torch import Tensor
 from extractor.certifying.checking import forms
 from extractor.certifying.checking.forms import Form, add, apply, blend, multiply, number
 from extractor.circuit import Circuit, Framing, Node
-from extractor.circuit.circuit import BEYOND_STATE, LITERALS, SWITCHES, closure
+from extractor.circuit.circuit import BEYOND_STATE, SWITCHES, closure
 from extractor.circuit.evaluate import PREPARE
 from extractor.circuit.functions import FUNCTIONS, Function
-from extractor.circuit.interpret import Domain, Rule, interpret
+from extractor.circuit.interpret import Domain, Rules, interpret
 from extractor.circuit.torch_backend import TorchBackend
 
 LEAST_MARGIN = 1e-5  # as a share of the scores. It covers a last sigmoid or softmax, which the trace leaves out
@@ -149,6 +149,10 @@ def _joined(xp: TorchBackend, *parts: Form) -> Form:
     return Form(centre, slopes, reach, slack, low, high, size, max(part.terms for part in parts))
 
 
+def _literal(xp: TorchBackend, node: Node) -> Form:
+    return number(xp.floats(node.data))
+
+
 def _matmul(xp: TorchBackend, node: Node, a: Form, b: Form) -> Form:
     return forms.matmul(PREPARE["matmul"](node, xp), int(node.data[1]), a, b)
 
@@ -191,8 +195,9 @@ def _layer_norm(xp: TorchBackend, node: Node, x: Form) -> Form:
     return _divide(centred, apply(FUNCTIONS["sqrt"], variance))
 
 
-RULES: dict[str, Rule] = {
-    **dict.fromkeys(LITERALS, lambda xp, node: number(xp.floats(node.data))),
+RULES: Rules = {
+    "constant": _literal,
+    "weight": _literal,
     "pick": lambda xp, node, x: _each(x, PREPARE["pick"](node, xp)),
     "concat": lambda xp, node, *parts: _joined(xp, *parts),
     "add": lambda xp, node, a, b: add(a, b),
