@@ -152,7 +152,7 @@ class Result(Findings, Shown):
 
     def explain_state(self, state: int | str) -> StateStory:
         """A shortest word that reaches it, the units that tell it apart, and suffixes that separate it."""
-        return explain_state(self._network, self.machine, state, self.method != "observed")
+        return explain_state(self._network, self.machine, state, self.method in ("limit", "hardened"))
 
     def explain_unit(self, unit: str) -> UnitRule:
         """Its rule in the limit, simplified over the reachable states. `graph.formulas()` has every unit's name."""

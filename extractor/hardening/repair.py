@@ -10,6 +10,7 @@ from extractor.hardening.settling import Course, Settler
 from extractor.machines import FiniteMachine
 from extractor.networks.network import Network
 from extractor.networks.opening import private_copy
+from extractor.querying.evidence import confirmed_faults
 from extractor.querying.task import Task
 from extractor.words import counted, show_word
 
@@ -80,12 +81,13 @@ def _copy(network: Network, weights: dict[str, torch.Tensor]) -> Network:
 
 
 def _prove(task: Task, network: Network, machine: FiniteMachine, share: float) -> Proof | str:
-    prover, why = Prover(task, network, machine), ""
+    prover, why = Prover(task, network, machine), "Rounding decides some of its outputs."
     for outcome in prover.tries(share, hunting=False):
         if isinstance(outcome, Proof):
             return outcome
         why = outcome.why
-    return f"It is wrong on {show_word(task.tokens(prover.suspects[0]))}." if prover.suspects else why
+    faults = confirmed_faults(replace(task, network=network), machine, prover.suspects)
+    return f"It is wrong on {show_word(task.tokens(faults[0]))}." if faults else why
 
 
 def _movement(old: Network, new: Network, steps: int) -> Movement:

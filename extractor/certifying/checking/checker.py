@@ -89,7 +89,7 @@ def _check_transitions(sets: Sets, claim: Claim) -> None:
 def _tie_to_module(network: Network) -> str:
     """No trace can show what a module's own code does at a length that was not traced, so that much is tested."""
     if network.is_ours:
-        return "The step is traced from PyTorch's own layers, which take it at every length."
+        return "The model is built of stock layers, which take the traced step at every length."
     rng, module, graph = np.random.default_rng(0), ModuleOracle(network), GraphOracle(network)
     for length in TIE_LENGTHS:
         words = rng.integers(len(network.alphabet), size=(TIE_WORDS, length))

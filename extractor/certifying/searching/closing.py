@@ -1,6 +1,6 @@
 """Grows a set around each point of a cover, until every token takes every set into its target."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -55,8 +55,8 @@ class Closing:
         self.largest, self.cause = torch.zeros_like(self.growth), torch.zeros_like(cover.stage)  # of the images in it
         self._grow_boxes(chosen(images.start(), loose[:1, :1]), self.used[:1])
 
-    def run(self, rounds: int) -> Sets | Failure:
-        steps_left = MOST_STEPS_OF_A_SET * len(self.used) + rounds * LEAST_STEPPED
+    def run(self, rounds: int, most_steps: int) -> Sets | Failure:
+        steps_left = min(MOST_STEPS_OF_A_SET * len(self.used) + rounds * LEAST_STEPPED, most_steps)
         for _ in range(rounds):
             waiting = int((self.growth > 0).sum())
             if not waiting:
@@ -154,5 +154,5 @@ class Closing:
     def _without_unused(self) -> Sets:
         sets, used = self.sets, self.used
         following = torch.where(sets.following[used] >= 0, torch.searchsorted(used, sets.following[used]), -1)
-        kept = (part[used] for part in (sets.stage, sets.low, sets.high, sets.centre, sets.axes, sets.loose))
-        return Sets(*kept, following, sets.shares[used]).to(torch.device("cpu"))  # type: ignore[call-arg]
+        kept = {name: part[used] for name, part in vars(sets).items()}
+        return replace(Sets(**kept), following=following).to(torch.device("cpu"))

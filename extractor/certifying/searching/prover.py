@@ -19,8 +19,9 @@ from extractor.querying.task import Task
 from extractor.verifying.verdict import Verdict
 from extractor.words import Symbols, counted, show_word
 
-# These bound time and memory. The work on a cover goes with points times tokens times (units squared + OVERHEAD).
-MOST_PROVING, MOST_HUNTING, OVERHEAD = 8e6, 3e7, 300
+# These bound time and memory: the points of a cover, and the steps of one try, times the work of a point.
+MOST_PROVING, MOST_HUNTING, MOST_STEPPING = 8e6, 3e7, 4e8
+OVERHEAD, WIDE = 300, 100  # the work goes with the units squared, and with their cube once they are so many
 MOST_ROUNDS, LEAST_ROUNDS = 600, 100  # in which the sets of one try may grow
 RETRY_GROWTH = 1.7  # of the cover, between two tries
 
@@ -47,7 +48,8 @@ def claim_within_reach(task: Task, network: Network, machine: FiniteMachine) -> 
 
 
 def _work_of_a_point(network: Network) -> int:
-    return len(network.alphabet) * (len(network.graph.circuit.units) ** 2 + OVERHEAD)
+    units = len(network.graph.circuit.units)
+    return len(network.alphabet) * (units**2 * max(units, WIDE) // WIDE + OVERHEAD)
 
 
 class Prover:
@@ -81,7 +83,8 @@ class Prover:
         return min(math.ceil(work / _work_of_a_point(self.network)), self.task.budget.max_states)
 
     def _try(self, rounds: int) -> Proof | Obstacle:
-        sets = Closing(self.cover, self.images, batch_size(self.network)).run(rounds)
+        closing = Closing(self.cover, self.images, batch_size(self.network))
+        sets = closing.run(rounds, int(MOST_STEPPING / _work_of_a_point(self.network)))
         if isinstance(sets, Failure):
             return self._obstacle(sets)
         certificate = Certificate(self.machine, self.task.min_length, reading_of(self.network), sets)
