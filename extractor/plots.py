@@ -74,10 +74,14 @@ def certificate(result: Findings, ax: Any = None) -> Any:
     from matplotlib.collections import PolyCollection
 
     title = f"The certificate's {counted(len(sets), 'set')}, over the hidden states"
-    _, vectors, directions, colours = _scattered(result, result._network, title, ax)
+    _, vectors, directions, colours = _scattered(result, result._network, title, ax, dot=6)
     states = claim_of(result.certificate.machine, result._network.framing, result.min_length).states[sets.stage]
     drawn = [colours.get(state, GREY) for state in states.tolist()]
-    ax.add_collection(PolyCollection(list(_shadows(sets, vectors, directions)), color=drawn, alpha=0.2, zorder=0))
+    ax.add_collection(
+        PolyCollection(
+            list(_shadows(sets, vectors, directions)), color=drawn, alpha=0.3, linewidth=4, zorder=0, joinstyle="round"
+        )
+    )
     ax.autoscale_view()
     return ax
 
@@ -94,7 +98,9 @@ def _shadows(sets: Sets, vectors: np.ndarray, directions: np.ndarray) -> np.ndar
     return (np.where(loose, np.where(normals > 0, high, low), on_ellipsoid) - vectors.mean(0)) @ directions.T
 
 
-def _scattered(result: Findings, network: Network, title: str, ax: Any) -> tuple[Any, np.ndarray, np.ndarray, dict]:
+def _scattered(
+    result: Findings, network: Network, title: str, ax: Any, dot: int = 28
+) -> tuple[Any, np.ndarray, np.ndarray, dict]:
     """Also gives the hidden states, their two directions, and the colour of each of the machine's states."""
     machine, runner = result.machine, stepper(network.graph, limit=False)
     words = visiting_words(machine, result.max_length)[:PLOTTED_WORDS]
@@ -112,7 +118,7 @@ def _scattered(result: Findings, network: Network, title: str, ax: Any) -> tuple
     colours = dict(zip(named.tolist(), itertools.cycle(COLOURS)))
     for (state, colour), marker in zip(colours.items(), MARKERS):
         style = {"color": colour, "marker": marker, "alpha": 0.75, "linewidths": 0}
-        ax.scatter(*points[states == state].T, s=28, label=plain_text(machine.sketch(state).lines[0]), **style)
+        ax.scatter(*points[states == state].T, s=dot, label=plain_text(machine.sketch(state).lines[0]), **style)
     labels = [f"component {i + 1} ({share:.0%} of variance)" for i, share in enumerate(shares[:2])]
     return finished(ax, title, labels[0], labels[1], legend="state"), vectors[:, :-1], directions[:2, :-1], colours
 

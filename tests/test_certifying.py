@@ -100,7 +100,7 @@ def test_a_leak_beyond_the_usual_search_is_found_from_the_cycle_that_will_not_cl
 
 
 def test_what_is_undecided_names_the_state_and_the_cycle(monkeypatch):
-    for name, value in {"prover.MOST_PROVING": 1, "prover.MOST_HUNTING": 4000, "hunting.FARTHEST": 512}.items():
+    for name, value in {"prover.MOST_PROVING": 1, "prover.MOST_HUNTING": 8000, "hunting.FARTHEST": 512}.items():
         monkeypatch.setattr(f"extractor.certifying.searching.{name}", value)
     monkeypatch.setattr("extractor.certifying.searching.prover.MOST_ROUNDS", 0)
     result = extractor.extract(m.leaky_latch(1e-9, "LSTM"), "01", method="observed", certify=True)
@@ -168,7 +168,10 @@ def test_a_moore_machine_from_a_cell_of_ones_own(name, monkeypatch):
 
 
 def test_a_module_that_treats_long_words_apart_is_not_proved():
-    verdict = certify(task_of(LastSymbol(CELLS["relu"], cut=100), "abc", least=1), LAST).verdict
+    task = task_of(LastSymbol(CELLS["relu"], cut=100), "abc", least=1)
+    with pytest.raises(UnsupportedModel, match="length 129"):
+        proof_of(task, LAST)
+    verdict = certify(task, LAST).verdict
     assert verdict.status == "different" and len(verdict.witness) > 100
 
 
@@ -193,6 +196,9 @@ def test_a_next_symbol_model_is_proved_along_the_words_that_it_allows(head):
     result = extractor.extract(weights, "01", head=head, method="observed", certify=True)
     assert result.certified.status == "equal" and (result.certificate.sets.following < 0).any()
     assert extractor.compare(result.language, "(0?1)*0?").status == "equal"
+    ending = result.machine.relabelled(lambda allowed: allowed | {extractor.END})
+    with pytest.raises(InputError, match="cannot give"):
+        extractor.check(replace(result.certificate, machine=ending), weights)
 
 
 def test_short_words_are_left_out_only_if_the_certificate_says_so():
@@ -212,6 +218,8 @@ def test_a_cell_that_grows_for_ever_is_proved():
     proof = proof_of(task, machine, share=0.5)
     assert proof.certificate.sets.high.max() >= 2**24
     assert_is(machine, task.network)
+    with pytest.raises(InvalidCertificate):  # in float64 it goes on growing
+        extractor.check(proof.certificate, {key: weight.double() for key, weight in weights.items()})
 
 
 def test_with_no_proof_to_be_had_it_says_why_and_still_hunts(monkeypatch):
@@ -235,6 +243,11 @@ def test_with_no_proof_to_be_had_it_says_why_and_still_hunts(monkeypatch):
 def test_16_bit_weights_are_not_passed_off_as_float32(proved):
     with pytest.raises(UnsupportedModel, match="16 bits"):
         extractor.check(proved[1].certificate, {key: weight.half() for key, weight in proved[0].items()})
+
+
+def test_attention_has_no_step_to_prove(proved):
+    with pytest.raises(UnsupportedModel, match="no fixed size"):
+        extractor.check(proved[1].certificate, m.randomized(extractor.AttentionAcceptor(2, 2, "srn"), 0))
 
 
 def test_a_timeout_leaves_it_undecided():

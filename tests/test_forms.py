@@ -93,6 +93,7 @@ def test_a_sum_in_any_order(seed):
     (a, x), (b, y), (c, z) = s.value(about=1e4, spread=0), s.value(about=-1e4, spread=0), s.value()
     (d, w), total = s.value(), rule("add", rule("add", a, b), c)
     s.assert_encloses(total, (x + y) + z, (x + z) + y)
+    assert rule("concat", c, total).terms == 3
     s.assert_encloses(rule("sub", total, d), ((x - w) + z) + y)
 
 
@@ -287,7 +288,10 @@ def test_the_enclosing_ellipsoid_holds_the_sum(seed):
     axes, offset, edges = (XP.floats(rng.normal(size=shape) * rng.choice([0.01, 1])) for shape in ((3, 3), 3, 3))
     directions, sizes = XP.floats(rng.normal(size=(2000, 3))), [axes.norm(), offset.norm(), *edges.abs()]
     shares = XP.floats(sizes) * rng.choice([1e-3, 1, 50])
-    (around,) = enclosing((axes @ axes.T)[None], offset[None], edges.abs()[None], shares[None])
+    far, centre = torch.full((1, 3), torch.inf), torch.ones(1, 3)
+    image = forms.form(centre + offset, axes.T[:, None], edges.abs()[None], -far, far)
+    target = Sets(None, None, None, centre, None, centre < 0, None, None)
+    (around,) = enclosing(*target.parts(image, torch.tensor([0])), shares[None])
     reach = (directions @ axes).norm(dim=1) + directions @ offset + directions.abs() @ edges.abs()
     assert (reach <= (directions @ around * directions).sum(1).sqrt()).all()
 

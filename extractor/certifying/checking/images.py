@@ -98,13 +98,13 @@ def chosen(images: Form, mask: Tensor) -> Form:
 
 
 def _leads(scores: Form, count: int) -> Tensor:
-    """(sets, i, j): the least by which score i is above score j. It is NaN if any score may be."""
+    """(sets, i, j): the least by which score i is above score j. None is positive if any score is NaN or huge."""
     centre, _, _, slack, low, high, size, _ = _each(scores, lambda x: x.expand(*x.shape[:-3], count, 1, -1))
     lead = centre.mT - centre - slack.mT - slack
     if scores.slopes is not None:
         slopes = scores.slopes[:, :, 0].permute(1, 2, 0)
         lead = lead - torch.cdist(slopes, slopes, compute_mode="donot_use_mm_for_euclid_dist")
-    return torch.maximum(lead, low.mT - high) - LEAST_MARGIN * (1 + size.amax(2, keepdim=True) + 0 * slack.sum(2, True))
+    return torch.maximum(lead, low.mT - high) - LEAST_MARGIN * (1 + size.amax(2, keepdim=True))
 
 
 def blends(circuit: Circuit) -> Iterator[tuple[int, tuple[int, int, int]]]:

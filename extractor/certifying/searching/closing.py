@@ -21,7 +21,6 @@ CENTRING_STEPS = 12
 # A set grows by a little more than it must, or it would never be done. The share is smaller where it is sensitive.
 ELLIPSOID_ROOM, BOX_ROOM, CELL_ROOM = 0.15, 0.03, 0.25
 STEPPED_SHARE, LEAST_STEPPED = 0.12, 32  # of the sets that have grown, those that grew most are stepped next
-MOST_STEPS_OF_A_SET = 60  # on average
 LEAST_AXIS, TINY = 1e-5, 1e-9
 ROUNDING_ROOM = 1e-3  # an image must fit by this share, so that it still does when its set is saved in float32
 
@@ -52,24 +51,24 @@ class Closing:
         self.sensitivity = sensitivity(cover.metrics).double()
         self.growth = cover.xp.floats(np.zeros(count))  # since each set was last stepped
         self.growth[self.used] = 1
+        self.stepped = 0  # sets, in the last round
         self.largest, self.cause = torch.zeros_like(self.growth), torch.zeros_like(cover.stage)  # of the images in it
         self._grow_boxes(chosen(images.start(), loose[:1, :1]), self.used[:1])
 
-    def run(self, rounds: int, most_steps: int) -> Sets | Failure:
-        steps_left = min(MOST_STEPS_OF_A_SET * len(self.used) + rounds * LEAST_STEPPED, most_steps)
-        for _ in range(rounds):
-            waiting = int((self.growth > 0).sum())
-            if not waiting:
-                return self._without_unused()
-            count = min(max(int(STEPPED_SHARE * waiting), LEAST_STEPPED), waiting)
-            next_rows = (self.growth * self.sensitivity).argsort(descending=True, stable=True)[:count]
-            steps_left -= count
-            if steps_left < 0:
-                break
-            for rows in next_rows.sort().values.split(self.batch):
-                keep_time()
-                if (doubted := self._step(rows)) is not None:
-                    return self._failure(doubted, True)
+    def advance(self) -> Sets | Failure | None:
+        """One round: the sets that have grown most are stepped, and their targets grow. None if that is not the end."""
+        waiting = int((self.growth > 0).sum())
+        if not waiting:
+            return self._without_unused()
+        self.stepped = min(max(int(STEPPED_SHARE * waiting), LEAST_STEPPED), waiting)
+        urgent = (self.growth * self.sensitivity).argsort(descending=True, stable=True)[: self.stepped]
+        for rows in urgent.sort().values.split(self.batch):
+            keep_time()
+            if (doubted := self._step(rows)) is not None:
+                return self._failure(doubted, True)
+        return None
+
+    def unfinished(self) -> Failure:
         return self._failure(int((self.growth * self.sensitivity).argmax()), False)
 
     def _centres(self, following: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ import torch
 from extractor.certifying.checking.certificate import Certificate, reading_of
 from extractor.certifying.checking.checker import batch_size, check, images_of
 from extractor.certifying.checking.claim import Claim, claim_of
+from extractor.certifying.checking.sets import Sets
 from extractor.certifying.searching.closing import Closing, Failure
 from extractor.certifying.searching.cover import GROWTH, Cover
 from extractor.errors import InvalidCertificate, TooLarge
@@ -19,10 +20,10 @@ from extractor.querying.task import Task
 from extractor.verifying.verdict import Verdict
 from extractor.words import Symbols, counted, show_word
 
-# These bound time and memory: the points of a cover, and the steps of one try, times the work of a point.
-MOST_PROVING, MOST_HUNTING, MOST_STEPPING = 8e6, 3e7, 4e8
-OVERHEAD, WIDE = 300, 100  # the work goes with the units squared, and with their cube once they are so many
-MOST_ROUNDS, LEAST_ROUNDS = 600, 100  # in which the sets of one try may grow
+# These bound time and memory: the points of a cover, and the steps of all tries, times the work of a point.
+MOST_PROVING, MOST_HUNTING, MOST_STEPPING = 8e6, 3e7, 2.5e8
+OVERHEAD, WIDE = 500, 100  # the work goes with the units squared, and with their cube once they are so many
+MOST_ROUNDS, LEAST_ROUNDS, WORK_OF_A_ROUND = 2000, 100, 30_000  # in which the sets of one try may grow
 RETRY_GROWTH = 1.7  # of the cover, between two tries
 
 
@@ -58,6 +59,7 @@ class Prover:
     def __init__(self, task: Task, network: Network, machine: FiniteMachine) -> None:
         self.task, self.network, self.machine = task, network, machine
         self.images, self.claim = images_of(network), claim_within_reach(task, network, machine)
+        self.work_left = MOST_STEPPING
         task.budget.tick("looking for a proof")
         self.cover = Cover(network, self.claim, self._points(MOST_HUNTING))
 
@@ -70,11 +72,11 @@ class Prover:
         """Until there are suspects, or this share of the work is done. With `hunting`, more is spent on faults."""
         cover, tried, growing = self.cover, 0, True
         while not self.suspects:
-            proving = len(cover) <= self._points(share * MOST_PROVING) or not tried
+            proving = not tried or (self.work_left > 0 and len(cover) <= self._points(share * MOST_PROVING))
             self.task.budget.tick(f"looking for a {'proof' if proving else 'fault'} among {len(cover):,} hidden states")
             if proving and (len(cover) >= RETRY_GROWTH * tried or not growing):
                 tried = len(cover)
-                yield self._try(max(int(share * MOST_ROUNDS), LEAST_ROUNDS))
+                yield from self._try(max(int(share * MOST_ROUNDS), LEAST_ROUNDS))
             if not growing or len(cover) >= self._points(MOST_HUNTING if hunting else share * MOST_PROVING / GROWTH):
                 return
             growing = cover.grow()
@@ -82,11 +84,19 @@ class Prover:
     def _points(self, work: float) -> int:
         return min(math.ceil(work / _work_of_a_point(self.network)), self.task.budget.max_states)
 
-    def _try(self, rounds: int) -> Proof | Obstacle:
-        closing = Closing(self.cover, self.images, batch_size(self.network))
-        sets = closing.run(rounds, int(MOST_STEPPING / _work_of_a_point(self.network)))
-        if isinstance(sets, Failure):
-            return self._obstacle(sets)
+    def _try(self, rounds: int) -> Iterator[Proof | Obstacle]:
+        """A long try also says early on what is holding it up, since that may lead to a fault."""
+        closing, outcome = Closing(self.cover, self.images, batch_size(self.network)), None
+        for done in range(rounds):
+            if done == LEAST_ROUNDS:
+                yield self._obstacle(closing.unfinished())
+            outcome = closing.advance()
+            self.work_left -= WORK_OF_A_ROUND + closing.stepped * _work_of_a_point(self.network)
+            if outcome is not None or self.work_left < 0:
+                break
+        yield self._checked(outcome) if isinstance(outcome, Sets) else self._obstacle(outcome or closing.unfinished())
+
+    def _checked(self, sets: Sets) -> Proof | Obstacle:
         certificate = Certificate(self.machine, self.task.min_length, reading_of(self.network), sets)
         try:
             return Proof(certificate, check(certificate, self.network))
