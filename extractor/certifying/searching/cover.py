@@ -23,6 +23,7 @@ FIRST_TOLERANCE, FIRST_POINTS = 1.0, 100  # of the first graph, which knows no m
 GROWTH, REFINED_SHARE = 1.25, 0.1  # the metrics are renewed after such growth; edges for each point are redone at once
 CANDIDATES = 3  # the nearest points by a stage's mean metric, of which the nearest by its own is taken
 SATURATED_CELL = 4.0  # tanh cannot tell a cell's values apart past this, so they are bounded only by a box
+MOST_PASSES = 4000  # that add points. It bounds time along a slow drift, where each adds only one
 MOST_SUSPECTS, ROWS_AT_ONCE = 8, 512
 
 
@@ -35,6 +36,7 @@ class Cover:
         self.following, self.codes = self.xp.indices(claim.following), self.xp.indices(claim.codes)
         self.cells, self.pools = (self.xp.indices(mask) > 0 for mask in _cells_and_pools(self.runner.circuit))
         self.suspects: list[Symbols] = []  # on which the graph of the network gives another output than the claim
+        self.passes = 0
         start, no_rows = self.runner.start(), self.xp.indices([])
         self.points, self.images, self.distance = start[:0], start[:0], start[:0, 0].float()
         self.stage, self.due, self.target, self.parent, self.metric_of = (no_rows,) * 5
@@ -51,7 +53,9 @@ class Cover:
     def grow(self) -> bool:
         """Adds points where images are farthest from their targets. False if none is left to add."""
         before = len(self)
-        while len(self) < min(GROWTH * before, self.most_points) and not self.suspects and self.distance.max() > 0:
+        while len(self) < min(GROWTH * before, self.most_points) and self.distance.max() > 0:
+            if self.suspects or self.passes > MOST_PASSES:
+                break
             far = self.distance.topk(math.ceil(REFINED_SHARE * before)).values[-1]
             self._refine(0.999 * float(far), min(2 * before, self.most_points))
         self._measure()
@@ -72,7 +76,8 @@ class Cover:
         """Until every image is within the tolerance of its target. Past `most` points, any target will do."""
         while not self.suspects:
             keep_time()
-            if len(self) > most:
+            self.passes += 1
+            if len(self) > most or self.passes > MOST_PASSES:
                 tolerance = torch.finfo(torch.float32).max
             edges = (self.distance > tolerance).nonzero()[:, 0]
             self._move_to_nearest(edges)

@@ -16,8 +16,9 @@ from extractor.words import Symbols
 
 # These bound time, and were chosen by trial.
 FARTHEST, FARTHEST_IN_PYTHON = 2**18, 2**14  # that a cycle is repeated: in PyTorch's layers, and in a module's own loop
-MOST_LENGTHS = 2  # all the cycles together get so many times that
-HALF_LIVES, LEAST_LENGTH, LENGTH_FACTOR = 30, 512, 8  # a drift has all but ended after so many
+MOST_LENGTHS = 5  # all the cycles together get so many times that
+TIME_CONSTANTS = 100  # of a cycle, after which a drift has died away or overflowed
+LEAST_LENGTH, LENGTH_FACTOR = 512, 8
 ROWS, SYMBOLS = 32, 2**16  # copies of a cycle with different endings, and the symbols that they may have together
 FIRMER_SHARES, PERIODS = (1 / 256, 1 / 16), 60  # of a fault that is said again; every short cycle divides its length
 SKEWED_WORDS, LONGER, FAR_PUMPS = 256, 4, ((512, 1024), (64, 8192))
@@ -36,7 +37,7 @@ class CycleHunt:
         if obstacle.lasso is None:
             return []
         key = self._key(obstacle.lasso)
-        wanted = HALF_LIVES * len(obstacle.lasso[1]) / max(abs(1 - obstacle.kept), 1e-9)
+        wanted = TIME_CONSTANTS * len(obstacle.lasso[1]) / max(abs(1 - obstacle.kept), 1e-9)
         length = LEAST_LENGTH
         while length <= min(self.left, self.farthest, self.task.longest_call(length)):
             if length > self.reached.get(key, 0):

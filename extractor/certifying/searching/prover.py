@@ -119,9 +119,10 @@ class Prover:
             turn = (turn @ cover.jacobians[edge].double()).clamp(-1e100, 1e100)
         kept = float(torch.linalg.eigvals(turn.cpu()).abs().max())
         pace = "does not contract" if kept > 1 - 1e-6 else "contracts too little for sets of their size"
+        factor = f"{kept:.6f}" if 0.99 < kept < 1.01 else f"{kept:.2g}"
         why += (
             f". They grew on the cycle {show_word(self.task.tokens(cycle))} from {self._state(point)}, which {pace}: "
-            f"a turn multiplies a displacement by up to {kept:.{6 if 0.99 < kept < 1.01 else 2}g}."
+            f"a turn multiplies a displacement by up to {factor}."
         )
         return Obstacle(why, (cover.word_to(point), cycle), kept)
 
