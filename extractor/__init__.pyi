@@ -4,9 +4,9 @@ from . import plots as plots
 from .api import attend as attend, check as check, extract as extract, trace as trace
 from .certifying.checking.certificate import Certificate as Certificate
 from .errors import (
+    CertificateError as CertificateError,
     ExtractorError as ExtractorError,
     InputError as InputError,
-    InvalidCertificate as InvalidCertificate,
     TooLarge as TooLarge,
     UnsupportedModel as UnsupportedModel,
 )

@@ -39,7 +39,7 @@ class UnsupportedModel(ExtractorError):
         return f"{self.summary}: {self.problems[0]}" if self.problems else self.summary
 
 
-class InvalidCertificate(ExtractorError):
+class CertificateError(ExtractorError):
     """A step of a certificate does not hold for the model. That shows no fault: another certificate may hold."""
 
     exit_status = DIFFERENT

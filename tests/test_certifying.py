@@ -15,7 +15,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import extractor
-from extractor import FiniteMachine, InputError, InvalidCertificate, UnsupportedModel
+from extractor import CertificateError, FiniteMachine, InputError, UnsupportedModel
 from extractor.api import network_of
 from extractor.budget import Budget
 from extractor.certifying.certify import certify
@@ -163,7 +163,7 @@ def test_a_moore_machine_from_a_cell_of_ones_own(name, monkeypatch):
     proof = proof_of(task, LAST)
     assert "is assumed" in proof.verdict.proof
     assert_is(LAST, task.network, 60)
-    with pytest.raises(InvalidCertificate, match="output"):
+    with pytest.raises(CertificateError, match="output"):
         extractor.check(proof.certificate, task.network.module, classes=[1, 0, 2])
 
 
@@ -183,7 +183,7 @@ def test_bos_and_eos_are_part_of_the_proof():
     assert proof.certificate.reading == {"alphabet": {"0": 0, "1": 1}, "bos": 2, "eos": 3}
     assert "for all words" in extractor.check(proof.certificate, weights).evidence
     for other in ({"bos": None}, {"eos": None}):
-        with pytest.raises(InvalidCertificate):
+        with pytest.raises(CertificateError):
             extractor.check(proof.certificate, weights, **other)
 
 
@@ -206,7 +206,7 @@ def test_short_words_are_left_out_only_if_the_certificate_says_so():
     assert proof_of(task_of(weights, least=1), machine) is None
     certificate = proof_of(task_of(weights, least=2), machine).certificate
     assert "words of 2 or more" in extractor.check(certificate, weights).evidence
-    with pytest.raises(InvalidCertificate):
+    with pytest.raises(CertificateError):
         extractor.check(replace(certificate, min_length=1), weights)
 
 
@@ -218,7 +218,7 @@ def test_a_cell_that_grows_for_ever_is_proved():
     proof = proof_of(task, machine, share=0.5)
     assert proof.certificate.sets.high.max() >= 2**24
     assert_is(machine, task.network)
-    with pytest.raises(InvalidCertificate):  # in float64 it goes on growing
+    with pytest.raises(CertificateError):  # in float64 it goes on growing
         extractor.check(proof.certificate, {key: weight.double() for key, weight in weights.items()})
 
 
@@ -292,7 +292,7 @@ SPOILINGS = [
 
 @pytest.mark.parametrize(("name", "change", "step"), SPOILINGS)
 def test_the_checker_names_the_step_that_fails(proved, name, change, step):
-    with pytest.raises(InvalidCertificate, match=step):
+    with pytest.raises(CertificateError, match=step):
         extractor.check(spoiled(proved[1].certificate, name, change), proved[0])
 
 
@@ -300,11 +300,11 @@ def test_the_checker_goes_by_the_weights_and_the_machine(proved):
     weights, certificate = proved[0], proved[1].certificate
     assert extractor.check(certificate, weights | {"out.bias": weights["out.bias"] + 0.01}).status == "equal"
     for key in weights.keys() - {"rnn.bias_hh_l0"}:
-        with pytest.raises(InvalidCertificate):
+        with pytest.raises(CertificateError):
             extractor.check(certificate, weights | {key: -3 * weights[key]})
-    with pytest.raises(InvalidCertificate, match="output"):
+    with pytest.raises(CertificateError, match="output"):
         extractor.check(replace(certificate, machine=certificate.machine.relabelled(lambda label: not label)), weights)
-    with pytest.raises(InvalidCertificate, match="units"):
+    with pytest.raises(CertificateError, match="units"):
         extractor.check(certificate, m.compiled(*PARITY))
     with pytest.raises(InputError, match="over"):
         extractor.check(certificate, weights, alphabet="10")
@@ -320,7 +320,10 @@ def test_a_saved_certificate_is_the_same_and_holds_its_machine(proved, tmp_path)
     assert extractor.compare(tmp_path / "proof.json", proved[1]).status == "equal"
 
 
-def test_a_certificate_of_version_1_still_passes():
+def test_a_certificate_of_version_1_still_passes_with_its_keys_in_any_order(tmp_path):
+    content = json.loads((SAVED / "certificate_v1.json").read_text(), object_pairs_hook=lambda pairs: dict(pairs[::-1]))
+    (tmp_path / "reversed.json").write_text(json.dumps(content))
+    assert extractor.check(tmp_path / "reversed.json", m.compiled(*MOD_3, gain=2)).status == "equal"
     assert extractor.check(SAVED / "certificate_v1.json", m.compiled(*MOD_3, gain=2)).status == "equal"
 
 
@@ -328,6 +331,7 @@ def test_a_certificate_of_version_1_still_passes():
     ("change", "cause"),
     [
         ({"version": 2}, "Upgrade"),
+        ({"version": "1"}, "not a whole number"),
         ({"format": "other"}, "not a certificate"),
         ({"sets": 1}, "damaged"),
         ({"units": 10**9}, "damaged"),

@@ -82,9 +82,13 @@ def load_certificate(path: PathLike) -> Certificate:
         raise InputError(f"{path} is not valid JSON, and may be cut short. {advice}") from None
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise InputError(f"{path} is JSON, but not a certificate. {advice}")
-    if content.get("version") != VERSION:
+    if type(content.get("version")) is not int:
         raise InputError(
-            f"{path} has format version {content.get('version')!r}, and this extractor reads version {VERSION}. "
+            f"{path} is damaged: its version is {content.get('version')!r:.20}, not a whole number. {advice}"
+        )
+    if content["version"] != VERSION:
+        raise InputError(
+            f"{path} has format version {content['version']}, and this extractor reads version {VERSION}. "
             "Upgrade extractor."
         )
     try:
@@ -102,6 +106,10 @@ def _certificate(content: dict[str, Any]) -> Certificate:
         raise ValueError("sets, units and min_length are whole numbers")
     if not 0 <= least <= MAX_MIN_LENGTH or not all(isinstance(value, READING[key]) for key, value in reading.items()):
         raise ValueError("min_length, or a part of the reading, is out of range")
+
+    # JSON's keys have no order, so the tokens take the machine's.
+    ids = token_ids(reading["alphabet"])
+    reading["alphabet"] = {token: ids[token] for token in machine.alphabet}
 
     def array(name: str, *shape: int) -> torch.Tensor:
         raw = np.frombuffer(base64.b64decode(content[name], validate=True), ARRAYS.get(name, "<f4"))

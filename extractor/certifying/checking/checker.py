@@ -12,7 +12,7 @@ from extractor.certifying.checking.certificate import Certificate
 from extractor.certifying.checking.claim import ANY_OUTPUT, Claim, claim_of
 from extractor.certifying.checking.images import Images, chosen
 from extractor.certifying.checking.sets import Sets, enclosing, holds
-from extractor.errors import InvalidCertificate, UnsupportedModel
+from extractor.errors import CertificateError, UnsupportedModel
 from extractor.networks.network import Network
 from extractor.networks.oracles import GraphOracle, ModuleOracle
 from extractor.verifying.verdict import Verdict, proved
@@ -29,12 +29,12 @@ def check(certificate: Certificate, network: Network) -> Verdict:
     claim = claim_of(machine, network.framing, certificate.min_length)
     sets, units = certificate.sets.to(network.device), len(images.circuit.units)
     if sets.centre.shape[1] != units:
-        raise InvalidCertificate(f"its sets have {counted(sets.centre.shape[1], 'unit')}, and the model has {units}")
+        raise CertificateError(f"its sets have {counted(sets.centre.shape[1], 'unit')}, and the model has {units}")
     _check_transitions(sets, claim)
 
     first = torch.zeros(1, dtype=torch.int64, device=network.device)
     if not (sets.loose[0].all() and sets.boxes_hold(images.start(), first).all()):
-        raise InvalidCertificate("the model's first hidden state is not in set 0")
+        raise CertificateError("the model's first hidden state is not in set 0")
 
     def name(row: int) -> str:
         return f"set {row} (of state {machine.show_config(int(claim.states[int(sets.stage[row])]))})"
@@ -45,7 +45,7 @@ def check(certificate: Certificate, network: Network) -> Verdict:
         states = sets.form(rows)
         decided = images.decides(states, codes[rows]) | (codes[rows] == ANY_OUTPUT)
         if not decided.all():
-            raise InvalidCertificate(f"{name(int(rows[~decided][0]))} is not shown to give that state's output")
+            raise CertificateError(f"{name(int(rows[~decided][0]))} is not shown to give that state's output")
 
         going = sets.following[rows] >= 0
         image, targets = chosen(images.step(states), going), sets.following[rows][going]
@@ -54,7 +54,7 @@ def check(certificate: Certificate, network: Network) -> Verdict:
         if not inside.all():
             row, symbol = going.nonzero()[~inside][0].tolist()
             token, target = show_word(machine.alphabet[symbol : symbol + 1]), name(int(targets[~inside][0]))
-            raise InvalidCertificate(f"on {token}, {name(int(rows[row]))} is not shown to go into {target}")
+            raise CertificateError(f"on {token}, {name(int(rows[row]))} is not shown to go into {target}")
     return _equal(certificate, network, _tie_to_module(network))
 
 
@@ -78,12 +78,12 @@ def batch_size(network: Network) -> int:
 def _check_transitions(sets: Sets, claim: Claim) -> None:
     stage, following = sets.stage.cpu().numpy(), sets.following.cpu().numpy()
     if stage[0] != 0 or not ((stage >= 0) & (stage < len(claim.codes))).all() or (following >= len(sets)).any():
-        raise InvalidCertificate("it names a state or a set that is not there")
+        raise CertificateError("it names a state or a set that is not there")
     wrong = np.where(following >= 0, stage[following], -1) != claim.following[stage]
     if wrong.any():
-        raise InvalidCertificate(f"set {wrong.any(1).argmax()} does not follow the machine's transitions")
+        raise CertificateError(f"set {wrong.any(1).argmax()} does not follow the machine's transitions")
     if not (sets.shares > 0).all():
-        raise InvalidCertificate("it has a share that is not positive")
+        raise CertificateError("it has a share that is not positive")
 
 
 def _tie_to_module(network: Network) -> str:

@@ -12,7 +12,7 @@ from extractor.certifying.checking.claim import Claim, claim_of
 from extractor.certifying.checking.sets import Sets
 from extractor.certifying.searching.closing import Closing, Failure
 from extractor.certifying.searching.cover import GROWTH, Cover
-from extractor.errors import InvalidCertificate, TooLarge
+from extractor.errors import CertificateError, TooLarge
 from extractor.machines import FiniteMachine
 from extractor.networks.network import Network
 from extractor.querying.pumping import Lasso
@@ -100,7 +100,7 @@ class Prover:
         certificate = Certificate(self.machine, self.task.min_length, reading_of(self.network), sets)
         try:
             return Proof(certificate, check(certificate, self.network))
-        except InvalidCertificate as error:
+        except CertificateError as error:
             return Obstacle(f"The sets closed too narrowly for the checker: {error.args[0]}.")
 
     def _obstacle(self, failure: Failure) -> Obstacle:
