@@ -376,3 +376,14 @@ def test_a_repair_that_cannot_be_made_writes_nothing(tmp_path):
     torch.save(extractor.compile("anbn", "lstm").state_dict(), tmp_path / "counter.pt")
     done = run("repair", tmp_path / "counter.pt", "-o", tmp_path / "out.pt")
     assert done.exit_code == 3 and "finite machine" in done.stdout and not (tmp_path / "out.pt").exists()
+
+
+def test_a_module_that_was_seen_to_leave_its_graph_is_not_called_repaired():
+    class OddAtOneLength(LastSymbol):
+        def forward(self, ids):
+            scores = super().forward(ids)
+            return -scores if ids.shape[1] == 40 else scores
+
+    result = extractor.extract(OddAtOneLength(CELLS["relu"]), "abc", method="repaired")
+    assert result.explained and len(result.faults.shortest) == 40
+    assert (result.repaired, result.certificate) == (False, None) and "what its graph does" in result.reason

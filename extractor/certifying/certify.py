@@ -38,6 +38,15 @@ def certify(task: Task, machine: Machine, known: Sequence[Word] = ()) -> Certifi
     return Certification(_refutation(task, machine, faults))
 
 
+def provable(task: Task, machine: Machine) -> FiniteMachine:
+    """The machine, or an error where what the extraction has seen rules out a proof about the traced step."""
+    if not isinstance(machine, FiniteMachine):
+        raise UnsupportedModel(f"A proof needs a finite machine, and this is a {machine.kind} machine")
+    if isinstance(task.truth, CheckedOracle) and task.truth.parted:
+        raise UnsupportedModel("The module does not always give what its graph does")
+    return machine
+
+
 def _refutation(task: Task, machine: Machine, faults: list[Symbols]) -> Verdict:
     def on(fault: Symbols) -> Verdict:
         word = task.tokens(fault)
@@ -83,11 +92,7 @@ class _Search:
         return " ".join(filter(None, ["Undecided.", self.obstacle, ending]))
 
     def _prove(self) -> None:
-        task, machine = self.task, self.machine
-        if not isinstance(machine, FiniteMachine):
-            raise UnsupportedModel(f"A proof needs a finite machine, and this is a {machine.kind} machine")
-        if isinstance(task.truth, CheckedOracle) and task.truth.parted:
-            raise UnsupportedModel("The module does not always give what its graph does")
+        task, machine = self.task, provable(self.task, self.machine)
         prover, hunt = Prover(task, task.network, machine), CycleHunt(task, machine)
         for outcome in prover.tries():
             if isinstance(outcome, Proof):

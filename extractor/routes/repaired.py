@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from extractor.certifying.certify import provable
 from extractor.errors import TimedOut, TooLarge, UnsupportedModel
 from extractor.hardening.repair import Repair, repair
-from extractor.machines import FiniteMachine
 from extractor.querying.fidelity import Fidelity
 from extractor.querying.task import Task
 from extractor.routes.answer import Answer
@@ -28,10 +28,8 @@ def repaired(task: Task, answer: Answer, fidelity: Fidelity) -> Answer:
 def _repair(task: Task, answer: Answer) -> Repair | str:
     if not answer.explained:
         return "There is no machine to teach it."
-    if not isinstance(answer.machine, FiniteMachine):
-        return f"A proof needs a finite machine, and this is a {answer.machine.kind} machine."
     try:
-        return repair(task, answer.machine)
+        return repair(task, provable(task, answer.machine))
     except TimedOut:
         raise
     except UnsupportedModel as error:
