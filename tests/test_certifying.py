@@ -384,6 +384,6 @@ def test_a_module_that_was_seen_to_leave_its_graph_is_not_called_repaired():
             scores = super().forward(ids)
             return -scores if ids.shape[1] == 40 else scores
 
-    result = extractor.extract(OddAtOneLength(CELLS["relu"]), "abc", method="repaired")
+    result = extractor.extract(OddAtOneLength(CELLS["relu"]), "abc", method="repaired", min_length=1)
     assert result.explained and len(result.faults.shortest) == 40
     assert (result.repaired, result.certificate) == (False, None) and "what its graph does" in result.reason
