@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from aalpy import SUL, RandomWMethodEqOracle, run_KV
 from measuring import Ratio, timed
+from torch import nn
 
 import extractor
 from extractor.api import network_of
@@ -23,36 +24,57 @@ SLOW_SHARE = 8  # KV takes half a minute for as many symbols, so it gets one net
 MOST_SECONDS = 120  # for KV, which otherwise follows a drifting network for ever
 
 
+def cells_of(layer):
+    """A torch cell for each layer of an nn.RNN, GRU or LSTM. On one symbol, cells are about twice as fast."""
+    if isinstance(layer, nn.RNNCellBase):
+        return [layer]
+    kinds = {"GRU": nn.GRUCell, "LSTM": nn.LSTMCell, "RNN_TANH": nn.RNNCell}
+    kind = kinds.get(layer.mode, partial(nn.RNNCell, nonlinearity="relu"))
+    cells = [kind(layer.hidden_size if i else layer.input_size, layer.hidden_size, layer.bias) for i in range(layer.num_layers)]
+    for i, cell in enumerate(cells):
+        cell.load_state_dict({key: getattr(layer, f"{key}_l{i}") for key in cell.state_dict()})
+    return cells
+
+
 class Stepped(SUL):
-    """The usual glue: the module's own layers, called on one symbol at a time."""
+    """The quickest of the usual glue: plain torch cells, called on one symbol at a time."""
 
     def __init__(self, weights, options):
         super().__init__()
         network = network_of(weights, options["alphabet"], {k: v for k, v in options.items() if k != "alphabet"})
-        entry, (self.layer,), (self.head,) = stages(network.module)
+        entry, layers, (self.head,) = stages(network.module)
+        self.cells = [cell for layer in layers for cell in cells_of(layer)]
         rows = torch.as_tensor(network.convention.encoding.table)
         self.alphabet, self.bos = list(network.alphabet), network.framing.bos
-        rows = rows.reshape(-1) if isinstance(entry, torch.nn.Embedding) else rows
-        self.inputs = list((entry(rows) if entry else rows)[:, None, None])
+        rows = rows.reshape(-1) if isinstance(entry, nn.Embedding) else rows
+        self.inputs = list((entry(rows) if entry else rows)[:, None])
         self.tokens = {token: place for place, token in enumerate(self.alphabet)}
         self.first = network.graph.run([""], scale=1)[0]
         self.deadline = time.perf_counter() + MOST_SECONDS
         self.labels = network.framing.head.labels
 
     def pre(self):
-        self.state = None if self.bos is None else self.layer(self.inputs[self.bos])[1]
+        self.states = [None] * len(self.cells)
+        if self.bos is not None:
+            self.feed(self.bos)
 
     def post(self):
         pass
+
+    def feed(self, symbol):
+        x = self.inputs[symbol]
+        for i, cell in enumerate(self.cells):
+            state = self.states[i] = cell(x, self.states[i])
+            x = state[0] if isinstance(state, tuple) else state
+        return x
 
     def step(self, token):
         if time.perf_counter() > self.deadline:
             raise TimeoutError
         if token is None:
             return self.first
-        h, self.state = self.layer(self.inputs[self.tokens[token]], self.state)
-        logits = self.head(h)[0, 0]
-        return self.labels[int(logits > 0 if len(logits) == 1 else logits.argmax())]
+        logits = self.head(self.feed(self.tokens[token]))
+        return self.labels[int(logits.item() > 0 if logits.numel() == 1 else logits.argmax())]
 
 
 class Patient(RandomWMethodEqOracle):

@@ -17,7 +17,7 @@ from extractor.explain.layers import hidden_state
 from extractor.files import PathLike
 from extractor.formats.word_files import read_words
 from extractor.graph.graph import Graph
-from extractor.judging.judge import Judge, require_comparable
+from extractor.judging.judge import Findings, Judge, require_comparable
 from extractor.judging.probabilities import ProbabilityJudge
 from extractor.networks.network import Network
 from extractor.networks.opening import checkpoint_from, open_network
@@ -126,18 +126,29 @@ def extract(
         # 3. Find the machine. From then on, no failure or timeout may lose it.
         settle_first_tokens(task)
         answer = nearer_on_data(task, route.find(task))
+        spent = budget.elapsed
 
-        # 4. Judge it against the network and the target.
-        judge = (ProbabilityJudge if task.head.kind == "probabilities" else Judge)(task, answer, goal, source)
-        judge.judge()
+    def finish() -> Findings:
+        budget.resume(spent)
+        with running(budget, progress), own_torch_modes():
+            # 4. Judge it against the network and the target.
+            judge = (ProbabilityJudge if task.head.kind == "probabilities" else Judge)(task, answer, goal, source)
+            judge.judge()
 
-        # 5. Refine the answer: prove that the machine is the limit or the network, or tune a copy until it is.
-        if route.refine and judge.own_fidelity:
-            with budget.attempt(route.refining):
-                answer = route.refine(task, answer, judge.own_fidelity)
-        if certify and not answer.repair:
-            judge.certify(answer)
-    return Result(**vars(judge.findings(answer)))
+            # 5. Refine the answer: prove that the machine is the limit or the network, or tune a copy until it is.
+            refined = answer
+            if route.refine and judge.own_fidelity:
+                with budget.attempt(route.refining):
+                    refined = route.refine(task, answer, judge.own_fidelity)
+            if certify and not refined.repair:
+                judge.certify(refined)
+        return judge.findings(refined)
+
+    # Those two wait until a verdict is read, unless one was asked for. The user's own code is not run later, when
+    # it may mean something else, and nothing is put off past a timeout.
+    if goal or certify or timeout or not network.is_ours or not route.may_wait(answer):
+        return Result(**vars(finish()))
+    return Result.unjudged(answer, network, finish)
 
 
 def check(certificate: Certificate | PathLike, model: Any, **options: Any) -> Verdict:

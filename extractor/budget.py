@@ -46,6 +46,10 @@ class Budget:
         """Seconds until the timeout, if there is one."""
         return None if self.timeout is None else max(self.timeout - self._spared - self.elapsed, 0.0)
 
+    def resume(self, elapsed: float) -> None:
+        """Go on after a pause, which began when so many seconds had elapsed."""
+        self._began = time.monotonic() - elapsed
+
     def with_states(self, most: int) -> Budget:
         """A budget for optional work: on the same clock, with fewer states."""
         smaller = copy.copy(self)

@@ -1,11 +1,12 @@
 """What an extraction returns."""
 
-from collections.abc import Iterable, Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import nn
 
@@ -30,13 +31,16 @@ from extractor.files import PathLike, write_atomically
 from extractor.graph.graph import Graph
 from extractor.judging.judge import Findings
 from extractor.machines import FiniteMachine, Machine, ProbabilisticMachine
+from extractor.networks.network import Network
 from extractor.networks.torch_modes import own_torch_modes
+from extractor.routes.answer import Answer
 from extractor.verifying.verdict import Verdict
 from extractor.version import __version__
 from extractor.words import END, counted, show_words
 
 REPORT_VERSION = 1
 VERDICTS = ("machine_vs_network", "machine_vs_target", "network_vs_target", "machine_vs_limit", "limit_vs_network")
+FINDINGS = frozenset(field.name for field in fields(Findings))
 LISTED_FILTERS = 16
 STEPPED_TRANSITIONS = 400_000  # the most that the HTML report holds, for stepping through words
 LISTED_STATES = 1000  # `to_dict` leaves out the tables of a larger machine
@@ -44,6 +48,37 @@ LISTED_STATES = 1000  # `to_dict` leaves out the tables of a larger machine
 
 class Result(Findings, Shown):
     """The machine, how it was reached, and how it compares with the network and with the target."""
+
+    @classmethod
+    def unjudged(cls, answer: Answer, network: Network, judge: Callable[[], Findings]) -> "Result":
+        """With no target. `judge` is called when an attribute is first read that the answer does not settle."""
+        result = object.__new__(cls)
+        vars(result).update(dict.fromkeys(("target", "machine_vs_target", "network_vs_target")))
+        vars(result).update({name: getattr(answer, name) for name in ("machine", "agreement", "candidates", "nearness")})
+        vars(result).update(_original=network, _pending=(threading.Lock(), judge))
+        return result
+
+    if not TYPE_CHECKING:  # where it would hide every misspelt attribute
+
+        def __getattr__(self, name: str) -> Any:
+            if name in FINDINGS:
+                self._finish()
+            return object.__getattribute__(self, name)
+
+    def __dir__(self) -> set[str]:
+        return {*super().__dir__(), *FINDINGS}
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._finish()
+        return vars(self)
+
+    def _finish(self) -> None:
+        if pending := vars(self).get("_pending"):
+            lock, judge = pending
+            with lock:
+                if "_pending" in vars(self):
+                    vars(self).update(vars(judge()))
+                    del vars(self)["_pending"]
 
     @property
     def model(self) -> nn.Module:
@@ -64,7 +99,7 @@ class Result(Findings, Shown):
         if isinstance(self.machine, ProbabilisticMachine):
             return self.machine.support()
         if self.machine.predicts and self.machine.is_listed:
-            return self.machine.allowed_language(END in self._network.framing.head.labels)
+            return self.machine.allowed_language(END in self._original.framing.head.labels)
         return self.machine
 
     @cached_property

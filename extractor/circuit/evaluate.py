@@ -23,10 +23,25 @@ def _literal(node: Node, xp: NumpyBackend) -> Rule:
     return lambda: value
 
 
+def as_slice(indices: np.ndarray) -> slice | None:
+    """None unless they follow one another."""
+    first, end = int(indices[0]), int(indices[0]) + len(indices)
+    return slice(first, end) if (indices == np.arange(first, end)).all() else None
+
+
+def equal_rows(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """The distinct rows, and the place of each row among those, if they are few. In a constructed network many units
+    have the same weights, and one product serves them all."""
+    if matrix.size < LARGE_MATRIX:
+        return None
+    firsts: dict[bytes, int] = {}
+    leaders = [firsts.setdefault(row.tobytes(), i) for i, row in enumerate(matrix)]
+    return np.unique(leaders, return_inverse=True) if 2 * len(firsts) <= len(matrix) else None
+
+
 def _pick(node: Node, xp: NumpyBackend) -> Rule:
-    first = int(node.data[0])
-    if (node.data == np.arange(first, first + node.width)).all():
-        return lambda x: x[..., first : first + node.width]
+    if span := as_slice(node.data):
+        return lambda x: x[..., span]
     indices = xp.indices(node.data)
     return lambda x: xp.columns(x, indices)
 
@@ -168,15 +183,12 @@ class Evaluator:
         return self.spread(self.values((output,), states)[output], states.shape[:-1])
 
     def _share_equal_rows(self, node: Node) -> None:
-        """In a constructed network many units have the same weights, and one product serves them all."""
         m, k, n = map(int, node.data)
         if m > 1 or k * n < LARGE_MATRIX or self.circuit.reads[node.args[1]]:
             return
         matrix = self.fixed[node.args[1]].reshape(n, k)
-        firsts: dict[bytes, int] = {}
-        leaders = [firsts.setdefault(row.tobytes(), i) for i, row in enumerate(self.xp.to_numpy(matrix))]
-        if 2 * len(firsts) <= n:
-            distinct, places = map(self.xp.indices, np.unique(leaders, return_inverse=True))
+        if shared := equal_rows(self.xp.to_numpy(matrix)):
+            distinct, places = map(self.xp.indices, shared)
             columns = matrix[distinct].T
             self.rules[node] = lambda a, _: self.xp.columns(a @ columns, places)
 

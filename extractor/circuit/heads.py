@@ -52,6 +52,9 @@ class Head:
 
     def margins(self, xp: NumpyBackend, scores: Array, codes: Array) -> Array:
         """How far the scores are from not giving these codes. Negative where they give others."""
+        if scores.shape[-1] <= 2 == len(set(self.labels)) and not self.predicts:
+            lead = scores[..., 0] if scores.shape[-1] == 1 else scores[..., 1] - scores[..., 0]
+            return lead * (2 * codes - 1)
         bits = xp.indices(range(scores.shape[-1]))
         if self.kind == "next":
             scores = scores - xp.largest(scores) - math.log(self.threshold)

@@ -1,6 +1,7 @@
 """A circuit as a reader of words: start and end symbols are fed, and scores become output codes."""
 
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,8 +11,9 @@ from extractor.circuit.backends import Array
 from extractor.circuit.circuit import SWITCHES
 from extractor.circuit.evaluate import Evaluator
 from extractor.circuit.heads import Head
+from extractor.word_arrays import padded, prefix_levels
 
-READ_AT_ONCE = 2**16  # values of state to read out at once; bounds memory
+READ_AT_ONCE = 2**15  # values of state to read out at once; bounds memory
 
 
 @dataclass(frozen=True)
@@ -56,43 +58,42 @@ class Runner:
 
     def after(self, words: Sequence[Sequence[int]], starts: Array = None) -> Array:
         """The state after each word, from the start or from its own state. The words may differ in length."""
-        order = sorted(range(len(words)), key=lambda i: -len(words[i]))
-        lengths = np.array([len(words[i]) for i in order], dtype=np.int64)
-        padded = np.zeros((lengths.max(initial=0), len(words)), dtype=np.int64)
-        for column, i in enumerate(order):
-            padded[: lengths[column], column] = words[i]
-        states = self.start(len(words)) + 0 if starts is None else starts[self.xp.indices(order)]
-        for t, symbols in enumerate(self.xp.indices(padded)):
+        xp, (table, lengths) = self.xp, padded(words)
+        order = np.argsort(-lengths, kind="stable")
+        states = self.start(len(words)) + 0 if starts is None else xp.rows(starts, xp.indices(order))
+        for t, symbols in enumerate(xp.indices(table[order].T)):
             running = int((lengths > t).sum())
             states[:running] = self.step(states[:running], symbols[:running])
-        return states[self.xp.indices(np.argsort(order))]
+        return xp.rows(states, xp.indices(np.argsort(order)))
+
+    def last(self, words: np.ndarray) -> Array:
+        """The state after each of (n, length) symbols."""
+        ((states, rows),) = deque(self._levels(words), maxlen=1)
+        return self.xp.rows(states, self.xp.indices(rows))
 
     def along(self, words: np.ndarray, read: Callable[[Array], Array] | None = None) -> np.ndarray:
-        """(n, length) symbols give the output code, or `read` of the state, after each of length + 1 prefixes.
-
-        A prefix that words share is run once.
-        """
-        read, n_tokens, xp = read or self.codes, len(self.framing.alphabet), self.xp
-        states, group = self.start(), np.zeros(len(words), dtype=np.int64)  # each word's row of `states`
-        unread, values, places = [states], [], [group]
-        count, done = 1, 0  # states that have been made, and read
-        for symbols in words.T:
-            if states.shape[0] < len(words):
-                taken, steps = np.zeros(states.shape[0] * n_tokens, dtype=bool), group * n_tokens + symbols
-                taken[steps] = True
-                keys, group = np.flatnonzero(taken), taken.cumsum()[steps] - 1
-                states, fed = xp.rows(states, xp.indices(keys // n_tokens)), keys % n_tokens
-            else:
-                fed = np.empty_like(group)
-                fed[group] = symbols
-            states = self.step(states, xp.indices(fed))
-            if (count - done) * states.shape[1] > READ_AT_ONCE:
-                values.append(xp.to_numpy(read(xp.join(unread, 0))))
-                unread, done = [], count
+        """(n, length) symbols give the output code, or `read` of the state, after each of length + 1 prefixes."""
+        read, xp = read or self.codes, self.xp
+        unread, values, places = [], [], []
+        count, done = 0, 0  # states that have been made, and read
+        for length, (states, rows) in enumerate(self._levels(words)):
             unread.append(states)
-            places.append(group + count)
-            count += states.shape[0]
-        return np.concatenate([*values, xp.to_numpy(read(xp.join(unread, 0)))])[np.stack(places, 1)]
+            places.append(rows + count)
+            count += len(states)
+            if (count - done) * states.shape[1] > READ_AT_ONCE or length == words.shape[1]:
+                values.append(xp.to_numpy(read(xp.join(unread, 0) if len(unread) > 1 else states)))
+                unread, done = [], count
+        return np.concatenate(values).take(np.array(places).T, 0)
+
+    def _levels(self, words: np.ndarray) -> Iterator[tuple[Array, np.ndarray]]:
+        """For each length from 0: the states of the distinct prefixes, and each word's row among those."""
+        xp, states = self.xp, self.start()
+        yield states, np.zeros(len(words), dtype=np.int64)
+        for parents, symbols, rows in prefix_levels(words, len(self.framing.alphabet)):
+            if parents is not None:
+                states = xp.rows(states, xp.indices(parents))
+            states = self.step(states, xp.indices(symbols))
+            yield states, rows
 
     def states_along(self, words: np.ndarray) -> np.ndarray:
         return self.along(words, lambda states: states)

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from extractor.circuit import Circuit, Evaluator, EverFiner, ExactEvaluator, Framing, Runner
 from extractor.circuit.circuit import BEYOND_STATE
+from extractor.circuit.fused import FusedEvaluator
 from extractor.circuit.torch_backend import TorchBackend
 from extractor.display.circuits import by_layer, circuit_dot, to_networkx
 from extractor.display.pictures import Drawable, Picture
@@ -66,8 +67,25 @@ class Graph(Drawable):
         return Runner(ExactEvaluator(self.limit_circuit, TorchBackend(self.device)), self.framing)
 
     @cached_property
+    def quick_limit(self) -> Runner:
+        """The same, but on a CPU in numpy, whose calls cost less."""
+        return Runner(ExactEvaluator(self.limit_circuit), self.framing) if self.device.type == "cpu" else self.limit
+
+    @cached_property
     def network(self) -> Runner:
         return Runner(Evaluator(self.circuit, TorchBackend(self.device)), self.framing)
+
+    def quick(self, dtype: type[np.floating] = np.float64) -> Runner:
+        """Like `network`, where only the values matter. On a CPU it is fused, and works in numpy's `dtype`."""
+        if self.device.type != "cpu":
+            return self.network
+        if dtype not in self._fused:
+            self._fused[dtype] = Runner(FusedEvaluator(self.circuit, dtype), self.framing)
+        return self._fused[dtype]
+
+    @cached_property
+    def _fused(self) -> dict[type, Runner]:
+        return {}
 
     def run(self, words: Words, scale: float | None = None) -> list[Label]:
         """The output for each word at N = `scale`, by default in the limit."""
@@ -85,6 +103,9 @@ class Graph(Drawable):
 
     def batch_scores(self, words: np.ndarray, scale: float | None) -> Tensor:
         """`scores`, for (n, length) symbols."""
+        if scale == 1 and self.steps:
+            runner = self.quick()
+            return torch.as_tensor(runner.scores(runner.last(words)))
         runner = self._runner(scale)
         try:
             fed = runner.xp.indices(self.framing.framed(words))

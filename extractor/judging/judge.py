@@ -62,18 +62,16 @@ class Findings:
     seconds: float
     _network: Network  # behind the answer: after hardening or repair, the tuned copy
     _original: Network
-    agreement: Agreement | None = None  # with the network, output by output, on fresh words
-    notes: tuple[str, ...] = ()
-    cut_short: tuple[str, ...] = ()  # each stage that a timeout or a failure ended, and why
-    _machine_errs: bool = False  # where the machine and the network part, it is not the network that is wrong
-    certified: Verdict | None = (
-        None  # the machine against the network at every length; after a repair, against the copy
-    )
-    certificate: Certificate | None = None
-    repaired: bool | None = None  # whether the repair got there; None where it was not tried
-    movement: Movement | None = None  # of the weights in a repair
-    nearness: Nearness | None = None  # of a machine that was fitted, on words that were held out
-    states: int | None = None  # the most that were allowed
+    agreement: Agreement | None  # with the network, output by output, on fresh words
+    notes: tuple[str, ...]
+    cut_short: tuple[str, ...]  # each stage that a timeout or a failure ended, and why
+    _machine_errs: bool  # where the machine and the network part, it is not the network that is wrong
+    certified: Verdict | None  # the machine against the network at every length; after a repair, against the copy
+    certificate: Certificate | None
+    repaired: bool | None  # whether the repair got there; None where it was not tried
+    movement: Movement | None  # of the weights in a repair
+    nearness: Nearness | None  # of a machine that was fitted, on words that were held out
+    states: int | None  # the most that were allowed
 
 
 def require_comparable(network: Network, target: Target, min_length: int) -> None:

@@ -68,6 +68,11 @@ def with_cells(task: Task, machine: CounterMachine, length: int) -> CounterMachi
     return CounterMachine.from_dict(machine.to_dict() | {"cells": dict(zip(machine.counters, units))})
 
 
+def has_cells(machine: Machine) -> bool:
+    """Whether any counter that it has is known to be kept by some unit."""
+    return not isinstance(machine, CounterMachine) or all(machine.cells.get(name) for name in machine.counters)
+
+
 def with_limit_cells(task: Task, machine: Machine) -> Machine:
     """`with_cells` in the network's limit, for a machine of any kind."""
     if not isinstance(machine, CounterMachine):

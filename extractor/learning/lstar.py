@@ -6,7 +6,6 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 
 from extractor.budget import keep_time
 from extractor.circuit.torch_backend import Batches
@@ -110,7 +109,7 @@ class MembershipQueries:
         self.task, self.oracle = task, task.oracle
         self.runner = None if self.oracle.framing.head.predicts else self.oracle.runner
         self._rows: dict[Symbols, int] = {(): 0}
-        self._states = self.runner.start() if self.runner else torch.empty(0)
+        self._states = self.runner.start() if self.runner else np.empty(0)
         self._answers: dict[Symbols, int] = {}
 
     def ask(self, prefixes: Sequence[Symbols], suffixes: Sequence[Symbols]) -> np.ndarray:
@@ -125,17 +124,18 @@ class MembershipQueries:
         runner, xp = self.runner, self.runner.xp
         new = [prefix for prefix in dict.fromkeys(prefixes) if prefix not in self._rows]
         if new:
-            parents = self._states[xp.indices([self._rows[prefix[:-1]] for prefix in new])]
+            parents = xp.rows(self._states, xp.indices([self._rows[prefix[:-1]] for prefix in new]))
             self._rows |= {prefix: len(self._states) + i for i, prefix in enumerate(new)}
-            self._states = torch.cat([self._states, runner.step(parents, xp.indices([p[-1] for p in new]))])
+            self._states = xp.join([self._states, runner.step(parents, xp.indices([p[-1] for p in new]))], 0)
         rows = [self._rows[prefix] for prefix in prefixes]
 
-        def answer(part: slice) -> torch.Tensor:
+        def answer(part: slice) -> np.ndarray:
             keep_time()
-            return runner.codes(runner.after(suffixes[part], self._states[xp.indices(rows[part])]))
+            starts = xp.rows(self._states, xp.indices(rows[part]))
+            return xp.to_numpy(runner.codes(runner.after(suffixes[part], starts)))
 
-        batches = Batches(runner.circuit, self._states.device, VALUES_PER_BATCH // self._states.shape[1])
-        return xp.to_numpy(torch.cat(batches.map(answer, 0, len(rows))))
+        batches = Batches(runner.circuit, self.task.network.graph.device, VALUES_PER_BATCH // self._states.shape[1])
+        return np.concatenate(batches.map(answer, 0, len(rows)))
 
     def _from_calls(self, prefixes: Sequence[Symbols], suffixes: Sequence[Symbols]) -> np.ndarray:
         words = [p + s for p, s in zip(prefixes, suffixes)]

@@ -25,7 +25,6 @@ from extractor.machines.finite_minimize import (
 )
 from extractor.machines.mealy import MealyMachine
 from extractor.machines.stacked import Stacked
-from extractor.machines.walks import routed_words
 from extractor.words import END, show_tokens
 
 DEAD, UNFED = -1, -2  # stand for the dead state, and for the start before any prediction
@@ -96,9 +95,10 @@ class FiniteMachine(ArrayMachine):
 
     def along(self, words: np.ndarray) -> tuple[np.ndarray, list[Label]]:
         states = np.zeros((words.shape[1] + 1, len(words)), dtype=np.int64)
+        edges = self.transitions.ravel()
         for t, symbols in enumerate(paced_if_long(words.T)):
-            states[t + 1] = self.transitions[states[t], symbols]
-        return self.codes[states.T], list(self.labels)
+            states[t + 1] = edges.take(states[t] * len(self.alphabet) + symbols)
+        return self.codes.take(states.T), list(self.labels)
 
     def guided_words(self, count: int, length: int, rng: np.random.Generator) -> np.ndarray:
         """Each goes straight to a state picked at random, and walks on from there."""
@@ -109,7 +109,14 @@ class FiniteMachine(ArrayMachine):
         routes = np.full((len(stems), length), -1)
         for route, word in zip(routes, stems):
             route[: len(word)] = word[:length]
-        return routed_words(self, routes[rng.integers(len(stems), size=count)], rng)
+        words, states = routes[rng.integers(len(stems), size=count)], np.zeros(count, dtype=np.int64)
+        # Past its route, each seldom goes into a sink.
+        ends = np.where(self.is_sink[self.transitions], 1 / max(length, 2), 1.0).cumsum(1).T
+        for symbols, chances in zip(words.T, paced_if_long(rng.random((length, count)))):
+            own = ends.take(states, 1)
+            np.copyto(symbols, (own < chances * own[-1]).sum(0), where=symbols < 0)
+            states = self.transitions[states, symbols]
+        return words
 
     def show_config(self, config: int) -> str:
         return f"s{config}"

@@ -24,7 +24,10 @@ def all_words(n_tokens: int, length: int) -> np.ndarray:
 
 
 def distinct(words: np.ndarray) -> np.ndarray:
-    return words[list({row.tobytes(): i for i, row in enumerate(words)}.values())]
+    if not words.size:
+        return words[:1]
+    rows = np.ascontiguousarray(words).view(f"V{words.itemsize * words.shape[1]}").ravel().tolist()  # as bytes
+    return words[list(dict(zip(rows, range(len(rows)))).values())]
 
 
 def block_words(n_tokens: int, run: int) -> np.ndarray:

@@ -65,16 +65,6 @@ def heights_along(machine: Machine, words: np.ndarray) -> np.ndarray:
     return np.array([list(map(machine.height, row)) for row in configs]).reshape(len(words), words.shape[1] + 1)
 
 
-def routed_words(machine: Machine, routes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Walks that follow their row of `routes`. Where it is negative they go on at random, seldom into a sink."""
-    walks = Walks(machine, len(routes))
-    for given in routes.T:
-        _, dead = walks.look()
-        odds = np.where(dead, 1 / max(routes.shape[1], 2), 1.0)
-        walks.take(np.where(given < 0, draw(odds, rng), given))
-    return walks.words
-
-
 def climbing_words(
     machine: Machine, count: int, length: int, rng: np.random.Generator, most_stickiness: float, caution: int
 ) -> np.ndarray:

@@ -170,19 +170,19 @@ class CachedOracle(ModuleOracle):
 
 
 class GraphOracle(Oracle):
-    """Steps the traced graph, at N = 1."""
+    """Steps the traced graph, at N = 1, in the module's own precision."""
 
     runner: Runner
 
     def __init__(self, network: Network) -> None:
         super().__init__(network)
-        self.runner = network.graph.network
+        self.runner = network.graph.quick(np.float64 if network.has_float64 else np.float32)
 
     def last_scores(self, words: np.ndarray) -> np.ndarray:
-        return self.network.graph.batch_scores(words, 1).cpu().numpy()
+        return self.runner.xp.to_numpy(self.runner.scores(self.runner.last(words))).astype(np.float64)
 
     def _along(self, words: np.ndarray) -> np.ndarray:
-        return self.runner.along(words, self.runner.scores)
+        return self.runner.along(words, self.runner.scores).astype(np.float64)
 
 
 class LimitOracle(Oracle):
@@ -193,10 +193,15 @@ class LimitOracle(Oracle):
     def __init__(self, network: Network) -> None:
         super().__init__(network)
         limit = network.graph.limit
-        self.runner = None if limit.circuit.having(*BEYOND_STATE) else limit
+        self.runner = None if limit.circuit.having(*BEYOND_STATE) else network.graph.quick_limit
 
     def last_scores(self, words: np.ndarray) -> np.ndarray:
-        return self.network.graph.batch_scores(words, None).cpu().numpy()
+        if self.runner is None:
+            return self.network.graph.batch_scores(words, None).cpu().numpy()
+        try:
+            return self.runner.xp.to_numpy(self.runner.scores(self.runner.last(words)))
+        except EverFiner as error:
+            raise self.network.graph.tie_error(error, words.tolist()) from None
 
     def _along(self, words: np.ndarray) -> np.ndarray:
         if self.runner is None:

@@ -6,6 +6,7 @@ from contextlib import contextmanager, nullcontext
 import torch
 
 from extractor.errors import TooLarge
+from extractor.threads import one_thread
 
 
 @contextmanager
@@ -19,6 +20,7 @@ def own_torch_modes() -> Iterator[None]:
         torch.autocast("cuda", enabled=False) if torch.is_autocast_enabled("cuda") else nullcontext(),
         torch.device("cpu") if torch.get_default_device().type != "cpu" else nullcontext(),
         torch.random.fork_rng([]),
+        one_thread(),
     ):
         try:
             yield

@@ -85,10 +85,14 @@ def measure_agreement(task: Task, machine: Machine, length: int, attempt: int = 
     task.budget.tick("testing the machine on fresh words")
     evidence = Evidence(task, task.truth)
     rng = task.rng(f"agreement {attempt}")
-    add_network_words(evidence, length, FRESH_RANDOM_WORDS, rng)
-    evidence.add(listed_words(task.n_tokens, length))  # which the verdicts will see too
-    evidence.add(machine.guided_words(FRESH_GUIDED_WORDS, length, rng))
-    add_near_misses(evidence, length, rng)
+    listed = listed_words(task.n_tokens, length)  # which the verdicts will see too
+    if listed.shape[1] == length:  # these are all the words that there are
+        evidence.add(listed)
+    else:
+        add_network_words(evidence, length, FRESH_RANDOM_WORDS, rng)
+        evidence.add(listed)
+        evidence.add(machine.guided_words(FRESH_GUIDED_WORDS, length, rng))
+        add_near_misses(evidence, length, rng)
     confusion = evidence.confusion(machine)
     on_data = shares_of(_confusion_on_data(task, machine, rng), task.head)
     mistakes = tuple(evidence.counterexamples(machine))

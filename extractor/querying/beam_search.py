@@ -5,7 +5,6 @@ it has not seen. So it also walks down chains that random words would never ente
 """
 
 import numpy as np
-import torch
 
 from extractor.circuit import NUMPY, Head
 from extractor.machines import Machine
@@ -32,9 +31,9 @@ def _search(task: Task, machine: Machine, length: int) -> list[Symbols]:
     width = max(SUCCESSORS_PER_STEP // n_tokens, LEAST_WIDTH)
     table = _NumberedConfigs(machine, head)
     words, configs = np.zeros((1, 0), dtype=np.int64), np.zeros(1, dtype=np.int64)
-    states = runner.start() if runner else torch.empty(0)
-    hasher = torch.from_numpy(task.rng("hunt").integers(2**20, size=states.shape[-1]) * 1.0).to(states.device)
-    seen: set[tuple[int, float]] = set()
+    states = runner.start() if runner else np.empty(0)
+    hasher = task.rng("hunt").integers(2**20, size=states.shape[-1]) * 1.0
+    seen: set[complex] = set()
     found: list[Symbols] = []
     while words.shape[1] < length and len(found) < ENOUGH_COUNTEREXAMPLES and len(configs):
         task.budget.tick(f"searching the network for faults, at length {words.shape[1] + 1}")
@@ -44,8 +43,8 @@ def _search(task: Task, machine: Machine, length: int) -> list[Symbols]:
             usable = (table.codes[configs][:, None] & oracle.framing.token_bits > 0).ravel()
         configs = table.successors(configs)
         if runner:
-            states = runner.step_all(states).flatten(0, 1)
-            regions = runner.xp.to_numpy(states.clamp(-GRID_EDGE, GRID_EDGE).div_(GRID_STEP).round_() @ hasher)
+            states = runner.step_all(states).reshape(len(words), -1)
+            regions = np.rint(runner.xp.to_numpy(states).clip(-GRID_EDGE, GRID_EDGE) / GRID_STEP) @ hasher
             scores = runner.xp.to_numpy(runner.scores(states))
         else:
             scores, regions = oracle.last_scores(words), np.zeros(len(words))
@@ -56,7 +55,7 @@ def _search(task: Task, machine: Machine, length: int) -> list[Symbols]:
             wrong = usable & (oracle.codes_of(scores) != expected) & ~np.isnan(margins)
             found += map(tuple, words[wrong].tolist())
             usable &= ~wrong
-        nearest = np.argsort(margins, kind="stable")
+        nearest = margins.argsort(kind="stable")
         kept = _kept(nearest[usable[nearest]], configs, regions, seen, width)
         words, configs = words[kept], configs[kept]
         states = runner.xp.rows(states, runner.xp.indices(kept)) if runner else states
@@ -64,18 +63,21 @@ def _search(task: Task, machine: Machine, length: int) -> list[Symbols]:
 
 
 def _kept(
-    nearest: np.ndarray, configs: np.ndarray, regions: np.ndarray, seen: set[tuple[int, float]], width: int
+    nearest: np.ndarray, configs: np.ndarray, regions: np.ndarray, seen: set[complex], width: int
 ) -> np.ndarray:
     """The next beam. The machine's configurations take turns, and new hidden states get up to half of it first."""
     own = configs[nearest]
-    keys = list(zip(own.tolist(), regions[nearest].tolist()))
+    keys = (own + 1j * regions[nearest]).tolist()  # a pair is quickest to hash as one complex number
     firsts = dict(zip(reversed(keys), range(len(keys) - 1, -1, -1)))
-    is_new = np.zeros(len(keys), dtype=bool)
-    is_new[[firsts[key] for key in firsts.keys() - seen]] = True
-    seen.update(firsts)
-    ranked = np.lexsort((nearest, rank_in_group(own)))
-    favoured = is_new[ranked] & (is_new[ranked].cumsum() <= width // 2)
-    return nearest[ranked[np.argsort(~favoured, kind="stable")[:width]]]
+    ranked = (rank_in_group(own) * len(configs) + nearest).argsort()
+    if unseen := firsts.keys() - seen:
+        seen |= unseen
+        is_new = np.zeros(len(keys), dtype=bool)
+        is_new[[firsts[key] for key in unseen]] = True
+        is_new = is_new[ranked]
+        favoured = is_new & (is_new.cumsum() <= width // 2)
+        ranked = np.concatenate([ranked[favoured], ranked[~favoured]])
+    return nearest[ranked[:width]]
 
 
 class _NumberedConfigs:

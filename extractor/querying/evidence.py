@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -18,6 +18,7 @@ from extractor.machines.sampling import distinct
 from extractor.networks.oracles import NO_OUTPUT, Oracle
 from extractor.querying.task import Task
 from extractor.verifying.word_tests import by_length, first_mismatches
+from extractor.word_arrays import distinct_values, padded
 from extractor.words import Symbols
 
 MOST_COUNTEREXAMPLES, KEPT_FAULTS = 64, 8  # that are handed on. They bound time
@@ -34,6 +35,7 @@ class Batch:
     codes: np.ndarray
     asked: np.ndarray  # False where a prefix is too short to count, or is padding
     earlier: Batch | None
+    _said: dict[Machine, tuple[np.ndarray, list[Label]]] = field(default_factory=dict, repr=False)
 
     @property
     def new(self) -> np.ndarray:
@@ -43,26 +45,45 @@ class Batch:
     @cached_property
     def outputs(self) -> tuple[np.ndarray, np.ndarray]:
         """The codes that the new words have, and for each new word the place of its own among those."""
-        return np.unique(self.codes[self.new], return_inverse=True)
+        return distinct_values(self.codes[self.new])
+
+    def said_by(self, machine: Machine) -> tuple[np.ndarray, list[Label]]:
+        """`machine.along`. The last machine's is kept, as a learner asks for its score and then for its mistakes."""
+        if machine not in self._said:
+            self._said.clear()
+            self._said[machine] = machine.along(self.words)
+        return self._said[machine]
 
     @cached_property
     def _first_seen(self) -> tuple[np.ndarray, np.ndarray]:
-        """`new`, and the keys of all the words so far."""
+        """`new`, and the keys of all the words so far, in order."""
         keep_time()
         known = self.earlier._first_seen[1] if self.earlier else np.zeros(0, dtype=np.uint64)
-        places = np.flatnonzero(self.asked)
-        keys, first = np.unique(np.concatenate([known, _keys(self.words).ravel()[places]]), return_index=True)
-        new = np.zeros(self.asked.shape, dtype=bool)
-        new.ravel()[places[first[first >= len(known)] - len(known)]] = True
-        return new, keys
+        places, new = np.flatnonzero(self.asked), np.zeros(self.asked.shape, dtype=bool)
+        if not len(places):
+            return new, known
+        keys = _keys(self.words).ravel()[places]
+        order = keys.argsort()  # a stable sort would take several times as long
+        keys = keys[order]
+        starts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]]))
+        keys, first = keys[starts], np.minimum.reduceat(places[order], starts)
+        if len(known):
+            unknown = known.take(known.searchsorted(keys), mode="clip") != keys
+            keys, first = keys[unknown], first[unknown]
+        new.ravel()[first] = True
+        return new, np.sort(np.concatenate([known, keys]), kind="stable")  # which merges two runs in one pass
 
 
 def _keys(words: np.ndarray) -> np.ndarray:
     """A 64-bit hash of each prefix: the sum of a number for each symbol and position, scrambled as in SplitMix64."""
-    x = ((np.arange(1, words.shape[1] + 1) << 32) + words).astype(np.uint64)
+    x = ((np.arange(1, words.shape[1] + 1) << 32) + words).view(np.uint64)
     for _ in range(2):
-        x = (x ^ (x >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
-    return np.pad((x ^ (x >> np.uint64(32))).cumsum(1), ((0, 0), (1, 0)))
+        x ^= x >> np.uint64(29)
+        x *= np.uint64(0xBF58476D1CE4E5B9)
+    x ^= x >> np.uint64(32)
+    keys = np.zeros((len(words), words.shape[1] + 1), dtype=np.uint64)
+    x.cumsum(1, out=keys[:, 1:])
+    return keys
 
 
 class Evidence:
@@ -90,9 +111,7 @@ class Evidence:
     def add_words(self, words: list[Symbols]) -> None:
         """Words of any lengths, in batches that waste little on padding."""
         for group in grouped(dict.fromkeys(words), lambda word: (len(word) // PADDED_LENGTH).bit_length()):
-            lengths = np.array([len(word) for word in group])
-            longest = int(lengths.max())
-            self.add(np.array([word + (0,) * (longest - len(word)) for word in group], dtype=np.int64), lengths)
+            self.add(*padded(group))
 
     def output_counts(self) -> Counter[int]:
         """How many distinct words have each output code."""
@@ -103,18 +122,22 @@ class Evidence:
 
     def wrong(self, machine: Machine) -> list[np.ndarray]:
         """For each batch, where the machine's output is not the oracle's."""
-        return [(coded_along(self.task.head, machine, b.words) != b.codes) & b.asked for b in self.batches]
+        wrong = []
+        for batch in self.batches:
+            places, labels = batch.said_by(machine)
+            wrong.append((np.array(coded(self.task.head, labels))[places] != batch.codes) & batch.asked)
+        return wrong
 
     def confusion(self, machine: Machine, first: int = 0) -> Confusion:
         """Over the batches from `first` on."""
         counts: Confusion = Counter()
         for batch in self.batches[first:]:
             keep_time()
-            places, labels = machine.along(batch.words)
+            places, labels = batch.said_by(machine)
             found, theirs = batch.outputs
-            pairs, sizes = np.unique(places[batch.new] % len(labels) * len(found) + theirs, return_counts=True)
+            pairs, which = distinct_values(places[batch.new] % len(labels) * len(found) + theirs)
             codes = coded(self.oracle.framing.head, labels)
-            for pair, size in zip(pairs.tolist(), sizes.tolist()):
+            for pair, size in zip(pairs.tolist(), np.bincount(which).tolist()):
                 counts[codes[pair // len(found)], int(found[pair % len(found)])] += size
         return counts
 
@@ -122,8 +145,9 @@ class Evidence:
         """The shortest first."""
         found: list[Symbols] = []
         for batch, wrong in zip(self.batches, self.wrong(machine)):
-            rows = earliest_wrong_rows(wrong, MOST_COUNTEREXAMPLES)
-            found += first_mismatches(batch.words[rows], wrong[rows])
+            if wrong.any():
+                rows = earliest_wrong_rows(wrong, MOST_COUNTEREXAMPLES)
+                found += first_mismatches(batch.words[rows], wrong[rows])
         return by_length(found)[:MOST_COUNTEREXAMPLES]
 
 

@@ -73,12 +73,13 @@ class Faults:
 
 def long_words(task: Task, machine: Machine) -> np.ndarray:
     """The same words whenever they are asked for, so the network's outputs on them are remembered."""
-    length = search_length(task, machine)
-    rng = task.rng("long words")
-    words = machine.guided_words(LONG_WORDS, length, rng)
-    if not task.head.predicts:  # where a random word would soon be cut off
-        words = np.concatenate([random_words(task.n_tokens, LONG_WORDS, length, rng), words])
-    return distinct(words)
+    if machine not in task.long_words:
+        length, rng = search_length(task, machine), task.rng("long words")
+        words = machine.guided_words(LONG_WORDS, length, rng)
+        if not task.head.predicts:  # where a random word would soon be cut off
+            words = np.concatenate([random_words(task.n_tokens, LONG_WORDS, length, rng), words])
+        task.long_words[machine] = distinct(words)
+    return task.long_words[machine]
 
 
 def search_length(task: Task, machine: Machine) -> int:

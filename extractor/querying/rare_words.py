@@ -4,13 +4,15 @@ Uniform words almost never lie in a language such as aⁿbⁿ. On them, a machin
 """
 
 import random
+from typing import NamedTuple
 
 import numpy as np
 
-from extractor.budget import paced
+from extractor.budget import paced_closely
 from extractor.machines.sampling import all_words, exhaustive_length, random_words
 from extractor.querying.evidence import Evidence
 from extractor.querying.task import Task
+from extractor.word_arrays import distinct_values
 from extractor.words import Symbols
 
 # These were chosen by trial.
@@ -25,7 +27,16 @@ ROUNDS = 2  # so that near misses which have a rare output get near misses of th
 EDITS = ("change", "insert", "delete", "swap", "rotate", "splice", "append", "pump two pieces", "extrapolate")
 LONGEST_PIECE = 4  # that an edit pumps
 FARTHEST = 1e6  # features are cut off here, so that their distances stay finite
-Found = tuple[np.ndarray, np.ndarray]  # words of one length, and the output code of each
+MOST_TABULATED = 512  # points, for which it is quicker to work out all the distances than those that are needed
+
+
+class Found(NamedTuple):
+    """Some prefixes of the words, and the output code of each."""
+
+    words: np.ndarray
+    rows: np.ndarray
+    lengths: np.ndarray
+    codes: np.ndarray
 
 
 def add_network_words(evidence: Evidence, length: int, n_random: int, rng: np.random.Generator) -> None:
@@ -74,7 +85,9 @@ def _diverse_words(task: Task, length: int, rng: np.random.Generator) -> list[Fo
             features = np.hstack([scores, *(oracle.last_scores(np.hstack([words, suffix])) for suffix in suffixes)])
         codes = oracle.codes_of(scores)
         if words.shape[1] >= task.min_length:
-            found.append((words, codes))
+            found.append(Found(words, np.arange(len(words)), np.full(len(words), words.shape[1]), codes))
+        if words.shape[1] == length:
+            break
         kept = _furthest_apart(features, beam, rng)
         words, codes = words[kept], codes[kept]
         if runner:
@@ -86,49 +99,60 @@ def _furthest_apart(points: np.ndarray, count: int, rng: np.random.Generator) ->
     """Farthest-point sampling: each row in turn is the furthest from all those before it."""
     if len(points) <= count:
         return np.arange(len(points))
-    points = np.nan_to_num(points).clip(-FARTHEST, FARTHEST)
+    points = points.astype(np.float64).clip(-FARTHEST, FARTHEST)
+    points[np.isnan(points)] = 0
     if points.shape[1] > DIMENSIONS:
         points = points @ rng.normal(size=(points.shape[1], DIMENSIONS))
-    halves = (points**2).sum(1) / 2
+    # Half the squared distance is a row of `left` times a column of `right`.
+    halves, ones = (points**2).sum(1) / 2, np.ones(len(points))
+    left, right = np.column_stack([-points, halves, ones]), np.vstack([points.T, ones, halves])
+    table = left @ right if len(points) <= MOST_TABULATED else None
     gaps, chosen = np.full(len(points), np.inf), []
     for _ in range(count):
-        row = int(gaps.argmax())
+        row = gaps.argmax()
         chosen.append(row)
-        np.minimum(gaps, halves + halves[row] - points @ points[row], out=gaps)
+        np.minimum(gaps, left[row].dot(right) if table is None else table[row], out=gaps)
         gaps[row] = -np.inf
     return np.array(chosen)
 
 
 def _words_in(evidence: Evidence) -> list[Found]:
-    return [
-        (batch.words[batch.new[:, length], :length], batch.codes[batch.new[:, length], length])
-        for batch in evidence.batches
-        for length in paced(range(1, batch.words.shape[1] + 1))
-    ]
+    found = []
+    for batch in paced_closely(evidence.batches):
+        lengths, rows = batch.new.T[1:].nonzero()
+        found.append(Found(batch.words, rows, lengths + 1, batch.codes[rows, lengths + 1]))
+    return found
 
 
 def _by_output(found: list[Found], rng: np.random.Generator) -> list[list[Symbols]]:
     """For each output, its share of KEPT_WORDS words. The lengths take turns, so that the few short words are kept."""
-    sizes = [len(codes) for _, codes in found]
+    sizes = [len(some.codes) for some in found]
     if not sum(sizes):
         return []
-    part, rows = np.repeat(np.arange(len(found)), sizes), np.concatenate([np.arange(size) for size in sizes])
-    lengths = np.repeat([words.shape[1] for words, _ in found], sizes)
-    codes, outputs = np.unique(np.concatenate([codes for _, codes in found]), return_inverse=True)
+    part = np.repeat(np.arange(len(found)), sizes)
+    rows, lengths, all_codes = (np.concatenate(column) for column in list(zip(*found))[1:])
+    codes, outputs = distinct_values(all_codes)
     order = rng.permutation(len(outputs))
-    order = order[np.argsort(rank_in_group((lengths * len(codes) + outputs)[order]), kind="stable")]
+    order = order[_stable_order(rank_in_group((lengths * len(codes) + outputs)[order]))]
+    order = order[rank_in_group(outputs[order]) <= KEPT_WORDS // len(codes)]
     seeds: list[list[Symbols]] = [[] for _ in codes]
-    for i in order[rank_in_group(outputs[order]) <= KEPT_WORDS // len(codes)].tolist():
-        seeds[outputs[i]].append(tuple(found[part[i]][0][rows[i]].tolist()))
+    for i, row, length, output in zip(*(column[order].tolist() for column in (part, rows, lengths, outputs))):
+        seeds[output].append(tuple(found[i].words[row, :length].tolist()))
     return seeds
 
 
 def rank_in_group(groups: np.ndarray) -> np.ndarray:
     """For each entry, how many of its group come before it."""
-    order = np.argsort(groups, kind="stable")
-    result = np.empty_like(order)
-    result[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
+    order = _stable_order(groups)
+    result, ordered = np.empty_like(order), groups[order]
+    result[order] = np.arange(len(groups)) - ordered.searchsorted(ordered)
     return result
+
+
+def _stable_order(values: np.ndarray) -> np.ndarray:
+    """numpy sorts 16-bit numbers by radix, which is several times as quick."""
+    short = values.astype(np.int16)
+    return (short if (short == values).all() else values).argsort(kind="stable")
 
 
 def _near_miss(seeds: list[Symbols], n_tokens: int, rng: random.Random) -> Symbols:

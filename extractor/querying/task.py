@@ -69,6 +69,11 @@ class Task:
         """The counterexamples of each beam search so far, by machine and length."""
         return {}
 
+    @cached_property
+    def long_words(self) -> dict[Machine, np.ndarray]:
+        """Those that have been drawn for each machine."""
+        return {}
+
     @property
     def head(self) -> Head:
         return self.network.framing.head

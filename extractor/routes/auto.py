@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from extractor.errors import TooLarge, UnsupportedModel, tolerating
-from extractor.learning.cells import with_limit_cells
+from extractor.learning.cells import has_cells, with_limit_cells
 from extractor.machines import Machine
 from extractor.querying.evidence import Evidence
 from extractor.querying.faults import long_words
@@ -31,7 +31,10 @@ def by_choice(task: Task) -> Answer:
 
 
 def tied_to_limit(task: Task, answer: Answer, fidelity: Fidelity) -> Answer:
-    """The observed machine as a limit, wherever the limit is that machine or can be hardened into it."""
+    """The observed machine as a limit, wherever the limit is that machine or can be hardened into it.
+
+    Counters keep the cells that were found in the network itself, and only otherwise get those of the limit.
+    """
     machine = answer.machine
     if fidelity.verdict is None:
         lacking = "no discrete limit"
@@ -42,10 +45,11 @@ def tied_to_limit(task: Task, answer: Answer, fidelity: Fidelity) -> Answer:
         return answer
     if fidelity.faithful and (verdict := _against_limit(task, machine)):
         reason = "the limit agrees with the network, and no simpler machine does."
-        named = with_limit_cells(task, machine)
+        named = machine if has_cells(machine) else with_limit_cells(task, machine)
         return replace(answer, machine=named, method="limit", reason=reason, machine_vs_limit=verdict)
     if machine.n_counters and limit_can_count(task) and task.head.kind != "next":
-        return hardened(task, answer, fidelity, persistent=False)
+        tuned = hardened(task, answer, fidelity, persistent=False)
+        return replace(tuned, machine=machine) if has_cells(machine) else tuned
     why = "agrees on short words, but is not as simple" if fidelity.faithful else "is not faithful to it"
     return replace(answer, reason=f"{answer.reason} Its limit {why}.")
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from extractor.errors import InputError
+from extractor.learning.cells import has_cells
 from extractor.querying.fidelity import Fidelity
 from extractor.querying.task import Task
 from extractor.routes.answer import Answer
@@ -21,15 +22,16 @@ class Method(NamedTuple):
     find: Callable[[Task], Answer]
     refine: Callable[[Task, Answer, Fidelity], Answer] | None = None
     refining: str = ""  # what a report calls that stage
+    may_wait: Callable[[Answer], bool] = lambda answer: True  # whether refining can be left until a verdict is read
 
 
 METHODS = {
-    "auto": Method(by_choice, tied_to_limit, "proving or hardening the limit"),
+    "auto": Method(by_choice, tied_to_limit, "proving or hardening the limit", lambda answer: has_cells(answer.machine)),
     "limit": Method(by_limit),
     "observed": Method(by_observing),
     "fitted": Method(by_fitting),
-    "hardened": Method(for_hardening, hardened, "hardening"),
-    "repaired": Method(for_repairing, repaired, "repairing"),
+    "hardened": Method(for_hardening, hardened, "hardening", lambda answer: False),
+    "repaired": Method(for_repairing, repaired, "repairing", lambda answer: False),
 }
 
 

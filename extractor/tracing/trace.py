@@ -1,12 +1,15 @@
 """Rolls a model's recording up into a circuit, and checks the circuit against the model."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import torch
 
 from extractor.circuit import Builder, Circuit, Evaluator
+from extractor.circuit.circuit import BEYOND_STATE
+from extractor.circuit.fused import FusedEvaluator
 from extractor.circuit.torch_backend import TorchBackend
 from extractor.errors import UnsupportedModel
 from extractor.graph.whole_words import read_words
@@ -16,6 +19,7 @@ from extractor.tracing.recording import ADVICE, Recording, Subject, untraceable
 from extractor.tracing.rollup import NoSteadyStep, Roller, finished
 from extractor.tracing.two_way import two_way_circuit
 
+Reader = Callable[[torch.Tensor], torch.Tensor]  # from (batch, length) symbols to the outputs after the last
 CPU = torch.device("cpu")
 TRACED_LENGTH = 4  # enough for a first step, a last step, and steady ones between
 LONGEST_TRACE = 48  # bounds the time that wide filters take
@@ -38,8 +42,8 @@ def traced_circuit(subject: Subject, recording: Recording) -> tuple[Circuit, boo
     lengths = sorted(n for n in {*CHECKED_LENGTHS, *range(1, 2 * recording.tape.window + 3)} if n >= subject.shortest)
 
     def first_wrong(circuit: Circuit) -> int | None:
-        precise = Evaluator(circuit, TorchBackend(CPU))
-        return next((n for n in lengths if not _reproduces(subject, precise, n, recording.tape.scanned)), None)
+        precise = _reader(circuit)
+        return next((n for n in lengths if not _reproduces(subject, circuit, precise, n, recording.tape.scanned)), None)
 
     def from_two_symbols() -> Circuit | None:
         """A scan that pairs positions up in a tree has no steady step, but on two symbols it takes just one step."""
@@ -94,7 +98,21 @@ def _recurrences(recording: Recording, warm_ups: range) -> Iterator[Circuit]:
             yield circuit
 
 
-def _reproduces(subject: Subject, evaluator: Evaluator, length: int, scanned: bool) -> bool:
+def _reader(circuit: Circuit) -> Reader:
+    if circuit.having(*BEYOND_STATE):
+        return partial(read_words, Evaluator(circuit, TorchBackend(CPU)))
+    fused = FusedEvaluator(circuit)
+
+    def read(words: torch.Tensor) -> torch.Tensor:
+        states = fused.spread(fused.initial(), (len(words),))
+        for symbols in words.numpy().T:
+            states = fused.step(states, symbols)
+        return torch.from_numpy(fused.read(states))
+
+    return read
+
+
+def _reproduces(subject: Subject, circuit: Circuit, run: Reader, length: int, scanned: bool) -> bool:
     """A chaotic network magnifies rounding, so the tolerance grows with what rounding does to the circuit."""
     words = torch.randint(subject.n_symbols, (CHECKED_WORDS, length), generator=torch.Generator().manual_seed(length))
     try:
@@ -106,11 +124,11 @@ def _reproduces(subject: Subject, evaluator: Evaluator, length: int, scanned: bo
         words, expected = words[finite], expected[finite]
         if not len(words):
             return length > TRACED_LENGTH + 1
-    precise = read_words(evaluator, words)
+    precise = run(words)
     tolerance = TOLERANCE * (length if scanned else 1) * (expected.abs().amax(1) + SMALL_OUTPUT)
     gap = torch.where(expected.isfinite(), precise - expected, 0).abs().amax(1)
     if (gap <= tolerance).all():
         return True
-    rough = read_words(Evaluator(evaluator.circuit, TorchBackend(CPU, torch.float32)), words)
+    rough = read_words(Evaluator(circuit, TorchBackend(CPU, torch.float32)), words)
     noise = (rough - precise).nan_to_num(0).abs().max()
     return bool((gap <= tolerance + NOISE_MARGIN * noise).all())

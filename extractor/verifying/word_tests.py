@@ -74,13 +74,16 @@ def word_set(
 
 
 def by_length(words: Iterable[Symbols]) -> list[Symbols]:
-    return sorted(set(words), key=lambda word: (len(word), word))
+    return sorted(sorted(set(words)), key=len)
 
 
 def first_mismatches(words: np.ndarray, wrong: np.ndarray) -> list[Symbols]:
     """For each word that has one, its shortest prefix at which `wrong` is set. The shortest come first."""
     rows = np.flatnonzero(wrong.any(1))
-    return by_length(tuple(word[:n]) for word, n in zip(words[rows].tolist(), wrong[rows].argmax(1).tolist()))
+    lengths = wrong[rows].argmax(1)
+    prefixes = words[rows, : lengths.max(initial=0)]
+    prefixes = distinct(np.where(np.arange(prefixes.shape[1]) < lengths[:, None], prefixes, -1))
+    return by_length(tuple(word[:n]) for word, n in zip(prefixes.tolist(), (prefixes >= 0).sum(1).tolist()))
 
 
 def find_witness(
