@@ -12,6 +12,8 @@ Array = Any  # a numpy array or a torch tensor
 class NumpyBackend:
     """Also the interface that other backends follow."""
 
+    device: Any = "cpu"
+
     def __getattr__(self, name: str) -> Any:
         """Any other function is the library's own of that name. It is kept, so that it is looked up only once."""
         if name.startswith("_"):

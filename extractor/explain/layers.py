@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from extractor.errors import InputError
 from extractor.explain.hidden import GivenState, GraphState, Hidden, Patch
+from extractor.graph.graph import Graph
 from extractor.networks.network import Network
 from extractor.words import show_tokens
 
@@ -32,7 +33,9 @@ def hidden_state(network: Network, hidden: Any = None, in_the_limit: bool = Fals
         return GivenState(network, hidden)
     if hidden is not None:
         raise InputError(f"hidden is the name of a layer, or a function of (model, ids), not {hidden!r:.60}.")
-    return GraphState(network, in_the_limit) if network.steps else LayerState(network, _before_the_output(network))
+    if network.steps and isinstance(network.traced, Graph):
+        return GraphState(network, in_the_limit)
+    return LayerState(network, _before_the_output(network))
 
 
 @dataclass(frozen=True)

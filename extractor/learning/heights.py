@@ -4,6 +4,7 @@ Words that leave the memory empty are balanced: what their tokens add to its hei
 takes it below. Each such word is an equation on what the tokens add, and a few words leave few small solutions.
 """
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -58,32 +59,42 @@ def _balancing(sample: Sample, modes: Modes, largest: int) -> np.ndarray:
 
     The last token may go one below zero, if it does so in all the words, as in Polish notation.
     """
-    n_edges = len(modes.table) * modes.n_tokens
-    rises, ends, unbalanced = np.zeros((2, n_edges), dtype=np.int8), np.array([0, -1]), np.zeros(2, dtype=np.int64)
-    values, known = np.arange(-largest, largest + 1), set[int]()
-    paths = [row[:length] for row, length in zip(modes.edges_along(sample.words), sample.lengths)]
+    # A column for each solution, so that a step along a word works on all of them at once.
+    rises = np.zeros((len(modes.table) * modes.n_tokens, 2), dtype=np.int8)
+    ends, unbalanced, sizes = np.array([[0, -1], [0, 0], [0, 0]], dtype=np.int16)
+    values, known = np.arange(-largest, largest + 1, dtype=np.int8), set[int]()
+    paths = [row[:length].tolist() for row, length in zip(modes.edges_along(sample.words), sample.lengths)]
     for seen, path in enumerate(paths, 1):
         keep_time()
-        for t, edge in enumerate(path.tolist()):
+        for t, edge in enumerate(path):
             if edge not in known:
                 known.add(edge)
-                kept = np.argsort(np.abs(rises).sum(1), kind="stable")[:BEAM]
-                copies = kept.repeat(len(values))
-                rises, ends, unbalanced = rises[copies], ends[copies], unbalanced[copies]
-                rises[:, edge] = np.tile(values, len(kept))
-                doomed = rises[:, path[: t + 1]].sum(1) < (ends if t + 1 == len(path) else 0)
-                alive = unbalanced + doomed <= UNBALANCED_SHARE * seen
-                rises, ends, unbalanced = rises[alive], ends[alive], unbalanced[alive]
-        heights = rises[:, path].cumsum(1)
-        unbalanced = unbalanced + ((heights[:, -1] != ends) | (heights[:, :-1] < 0).any(1))
-        alive = unbalanced <= UNBALANCED_SHARE * seen
-        rises, ends, unbalanced = rises[alive], ends[alive], unbalanced[alive]
-    kept = np.argsort(np.abs(rises).sum(1), kind="stable")[:BEAM]
-    rises, unbalanced = rises[kept].astype(np.int64), unbalanced[kept]
-    peaks = np.array([rises[:, path].cumsum(1).max(1) for path in paths])
+                kept = sizes.argsort(kind="stable")[:BEAM]
+                before = rises[path[:t]].sum(0, dtype=np.int32)[kept, None]
+                doomed = before + values < (ends[kept, None] if t + 1 == len(path) else 0)
+                parents, chosen = (unbalanced[kept, None] + doomed <= UNBALANCED_SHARE * seen).nonzero()
+                kept, value = kept[parents], values[chosen]
+                rises, ends, unbalanced, sizes = rises.take(kept, 1), ends[kept], unbalanced[kept], sizes[kept] + abs(value)
+                rises[edge] = value
+        last, lowest, _ = _heights(rises, path)
+        unbalanced = unbalanced + ((last != ends) | (lowest < 0))
+        alive = (unbalanced <= UNBALANCED_SHARE * seen).nonzero()[0]
+        if len(alive) < len(ends):
+            rises, ends, unbalanced, sizes = rises.take(alive, 1), ends[alive], unbalanced[alive], sizes[alive]
+    kept = sizes.argsort(kind="stable")[:BEAM]
+    rises, unbalanced = rises.take(kept, 1), unbalanced[kept]
+    peaks = np.array([_heights(rises, path)[2] for path in paths])
     # A height that is no greater in long words than in short ones only does the work of states.
-    grows = (peaks.max(0) > peaks.min(0)) & (peaks.max(0) > rises.max(1))
-    return rises[grows & (unbalanced <= UNBALANCED_SHARE * (peaks > 0).sum(0))][:RANKED]
+    grows = (peaks.max(0) > peaks.min(0)) & (peaks.max(0) > rises.max(0))
+    return rises.T[grows & (unbalanced <= UNBALANCED_SHARE * (peaks > 0).sum(0))][:RANKED].astype(np.int64)
+
+
+def _heights(rises: np.ndarray, path: list[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each solution: the height after the path, the lowest before that, and the highest after any of its edges."""
+    heights = rises[path].astype(np.min_scalar_type(-LARGEST_RISE * len(path) - 1))
+    for before, after in itertools.pairwise(heights):  # several times as quick as cumsum along this axis
+        after += before
+    return heights[-1], heights[:-1].min(0, initial=0), heights.max(0)
 
 
 def _likeliest(sample: Sample, modes: Modes, rises: np.ndarray, views: np.ndarray) -> list[Heights]:

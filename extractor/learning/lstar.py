@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 
 from extractor.budget import keep_time
 from extractor.circuit.torch_backend import Batches
@@ -134,7 +135,7 @@ class MembershipQueries:
             starts = xp.rows(self._states, xp.indices(rows[part]))
             return xp.to_numpy(runner.codes(runner.after(suffixes[part], starts)))
 
-        batches = Batches(runner.circuit, self.task.network.graph.device, VALUES_PER_BATCH // self._states.shape[1])
+        batches = Batches(runner.circuit, torch.device(xp.device), VALUES_PER_BATCH // self._states.shape[1])
         return np.concatenate(batches.map(answer, 0, len(rows)))
 
     def _from_calls(self, prefixes: Sequence[Symbols], suffixes: Sequence[Symbols]) -> np.ndarray:

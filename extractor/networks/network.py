@@ -31,7 +31,9 @@ from extractor.networks.calling.outputs import (
 from extractor.networks.calling.vocabulary import Vocabulary
 from extractor.networks.narrowing import Narrowing
 from extractor.networks.options import ModelOptions
-from extractor.networks.stock import StockNetwork
+from extractor.networks.resuming import outputs_along
+from extractor.networks.stock import StockNetwork, can_resume, has_hooks, is_causal
+from extractor.networks.stock_circuit import stock_circuit
 from extractor.tracing.recording import Recording, Subject
 from extractor.tracing.trace import first_recording, traced_circuit
 
@@ -98,7 +100,9 @@ class Network:
         self._kept = kept_outputs(self.options, width, self.vocabulary.ids) or []
         if self.narrowing:
             self._kept = [self.narrowing.ids.index(i) for i in self._kept]
-        last_operations = self._recording.last_operations if isinstance(self._recording, Recording) else ()
+        last_operations: tuple[str, ...] = ("affine",)
+        if not self._is_stock_recurrence:
+            last_operations = self._recording.last_operations if isinstance(self._recording, Recording) else ()
         self.form = output_form(self.options, last_operations, outputs)
         head, reading = head_of(self.options, outputs, width, self.vocabulary.ids, self.form)
         bos = None if self.vocabulary.bos is None else len(self.alphabet)
@@ -142,10 +146,26 @@ class Network:
         """With all its vocabulary."""
         return self.narrowing.widened(self.module) if self.narrowing else self.module
 
-    @property
+    @cached_property
     def is_ours(self) -> bool:
         """Whether all the code that runs is extractor's own, which is known to treat every length alike."""
-        return type(self.module) in (StockNetwork, *Architecture.kinds.values()) and not self.convention.forward
+        is_our_class = type(self.module) in (StockNetwork, *Architecture.kinds.values())
+        return is_our_class and not self.convention.forward and not has_hooks(self.module)
+
+    @cached_property
+    def _is_stock_recurrence(self) -> bool:
+        module = self.module
+        return isinstance(module, StockNetwork) and self.is_ours and is_causal(module)
+
+    @cached_property
+    def stand_in(self) -> Graph | None:
+        """A graph with a state of fixed size, for learners and searches to step. A stock network's needs no trace."""
+        if isinstance(self.module, StockNetwork) and self._is_stock_recurrence and self.n_weights <= MOST_TRACED:
+            with torch.no_grad():
+                fed = self.convention.encoding(torch.arange(self._subject.n_symbols))
+                circuit = stock_circuit(self.module, fed, self._kept)
+            return Graph(scoring(circuit, self.form, self.framing.head), self.framing, self.device)
+        return self.traced if isinstance(self.traced, Graph) and self.traced.steps else None
 
     @cached_property
     def traced(self) -> Graph | UnsupportedModel:
@@ -168,11 +188,13 @@ class Network:
     @property
     def steps(self) -> bool:
         """Whether there is a graph with a state of fixed size."""
-        return isinstance(self.traced, Graph) and self.traced.steps
+        return self.stand_in is not None
 
     @property
     def is_quadratic(self) -> bool:
         """Whether it was seen to have attention or a stack, which take time with the square of the length."""
+        if self._is_stock_recurrence:
+            return False
         if isinstance(self.traced, Graph) and self.traced.circuit.having("stack"):
             return True
         return isinstance(self._recording, Recording) and self._recording.attends
@@ -226,7 +248,8 @@ class Network:
         symbols = torch.from_numpy(self.framing.framed(words))
         length = max(symbols.shape[1], 1)
         rows = CALL_SYMBOLS // length if self.steps else min(CALL_SYMBOLS // length, CALL_PAIRS // length**2)
-        parts = [self.outputs(part) if every_position else self._last(part) for part in symbols.split(max(rows, 2))]
+        call = self._along if every_position else self._last
+        parts = [call(part) for part in symbols.split(max(rows, 2))]
         return as_scores(torch.cat(parts), self.form, self.framing.head)
 
     def scores_of_one_call(self, words: np.ndarray) -> Tensor:
@@ -239,8 +262,8 @@ class Network:
         try:
             return self.scores(words)
         except UnsupportedModel:
-            if too_short and isinstance(self.traced, Graph):
-                return self.traced.batch_scores(words, 1).cpu()
+            if too_short and isinstance(graph := self.stand_in or self.traced, Graph):
+                return graph.batch_scores(words, 1).cpu()
             missing = torch.full((len(words), len(self._kept) or self._n_outputs), torch.nan)
             return as_scores(missing, self.form, self.framing.head)
 
@@ -299,6 +322,15 @@ class Network:
         if len(symbols) > rows:
             return torch.cat([self.outputs(part) for part in symbols.split(rows)])
         return self._call(symbols)
+
+    def _along(self, symbols: Tensor) -> Tensor:
+        """`outputs`, with no more work than it takes."""
+        module = self.module
+        if not (isinstance(module, StockNetwork) and self._is_stock_recurrence and can_resume(module)):
+            return self.outputs(symbols)
+        parts = symbols.split(self.rows_per_call(symbols.shape[1]))
+        with torch.no_grad():
+            return self.kept_of(torch.cat([outputs_along(module, self.convention.encoding, p.numpy()) for p in parts]))
 
     def _call(self, symbols: Tensor) -> Tensor:
         try:

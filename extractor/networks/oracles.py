@@ -7,6 +7,7 @@ is checked against the module.
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -149,8 +150,11 @@ class ModuleOracle(Oracle):
         """With no start symbol, no position has its output."""
         if self.framing.bos is not None:
             return scores
-        empty = self.last_scores(np.zeros((1, 0), dtype=np.int64))
-        return np.concatenate([empty[None].repeat(len(scores), 0), scores], 1)
+        return np.concatenate([self._on_empty_word[None].repeat(len(scores), 0), scores], 1)
+
+    @cached_property
+    def _on_empty_word(self) -> np.ndarray:
+        return self.last_scores(np.zeros((1, 0), dtype=np.int64))
 
 
 class CachedOracle(ModuleOracle):
@@ -176,7 +180,8 @@ class GraphOracle(Oracle):
 
     def __init__(self, network: Network) -> None:
         super().__init__(network)
-        self.runner = network.graph.quick(np.float64 if network.has_float64 else np.float32)
+        assert network.stand_in
+        self.runner = network.stand_in.quick(np.float64 if network.has_float64 else np.float32)
 
     def last_scores(self, words: np.ndarray) -> np.ndarray:
         return self.runner.xp.to_numpy(self.runner.scores(self.runner.last(words))).astype(np.float64)

@@ -1,7 +1,8 @@
 """The usual architecture: an input layer, recurrent or convolutional layers, and a head."""
 
 from dataclasses import dataclass
-from typing import Any
+from functools import reduce
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -53,7 +54,7 @@ class StockNetwork(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         layout = self._layout
-        entry, body, head = stages(self)
+        entry, body, _ = stages(self)
         x = entry(x) if entry else x
         if isinstance(body[0], nn.Conv1d):
             filtered = (NONLINEARITIES[layout.nonlinearity](conv(x.transpose(1, 2))) for conv in body)
@@ -64,6 +65,19 @@ class StockNetwork(nn.Module):
                 stepped = has_sigmoid or isinstance(part, nn.RNNCellBase)
                 x = self._stepped(part, x) if stepped else part(x)[0]
             x = x if is_causal(self) else POOLINGS[layout.pooling](x)
+        return self._read_out(x)
+
+    def resumed(self, x: Tensor, states: list[Any]) -> tuple[Tensor, list[Any]]:
+        """`forward` from each layer's state, or from None, and with the states after it. Only if `can_resume`."""
+        entry, body, _ = stages(self)
+        x, following = entry(x) if entry else x, []
+        for part, state in zip(body, states):
+            x, state = part(x, state)
+            following.append(state)
+        return self._read_out(x), following
+
+    def _read_out(self, x: Tensor) -> Tensor:
+        layout, (entry, _, head) = self._layout, stages(self)
         for i, part in enumerate(head):
             x = part(ACTIVATIONS[layout.activation](x) if i else x)
         bias = self.get_parameter(layout.tied_bias) if layout.tied_bias else None
@@ -90,14 +104,26 @@ class StockNetwork(nn.Module):
 
 
 def stages(network: StockNetwork) -> tuple[Any, list[Any], list[Any]]:
-    found, layout = dict(network.named_modules(remove_duplicate=False)), network._layout
-    entry = found[layout.entry] if layout.entry else None
-    return entry, [found[n] for n in layout.body], [found[n] for n in layout.head]
+    def part(name: str) -> Any:
+        return reduce(lambda holder, step: holder._modules[step], name.split("."), cast(Any, network))
+
+    layout = network._layout
+    return part(layout.entry) if layout.entry else None, list(map(part, layout.body)), list(map(part, layout.head))
 
 
 def is_causal(network: StockNetwork) -> bool:
     backwards = any(getattr(part, "bidirectional", isinstance(part, nn.Conv1d)) for part in stages(network)[1])
     return network._layout.pooling == "last" and not backwards
+
+
+def has_hooks(network: nn.Module) -> bool:
+    """A user may have put some on a result's model."""
+    return any(part._forward_hooks or part._forward_pre_hooks for part in network.modules())
+
+
+def can_resume(network: StockNetwork) -> bool:
+    is_all_layers = all(isinstance(part, nn.RNNBase) for part in stages(network)[1])
+    return is_causal(network) and is_all_layers and network._layout.nonlinearity != "sigmoid"
 
 
 def input_of(network: StockNetwork) -> tuple[bool, int]:

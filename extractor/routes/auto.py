@@ -22,7 +22,7 @@ PROOF_STATES = 50_000  # of a limit that is explored only to prove what was obse
 def by_choice(task: Task) -> Answer:
     """Where no small machine explains the network, its limit may. A stack network's own stack comes first."""
     answer = by_observing(task)
-    if isinstance(task.network.traced, UnsupportedModel):
+    if (answer.explained and task.network.steps) or isinstance(task.network.traced, UnsupportedModel):
         return answer
     if not answer.explained or (task.network.graph.circuit.having("stack") and not answer.machine.is_finite):
         with task.budget.attempt("trying the limit as the machine"):

@@ -69,7 +69,8 @@ def firm_fault(task: Task, machine: Machine, faults: list[Symbols]) -> Symbols |
     first, middle = faults[0], len(faults[0]) // 2
     lengths = {PERIODS * math.ceil(share * len(first) / PERIODS) for share in FIRMER_SHARES}
     words = [*faults, *(first[:middle] + first[middle - n :] for n in sorted(lengths) if n <= middle)]
-    runner = task.network.graph.network
+    assert task.network.stand_in
+    runner = task.network.stand_in.quick(np.float64)
     codes = task.oracle.codes_of(runner.xp.to_numpy(runner.scores(runner.after(words))))
     wrong = [word for word, code in zip(words, codes) if task.oracle.label(code) != machine.run(task.tokens(word))]
     firm = (word for word in wrong if word in faults or confirmed_faults(task, machine, [word]))
