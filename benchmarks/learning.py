@@ -30,7 +30,10 @@ def cells_of(layer):
         return [layer]
     kinds = {"GRU": nn.GRUCell, "LSTM": nn.LSTMCell, "RNN_TANH": nn.RNNCell}
     kind = kinds.get(layer.mode, partial(nn.RNNCell, nonlinearity="relu"))
-    cells = [kind(layer.hidden_size if i else layer.input_size, layer.hidden_size, layer.bias) for i in range(layer.num_layers)]
+    cells = [
+        kind(layer.hidden_size if i else layer.input_size, layer.hidden_size, layer.bias)
+        for i in range(layer.num_layers)
+    ]
     for i, cell in enumerate(cells):
         cell.load_state_dict({key: getattr(layer, f"{key}_l{i}") for key in cell.state_dict()})
     return cells

@@ -54,7 +54,9 @@ class Result(Findings, Shown):
         """With no target. `judge` is called when an attribute is first read that the answer does not settle."""
         result = object.__new__(cls)
         vars(result).update(dict.fromkeys(("target", "machine_vs_target", "network_vs_target")))
-        vars(result).update({name: getattr(answer, name) for name in ("machine", "agreement", "candidates", "nearness")})
+        vars(result).update(
+            {name: getattr(answer, name) for name in ("machine", "agreement", "candidates", "nearness")}
+        )
         vars(result).update(_original=network, _pending=(threading.Lock(), judge))
         return result
 

@@ -39,10 +39,22 @@ def prefix_levels(words: np.ndarray, n_tokens: int) -> Iterator[Level]:
         yield Level(parents, symbols, rows)
 
 
+def counted_values(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As `np.unique` with the counts, but with no sorting where the integers lie close together."""
+    if not _are_close(values):
+        return np.unique(values, return_counts=True)
+    counts = np.bincount((values - values.min()).ravel())
+    return counts.nonzero()[0] + values.min(), counts[counts > 0]
+
+
 def distinct_values(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """As `np.unique` with the inverse, but with no sorting where the integers lie close together."""
-    lowest = values.min() if values.size else 0
-    if not values.size or int(values.max()) - int(lowest) > values.size:
+    """The same, with the inverse in place of the counts."""
+    if not _are_close(values):
         return np.unique(values, return_inverse=True)
-    is_there = np.bincount((values - lowest).ravel()) > 0
-    return is_there.nonzero()[0] + lowest, (is_there.cumsum() - 1)[values - lowest]
+    from_lowest = values - values.min()
+    is_there = np.bincount(from_lowest.ravel()) > 0
+    return is_there.nonzero()[0] + values.min(), (is_there.cumsum() - 1)[from_lowest]
+
+
+def _are_close(values: np.ndarray) -> bool:
+    return values.size > 0 and int(values.max()) - int(values.min()) <= values.size

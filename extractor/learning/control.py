@@ -61,13 +61,12 @@ class LabelledWords:
 
         batches = evidence.batches
         codes = joined((np.where(b.asked, b.codes, NO_OUTPUT) for b in batches), width + 1, NO_OUTPUT)
-        self.is_new = joined((b.new for b in batches), width + 1, False)
-        rows = self.is_new.any(1)
-        self.words, self.codes, self.is_new = (
-            joined((b.words for b in batches), width, 0)[rows],
-            codes[rows],
-            self.is_new[rows],
-        )
+        is_new = joined((b.new for b in batches), width + 1, False)
+        rows = is_new.any(1)
+        self.words, self.codes = joined((b.words for b in batches), width, 0)[rows], codes[rows]
+        # The distinct prefixes that have an output, and their places in an array that has a row for each length.
+        self.rows, self.lengths = np.nonzero(is_new[rows] & (self.codes != NO_OUTPUT))
+        self.places, self.due = self.lengths * len(self.words) + self.rows, self.codes[self.rows, self.lengths]
         firm = joined(map(firmness.along, batches), width + 1, False)[rows]
         self.lateness = np.arange(width + 1) + DOUBT_DELAY * ~firm
 
@@ -75,19 +74,18 @@ class LabelledWords:
         """One for each round. Each round takes in a few counterexamples: the shortest, and the firmest, so that a
         network's drift comes in last."""
         tree, (letters, regions) = self._seed_tree(memory), memory.read(self.words)
-        columns = letters.T.copy()
+        columns, seen = letters.T.copy(), regions[self.rows, self.lengths]
+        states = np.zeros(regions.shape[::-1], dtype=np.int64)
         for _ in range(MOST_ROUNDS):
             self.task.budget.tick(f"looking for a machine with {memory}")
             merged = tree.merged(most_states, self.usual, memory.modes.table)
             if merged is None:
                 return
             steps, says = _tables(*merged, memory, self.usual)
-            states = np.zeros(regions.shape[::-1], dtype=np.int64)
             for t, column in enumerate(columns):
-                states[t + 1] = steps[states[t], column]
-            rows, lengths = np.nonzero(
-                (says[states.T, regions] != self.codes) & self.is_new & (self.codes != NO_OUTPUT)
-            )
+                states[t + 1] = steps.take(states[t] * steps.shape[1] + column)
+            wrong = np.flatnonzero(says.take(states.take(self.places) * says.shape[1] + seen) != self.due)
+            rows, lengths = self.rows[wrong], self.lengths[wrong]
             yield Control(*merged, len(rows), len(tree.children) * MOST_CONTROL_STATES)
             if not len(rows):
                 return

@@ -3,12 +3,14 @@
 import itertools
 import math
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 
 from extractor.budget import paced
 from extractor.machines.counter_guards import Update
-from extractor.querying.evidence import Evidence
+from extractor.querying.evidence import Evidence, grouped
+from extractor.word_arrays import distinct_values
 
 CounterUpdates = tuple[Update, ...]  # a counter, as what each token does to it
 # These bound the search, and were chosen by trial.
@@ -24,27 +26,32 @@ ENTROPY_DIGITS = 6  # so that rounding breaks no tie
 def values_along(counter: CounterUpdates, words: np.ndarray) -> np.ndarray:
     """The counter after each of length + 1 prefixes."""
     amounts, keeps = np.array([u.amount for u in counter]), np.array([u.keeps for u in counter])
-    totals = np.pad(amounts[words].cumsum(1), ((0, 0), (1, 0)))
-    if keeps.all():
-        return totals
-    last_reset = np.maximum.accumulate(~keeps[words] * np.arange(words.shape[1]), 1)
-    return totals - np.pad(np.take_along_axis(totals, last_reset, 1), ((0, 0), (1, 0)))
+    values, resets = np.zeros((words.shape[1] + 1, len(words)), dtype=np.int64), not keeps.all()
+    for before, after, symbols in zip(values, values[1:], words.T):
+        np.add(before * keeps.take(symbols) if resets else before, amounts.take(symbols), out=after)
+    return values.T
 
 
 def likely_counters(evidence: Evidence, from_cells: list[CounterUpdates]) -> Iterator[list[tuple[CounterUpdates, ...]]]:
     """Sets of one counter, then of two, then of three. Those whose signs say most about the output lead."""
     guesses = list(dict.fromkeys([*_guesses(evidence.task.n_tokens), *from_cells]))
     sample = [(batch, slice(None, None, len(batch.words) // RANKED_WORDS + 1)) for batch in evidence.batches]
-    outputs = np.unique(np.concatenate([b.codes[rows][b.asked[rows]] for b, rows in sample]), return_inverse=True)[1]
+    outputs, parts = [], []
+    for alike in grouped(sample, lambda part: part[0].words.shape[1]):  # batches of one length are run as one
+        asked = np.concatenate([batch.asked[rows] for batch, rows in alike]).T
+        outputs.append(np.concatenate([batch.codes[rows] for batch, rows in alike]).T[asked])
+        parts.append((np.asfortranarray(np.concatenate([batch.words[rows] for batch, rows in alike])), asked))
+    kinds = distinct_values(np.concatenate(outputs))[1]
     signs = {
-        c: np.concatenate([np.sign(values_along(c, b.words[rows]))[b.asked[rows]] + 1 for b, rows in sample])
+        c: np.concatenate([np.sign(values_along(c, words).T[asked]).astype(np.int8) + 1 for words, asked in parts])
         for c in paced(guesses)
     }
 
+    @cache
     def entropy_and_size(counters: tuple[CounterUpdates, ...]) -> tuple[float, int]:
         """The conditional entropy of the output, given the counters' signs."""
         region = sum(signs[c] * 3**i for i, c in enumerate(counters))
-        joint, alone = np.bincount(outputs * 3 ** len(counters) + region), np.bincount(region)
+        joint, alone = np.bincount(kinds * 3 ** len(counters) + region), np.bincount(region)
         entropy = (alone * np.log(alone.clip(1))).sum() - (joint * np.log(joint.clip(1))).sum()
         return round(float(entropy), ENTROPY_DIGITS), sum(map(_size, counters))
 

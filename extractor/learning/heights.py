@@ -59,42 +59,49 @@ def _balancing(sample: Sample, modes: Modes, largest: int) -> np.ndarray:
 
     The last token may go one below zero, if it does so in all the words, as in Polish notation.
     """
-    # A column for each solution, so that a step along a word works on all of them at once.
-    rises = np.zeros((len(modes.table) * modes.n_tokens, 2), dtype=np.int8)
+    rises = np.zeros((2, len(modes.table) * modes.n_tokens), dtype=np.int8)
     ends, unbalanced, sizes = np.array([[0, -1], [0, 0], [0, 0]], dtype=np.int16)
     values, known = np.arange(-largest, largest + 1, dtype=np.int8), set[int]()
     paths = [row[:length].tolist() for row, length in zip(modes.edges_along(sample.words), sample.lengths)]
     for seen, path in enumerate(paths, 1):
         keep_time()
+        # Within a word, a solution is a row of `rises` together with a value for each new edge.
+        rows, new = np.arange(len(ends)), dict[int, np.ndarray]()
+        height, lowest = np.zeros((2, len(ends)), dtype=np.int16)
         for t, edge in enumerate(path):
+            np.minimum(lowest, height, out=lowest)
             if edge not in known:
                 known.add(edge)
                 kept = sizes.argsort(kind="stable")[:BEAM]
-                before = rises[path[:t]].sum(0, dtype=np.int32)[kept, None]
-                doomed = before + values < (ends[kept, None] if t + 1 == len(path) else 0)
-                parents, chosen = (unbalanced[kept, None] + doomed <= UNBALANCED_SHARE * seen).nonzero()
-                kept, value = kept[parents], values[chosen]
-                rises, ends, unbalanced, sizes = rises.take(kept, 1), ends[kept], unbalanced[kept], sizes[kept] + abs(value)
-                rises[edge] = value
-        last, lowest, _ = _heights(rises, path)
-        unbalanced = unbalanced + ((last != ends) | (lowest < 0))
-        alive = (unbalanced <= UNBALANCED_SHARE * seen).nonzero()[0]
-        if len(alive) < len(ends):
-            rises, ends, unbalanced, sizes = rises.take(alive, 1), ends[alive], unbalanced[alive], sizes[alive]
+                doomed = height[kept, None] + values < (ends[kept, None] if t + 1 == len(path) else 0)
+                alive = np.flatnonzero(unbalanced[kept, None] + doomed <= int(UNBALANCED_SHARE * seen))
+                kept, value = kept.repeat(len(values))[alive], np.tile(values, len(kept))[alive]
+                rows, height, lowest, ends, unbalanced, sizes = (
+                    array[kept] for array in (rows, height, lowest, ends, unbalanced, sizes)
+                )
+                new = {other: array[kept] for other, array in new.items()} | {edge: value}
+                sizes += abs(value)
+            height += new[edge] if edge in new else rises[:, edge][rows if new else slice(None)]
+        unbalanced += (height != ends) | (lowest < 0)
+        alive = np.flatnonzero(unbalanced <= int(UNBALANCED_SHARE * seen))
+        if new or len(alive) < len(ends):
+            rises, ends, unbalanced, sizes = rises.take(rows[alive], 0), ends[alive], unbalanced[alive], sizes[alive]
+            for edge, value in new.items():
+                rises[:, edge] = value[alive]
     kept = sizes.argsort(kind="stable")[:BEAM]
-    rises, unbalanced = rises.take(kept, 1), unbalanced[kept]
-    peaks = np.array([_heights(rises, path)[2] for path in paths])
+    rises, unbalanced = rises[kept].T.copy(), unbalanced[kept]
+    peaks = np.array([_peaks(rises, path) for path in paths])
     # A height that is no greater in long words than in short ones only does the work of states.
     grows = (peaks.max(0) > peaks.min(0)) & (peaks.max(0) > rises.max(0))
     return rises.T[grows & (unbalanced <= UNBALANCED_SHARE * (peaks > 0).sum(0))][:RANKED].astype(np.int64)
 
 
-def _heights(rises: np.ndarray, path: list[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each solution: the height after the path, the lowest before that, and the highest after any of its edges."""
-    heights = rises[path].astype(np.min_scalar_type(-LARGEST_RISE * len(path) - 1))
+def _peaks(rises: np.ndarray, path: list[int]) -> np.ndarray:
+    """For each solution, the greatest height after any edge of the path."""
+    heights = rises[path].astype(np.int16)
     for before, after in itertools.pairwise(heights):  # several times as quick as cumsum along this axis
         after += before
-    return heights[-1], heights[:-1].min(0, initial=0), heights.max(0)
+    return heights.max(0)
 
 
 def _likeliest(sample: Sample, modes: Modes, rises: np.ndarray, views: np.ndarray) -> list[Heights]:

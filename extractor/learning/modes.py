@@ -13,6 +13,7 @@ import numpy as np
 
 from extractor.budget import keep_time
 from extractor.learning.rpni import Rows
+from extractor.word_arrays import counted_values, distinct_values
 from extractor.words import Symbols
 
 # These bound the search, and were chosen by trial.
@@ -69,8 +70,8 @@ class Sample:
         width, guesses = self.n_tokens + 1, np.arange(len(contexts))[:, None]
         span = int(contexts.max()) + 1
         keys = (guesses * span + contexts[:, self.is_prefix]) * width + self.following[self.is_prefix]
-        pairs, counts = np.unique(keys, return_counts=True)
-        groups, places = np.unique(pairs // width, return_inverse=True)
+        pairs, counts = counted_values(keys)
+        groups, places = distinct_values(pairs // width)
         totals = np.bincount(places, counts).astype(int)
         rising = np.arange(totals.max())
         spent, saved = (np.log2(rising + first).cumsum() for first in (width * PRIOR, PRIOR))
@@ -146,7 +147,7 @@ def _bits(tables: np.ndarray, sample: Sample) -> np.ndarray:
 def _modes_along(tables: np.ndarray, words: np.ndarray) -> np.ndarray:
     """(tables, words, length + 1)."""
     modes = np.zeros((words.shape[1] + 1, len(tables), len(words)), dtype=np.int64)
-    own = np.arange(len(tables))[:, None]
+    firsts = np.arange(len(tables))[:, None] * tables[0].size
     for t, symbols in enumerate(words.T):
-        modes[t + 1] = tables[own, modes[t], symbols]
+        modes[t + 1] = tables.take(firsts + modes[t] * tables.shape[2] + symbols)
     return modes.transpose(1, 2, 0)

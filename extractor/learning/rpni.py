@@ -1,6 +1,7 @@
 """State merging: the smallest automaton that it finds for a tree of labelled words (Oncina and García's RPNI)."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 Rows = list[dict[int, int]]  # for each node or state: its successor by letter, or its output by situation
 
@@ -33,12 +34,11 @@ class PrefixTree:
         `modes` are kept apart. That table has the next mode for each token, and a letter stands for one modulo those.
         """
         dead = len(self.children)
-        children = [*map(dict, self.children), {letter: dead for row in self.children for letter in row}]
-        outputs = [*map(dict, self.outputs), {situation: usual for row in self.outputs for situation in row}]
-        states, waiting = [0], [(0, letter) for letter in sorted(children[0])]
-        mode_of = {0: 0}
-        while waiting:
-            source, letter = waiting.pop(0)
+        children = [*map(dict, self.children), dict.fromkeys(chain.from_iterable(self.children), dead)]
+        outputs = [*map(dict, self.outputs), dict.fromkeys(chain.from_iterable(self.outputs), usual)]
+        states, mode_of = [0], {0: 0}
+        while edge := _first_loose_edge(children, states, dead):
+            source, letter = edge
             node = children[source][letter]
             mode_of[node] = modes[mode_of[source]][letter % len(modes[0])]
             alike = (state for state in states if mode_of[state] == mode_of[node])
@@ -51,11 +51,19 @@ class PrefixTree:
                 states.append(node)
                 if len(states) > most_states:
                     return None
-            waiting = [(s, x) for s in states for x in sorted(children[s]) if children[s][x] not in (dead, *states)]
         if any(dead in children[s].values() for s in states):
             states.append(dead)
         number = {node: i for i, node in enumerate(states)}
         return [{x: number[to] for x, to in children[s].items()} for s in states], [outputs[s] for s in states]
+
+
+def _first_loose_edge(children: Rows, states: list[int], dead: int) -> tuple[int, int] | None:
+    """A state, and a letter that takes it to a node which is not yet a state."""
+    settled = {dead, *states}
+    for state in states:
+        if not settled.issuperset(children[state].values()):
+            return state, min(letter for letter, child in children[state].items() if child not in settled)
+    return None
 
 
 def _fold(children: Rows, outputs: Rows, state: int, node: int) -> bool:

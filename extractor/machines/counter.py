@@ -162,10 +162,8 @@ class CounterMachine(ArrayMachine):
 
     def advance_all(self, configs: np.ndarray, symbols: np.ndarray) -> np.ndarray:
         counters = self._counters_in(configs, self.largest_update)
-        result = self._edge_table[
-            self._edge_guards.first_holding(configs[:, 0] * len(self.alphabet) + symbols, counters)
-        ]
-        k = len(self.counters)
+        edges = self._edge_guards.first_holding(configs[:, 0] * len(self.alphabet) + symbols, counters)
+        result, k = self._edge_table.take(edges, 0), len(self.counters)
         result[:, 1 : k + 1] += configs[:, 1:] * result[:, k + 1 :]
         return result[:, : k + 1]
 

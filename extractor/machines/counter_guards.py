@@ -170,11 +170,11 @@ class GuardTable:
         guards = [guard for group in groups for guard in group]
         self.firsts = np.cumsum([0, *map(len, groups)])
         self.tests = list(dict.fromkeys(test for guard in paced_if_long(guards) for test in guard))
-        columns = {test: i for i, test in enumerate(self.tests)}
-        self.needs = np.zeros((len(guards), len(self.tests)), dtype=bool)
-        for row, guard in enumerate(paced_if_long(guards)):
+        rows = {test: i for i, test in enumerate(self.tests)}
+        self.needs = np.zeros((len(self.tests), len(guards)), dtype=bool)
+        for number, guard in enumerate(paced_if_long(guards)):
             for test in guard:
-                self.needs[row, columns[test]] = True
+                self.needs[rows[test], number] = True
 
     def first_holding(self, groups: np.ndarray, counters: np.ndarray) -> np.ndarray:
         """For each row of counters, the number of the first guard in its group that holds."""
@@ -186,9 +186,9 @@ class GuardTable:
             if start:
                 keep_time()
             columns, part = counters[start : start + at_once].T, chosen[start : start + at_once]
-            failing = ~np.stack([test.holds(columns) for test in paced_if_long(self.tests)], 1)
-            for _ in paced_if_long(range(len(self.needs))):
-                blocked = (self.needs[part] & failing).any(1)
+            failing = ~np.array([test.holds(columns) for test in paced_if_long(self.tests)])
+            for _ in paced_if_long(range(self.firsts[-1])):
+                blocked = (self.needs.take(part, 1) & failing).any(0)
                 if not blocked.any():
                     break
                 part += blocked

@@ -18,6 +18,7 @@ from extractor.circuit.heads import FAR
 from extractor.labels import Label, allows, refusal_among
 from extractor.networks.caching import PrefixCache
 from extractor.networks.network import Network
+from extractor.word_arrays import distinct_values
 from extractor.words import END, Word, symbols_of
 
 NO_OUTPUT = -1  # the code of a word on which the model cannot be called, or gives NaN
@@ -106,7 +107,7 @@ class Oracle(ABC):
         codes, head = self.codes_along(words), self.framing.head
         if not head.predicts:
             return codes, [*head.labels, None]
-        distinct, places = np.unique(codes, return_inverse=True)
+        distinct, places = distinct_values(codes)
         return places, [self.label(code) for code in distinct.tolist()]
 
     def run(self, word: Iterable[str]) -> Label:

@@ -25,7 +25,9 @@ def stock_circuit(network: StockNetwork, fed: Tensor, kept: list[int]) -> Circui
     for part in body:
         suffixes = [f"_l{i}" for i in range(part.num_layers)] if isinstance(part, nn.RNNBase) else [""]
         for suffix in suffixes:
-            x = writer.layer(part, lambda name, on=part, end=suffix: getattr(on, name + end, None), x, layout.nonlinearity)
+            x = writer.layer(
+                part, lambda name, on=part, end=suffix: getattr(on, name + end, None), x, layout.nonlinearity
+            )
     x = writer.slots[-1].node
     for i, part in enumerate(head):
         x = writer.linear(writer.function(layout.activation, x) if i else x, part.weight, part.bias)

@@ -62,9 +62,7 @@ def _search(task: Task, machine: Machine, length: int) -> list[Symbols]:
     return found
 
 
-def _kept(
-    nearest: np.ndarray, configs: np.ndarray, regions: np.ndarray, seen: set[complex], width: int
-) -> np.ndarray:
+def _kept(nearest: np.ndarray, configs: np.ndarray, regions: np.ndarray, seen: set[complex], width: int) -> np.ndarray:
     """The next beam. The machine's configurations take turns, and new hidden states get up to half of it first."""
     own = configs[nearest]
     keys = (own + 1j * regions[nearest]).tolist()  # a pair is quickest to hash as one complex number

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,12 +19,13 @@ from extractor.machines.sampling import distinct
 from extractor.networks.oracles import NO_OUTPUT, Oracle
 from extractor.querying.task import Task
 from extractor.verifying.word_tests import by_length, first_mismatches
-from extractor.word_arrays import distinct_values, padded
+from extractor.word_arrays import counted_values, distinct_values, padded
 from extractor.words import Symbols
 
 MOST_COUNTEREXAMPLES, KEPT_FAULTS = 64, 8  # that are handed on. They bound time
 ROWS_PER_COUNTEREXAMPLE = 16  # wrong rows that are looked at for each one wanted, since many share a prefix
 PADDED_LENGTH = 16  # words shorter than this share a batch, and each further batch takes words twice as long
+T = TypeVar("T")
 Confusion = Counter[tuple[int, int]]  # distinct words, by the machine's output code and the oracle's
 
 
@@ -135,9 +137,9 @@ class Evidence:
             keep_time()
             places, labels = batch.said_by(machine)
             found, theirs = batch.outputs
-            pairs, which = distinct_values(places[batch.new] % len(labels) * len(found) + theirs)
+            pairs, sizes = counted_values(places[batch.new] % len(labels) * len(found) + theirs)
             codes = coded(self.oracle.framing.head, labels)
-            for pair, size in zip(pairs.tolist(), np.bincount(which).tolist()):
+            for pair, size in zip(pairs.tolist(), sizes.tolist()):
                 counts[codes[pair // len(found)], int(found[pair % len(found)])] += size
         return counts
 
@@ -151,8 +153,8 @@ class Evidence:
         return by_length(found)[:MOST_COUNTEREXAMPLES]
 
 
-def grouped(words: Iterable[Symbols], key: Callable[[Symbols], object] = len) -> list[list[Symbols]]:
-    groups: dict[object, list[Symbols]] = {}
+def grouped(words: Iterable[T], key: Callable[[Any], object] = len) -> list[list[T]]:
+    groups: dict[object, list[T]] = {}
     for word in words:
         groups.setdefault(key(word), []).append(word)
     return list(groups.values())

@@ -3,6 +3,7 @@
 import numpy as np
 
 from extractor.querying.evidence import Batch, Evidence
+from extractor.word_arrays import distinct_values
 from extractor.words import Symbols
 
 # These were chosen on trained networks with known languages.
@@ -24,7 +25,7 @@ class Firmness:
         """Where the network is firm."""
         if batch not in self._margins:
             self._margins[batch] = self.oracle.margins_along(batch.words)
-        codes, places = np.unique(batch.codes, return_inverse=True)
+        codes, places = distinct_values(batch.codes)
         medians = np.array([self.medians.get(code, np.inf) for code in codes.tolist()])
         return self._margins[batch] >= FIRM_MARGIN * medians[places]
 

@@ -26,7 +26,9 @@ class Method(NamedTuple):
 
 
 METHODS = {
-    "auto": Method(by_choice, tied_to_limit, "proving or hardening the limit", lambda answer: has_cells(answer.machine)),
+    "auto": Method(
+        by_choice, tied_to_limit, "proving or hardening the limit", lambda answer: has_cells(answer.machine)
+    ),
     "limit": Method(by_limit),
     "observed": Method(by_observing),
     "fitted": Method(by_fitting),
