@@ -10,6 +10,7 @@ import torch
 from extractor.budget import Budget
 from extractor.certifying.checking import checker
 from extractor.certifying.checking.certificate import Certificate, load_certificate
+from extractor.circuit.devices import falling_back
 from extractor.display.progress import running
 from extractor.errors import MAX_SEED, InputError, require_choice, require_whole
 from extractor.explain.attention import Attention, attention_on
@@ -35,6 +36,7 @@ MAX_LENGTH = 10_000  # that a user may ask for. Testing longer words would take 
 MAX_FITTED_STATES = 1_000_000  # no sample has more prefixes than this
 
 
+@falling_back
 def extract(
     model: Any,
     alphabet: Alphabet | None = None,
@@ -140,6 +142,7 @@ def extract(
     return Result(**vars(judge.findings(answer)))
 
 
+@falling_back
 def check(certificate: Certificate | PathLike, model: Any, **options: Any) -> Verdict:
     """Verify a certificate against a model's weights, with no search: "equal", or an error that names the step that
     fails. The certificate says how the model is fed. `options`, such as `module`, add to that."""

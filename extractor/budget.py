@@ -10,13 +10,23 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from extractor.errors import ExtractorError, InputError, TimedOut, TooLarge, debugging, first_line
+from extractor.errors import (
+    ExtractorError,
+    GpuFailed,
+    InputError,
+    TimedOut,
+    TooLarge,
+    debugging,
+    first_line,
+    is_gpu_failure,
+)
 
 DEFAULT_MAX_STATES = 2_000_000  # some seconds, and some hundreds of MB
 ITEMS_PER_TICK = 256  # of a loop whose items take microseconds each
 
 T = TypeVar("T")
 _RUNNING: ContextVar[Budget | None] = ContextVar("budget", default=None)
+_RESTARTABLE = ContextVar("restartable", default=False)
 SORTED_AT_ONCE = 2**16  # between two looks at the clock
 
 
@@ -78,9 +88,12 @@ class Budget:
             cause = "There was no time left." if late and isinstance(error, TimedOut) else " ".join(str(error).split())
             self.cut_short.append(f"{stage}: {cause}")
         except Exception as error:
-            if debugging():
+            if is_gpu_failure(error) and not _RESTARTABLE.get():
+                self.cut_short.append(f"{stage}: {GpuFailed.of(error)}")
+            elif is_gpu_failure(error) or debugging():
                 raise
-            self.cut_short.append(f"{stage}: It failed with {first_line(error)}. EXTRACTOR_DEBUG=1 shows where.")
+            else:
+                self.cut_short.append(f"{stage}: It failed with {first_line(error)}. EXTRACTOR_DEBUG=1 shows where.")
 
     def too_many_states(self, advice: str = "Raise --max-states.") -> TooLarge:
         if not self._is_users:
@@ -97,6 +110,16 @@ class Budget:
             raise KeyboardInterrupt(f"Interrupted after {self.elapsed:.0f} s while {self.position}.") from None
         finally:
             _RUNNING.reset(token)
+
+
+@contextmanager
+def restartable() -> Iterator[None]:
+    """For work that will begin again on the CPU if the GPU fails. Then `attempt` lets that failure through."""
+    token = _RESTARTABLE.set(True)
+    try:
+        yield
+    finally:
+        _RESTARTABLE.reset(token)
 
 
 def keep_time(position: str | None = None) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from numbers import Integral
@@ -10,6 +11,11 @@ from typing import Any
 
 MAX_SEED = 2**63 - 1  # the most that torch takes
 DIFFERENT = 1  # the exit status for a difference, which is no error
+GPU_ERRORS = ("AcceleratorError", "OutOfMemoryError", "DeferredCudaCallError")  # by name, so as not to import torch
+# CUDA's libraries, and torch as it starts CUDA, raise a plain RuntimeError.
+GPU_MESSAGE = re.compile(
+    r"CUDA (\w+ )?error|CUDA driver|CU(BLAS|DNN|SOLVER)_STATUS|NVIDIA driver|No CUDA GPUs|re-initialize CUDA"
+)
 
 
 class ExtractorError(Exception):
@@ -62,6 +68,24 @@ class TimedOut(TooLarge):
         error = TimedOut(f"{self} The best machine so far, which is untested, is a {machine.summary()}.")
         error.machine = machine
         return error
+
+
+class GpuFailed(TooLarge):
+    """The GPU is full, busy or broken. That says nothing of the model."""
+
+    @classmethod
+    def of(cls, error: BaseException) -> GpuFailed:
+        if isinstance(error, GpuFailed):
+            return error
+        if "out of memory" in str(error) or type(error).__name__ == "OutOfMemoryError":
+            return cls("The GPU ran out of memory. Free it, lower --max-states, or use --device cpu.")
+        return cls(f"The GPU failed ({first_line(error, 100)}). Use --device cpu, or another GPU.")
+
+
+def is_gpu_failure(error: BaseException) -> bool:
+    if isinstance(error, GpuFailed) or type(error).__name__ in GPU_ERRORS:
+        return True
+    return isinstance(error, RuntimeError) and bool(GPU_MESSAGE.search(str(error)))
 
 
 @contextmanager

@@ -67,13 +67,10 @@ def choose_device(device: str | torch.device) -> torch.device:
     return chosen
 
 
-class Batches:
-    """`size` rows on a CPU. On a GPU, as many as fit when each is stepped on every symbol."""
+class Halving:
+    """Work in batches of `size` rows, or of fewer once memory has run out."""
 
-    def __init__(self, circuit: Circuit, device: torch.device, size: int) -> None:
-        if device.type != "cpu":
-            widths = sum(node.width for node, reads in zip(circuit.nodes, circuit.reads) if reads)
-            size = free_bytes(device) // (SHARE_OF_FREE * 8 * widths * circuit.n_symbols)
+    def __init__(self, size: int) -> None:
         self.size = max(size, 1)
 
     def map(self, work: Callable[[slice], T], first: int, end: int) -> list[T]:
@@ -89,6 +86,16 @@ class Batches:
                     raise
                 self.size = (rows.stop - first) // 2
         return results
+
+
+class Batches(Halving):
+    """`size` rows on a CPU. On a GPU, as many as fit when each is stepped on every symbol."""
+
+    def __init__(self, circuit: Circuit, device: torch.device, size: int) -> None:
+        if device.type != "cpu":
+            widths = sum(node.width for node, reads in zip(circuit.nodes, circuit.reads) if reads)
+            size = free_bytes(device) // (SHARE_OF_FREE * 8 * widths * circuit.n_symbols)
+        super().__init__(size)
 
 
 def free_bytes(device: torch.device) -> int:

@@ -42,11 +42,16 @@ def check(
     """Verify a certificate against the weights themselves, with no search."""
     from extractor.api import certificate_and_network
     from extractor.certifying.checking import checker
+    from extractor.circuit.devices import falling_back
     from extractor.networks.torch_modes import own_torch_modes
 
-    with own_torch_modes():
-        read, network = certificate_and_network(certificate, checkpoint, options)
-        verdict = checker.check(read, network)
+    @falling_back
+    def checked(**options: Any) -> tuple[Any, ...]:
+        with own_torch_modes():
+            read, network = certificate_and_network(certificate, checkpoint, options)
+            return read, network, checker.check(read, network)
+
+    read, network, verdict = checked(**options)
     if as_json:
         show_json(verdict.to_dict())
         return

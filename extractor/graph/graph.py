@@ -1,8 +1,8 @@
 """The discrete computation graph of a network."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -13,10 +13,11 @@ from torch import Tensor
 
 from extractor.circuit import Circuit, Evaluator, EverFiner, ExactEvaluator, Framing, Runner
 from extractor.circuit.circuit import BEYOND_STATE
+from extractor.circuit.devices import CPU
 from extractor.circuit.torch_backend import TorchBackend
 from extractor.display.circuits import by_layer, circuit_dot, to_networkx
 from extractor.display.pictures import Drawable, Picture
-from extractor.errors import InputError, UnsupportedModel, require_choice
+from extractor.errors import GpuFailed, InputError, UnsupportedModel, is_gpu_failure, require_choice
 from extractor.graph.whole_words import read_words
 from extractor.labels import Label
 from extractor.limit.attention import CountedAttention, counted_attention
@@ -41,6 +42,7 @@ class Graph(Drawable):
     framing: Framing
     device: torch.device
     scanned: bool = False  # the module works out all positions at once, so it rounds differently from this step
+    falls_back: bool = False  # if its GPU fails, words are run on the CPU
 
     @property
     def alphabet(self) -> tuple[str, ...]:
@@ -69,14 +71,20 @@ class Graph(Drawable):
     def network(self) -> Runner:
         return Runner(Evaluator(self.circuit, TorchBackend(self.device)), self.framing)
 
+    def on(self, device: torch.device) -> "Graph":
+        return self if device == self.device else replace(self, device=device)
+
     def run(self, words: Words, scale: float | None = None) -> list[Label]:
         """The output for each word at N = `scale`, by default in the limit."""
         head, scores = self.framing.head, self.scores(words, scale)
-        return [head.label(code) for code in head.codes(self.network.xp, scores, _is_limit(scale)).tolist()]
+        return [head.label(code) for code in head.codes(TorchBackend(CPU), scores, _is_limit(scale)).tolist()]
 
     def scores(self, words: Words, scale: float | None = 1) -> Tensor:
-        """The logits for each word at a finite N. In the limit, their signs or their maxima."""
+        """The logits for each word at a finite N. In the limit, their signs or their maxima. On the CPU."""
         symbols = self._symbols(words)
+        return self._fetched(lambda graph: graph._scores(symbols, scale))
+
+    def _scores(self, symbols: list[list[int]], scale: float | None) -> Tensor:
         scores = self.network.xp.floats(np.zeros((len(symbols), self.circuit.nodes[self.circuit.output].width)))
         for length in set(map(len, symbols)):
             rows = [i for i, word in enumerate(symbols) if len(word) == length]
@@ -84,7 +92,7 @@ class Graph(Drawable):
         return scores
 
     def batch_scores(self, words: np.ndarray, scale: float | None) -> Tensor:
-        """`scores`, for (n, length) symbols."""
+        """`scores`, for (n, length) symbols. They stay on the device."""
         runner = self._runner(scale)
         try:
             fed = runner.xp.indices(self.framing.framed(words))
@@ -93,8 +101,12 @@ class Graph(Drawable):
             raise self.tie_error(error, words.tolist()) from None
 
     def states(self, words: Words, scale: float | None = None) -> Tensor:
-        """The state after each word, as it is read forwards. `units(scale)` names the columns."""
-        symbols, runner = self._symbols(words), self._runner(scale)
+        """The state after each word, as it is read forwards. `units(scale)` names the columns. On the CPU."""
+        symbols = self._symbols(words)
+        return self._fetched(lambda graph: graph._states(symbols, scale))
+
+    def _states(self, symbols: list[list[int]], scale: float | None) -> Tensor:
+        runner = self._runner(scale)
         if self.circuit.having("stack"):
             raise InputError("The state of a stack network has no fixed size. Use machine.trace(word).")
         try:
@@ -147,6 +159,16 @@ class Graph(Drawable):
         return frozen(
             with_decision(with_switches(with_discrete_state(with_counted_sums(self.circuit))), self.framing.head)
         )
+
+    def _fetched(self, work: Callable[["Graph"], Tensor]) -> Tensor:
+        try:
+            return work(self).cpu()
+        except Exception as error:
+            if not is_gpu_failure(error):
+                raise
+            if not self.falls_back:
+                raise GpuFailed.of(error) from None
+        return work(self.on(CPU))
 
     def _symbols(self, words: Words) -> list[list[int]]:
         if isinstance(words, str):

@@ -5,13 +5,13 @@ from contextlib import contextmanager, nullcontext
 
 import torch
 
-from extractor.errors import TooLarge
+from extractor.errors import GpuFailed, is_gpu_failure
 
 
 @contextmanager
 def own_torch_modes() -> Iterator[None]:
     """The caller's inference mode, autocast, default device and random state neither touch our work nor are
-    touched by it."""
+    touched by it. Whatever torch raises for a GPU that fails comes out as a GpuFailed."""
     with (
         torch.inference_mode(False),
         torch.no_grad(),
@@ -22,5 +22,7 @@ def own_torch_modes() -> Iterator[None]:
     ):
         try:
             yield
-        except torch.OutOfMemoryError:
-            raise TooLarge("The GPU ran out of memory. Lower --max-states, or use --device cpu.") from None
+        except Exception as error:
+            if not is_gpu_failure(error):
+                raise
+            raise GpuFailed.of(error) from None
