@@ -19,7 +19,8 @@ from extractor import END, FiniteMachine, InputError, ProbabilisticMachine, plot
 from extractor.demo import CHECKPOINT
 from extractor.fitting.sizes import size_of
 from extractor.fitting.splicing import spliced
-from extractor.networks.opening import open_network, private_copy
+from extractor.networks.copying import private_copy
+from extractor.networks.opening import open_network
 from extractor.networks.options import ModelOptions
 
 THREE = ProbabilisticMachine("ab", [[1, 0], [2, 0], [2, 1]], [[0.7, 0.2, 0.1], [0.3, 0.6, 0.1], [0.1, 0.7, 0.2]])

@@ -10,6 +10,7 @@ from torch import nn
 
 from extractor.api import network_of
 from extractor.budget import Budget
+from extractor.circuit.devices import falling_back
 from extractor.display.charts import scale_curve
 from extractor.display.progress import running
 from extractor.display.tables import Shown
@@ -18,8 +19,8 @@ from extractor.experiments.margins import margins, scaled_weights
 from extractor.graph.graph import Graph
 from extractor.limit.explore import explore
 from extractor.machines.sampling import all_words, exhaustive_length
+from extractor.networks.copying import private_copy
 from extractor.networks.network import Network
-from extractor.networks.opening import private_copy
 from extractor.networks.torch_modes import own_torch_modes
 from extractor.words import Alphabet, percent
 
@@ -62,6 +63,7 @@ class Scale(Shown):
         return scale_curve(self.agreement, f"all words up to length {self.length}", ax)
 
 
+@falling_back
 def find_scale(
     model: Any,
     alphabet: Alphabet | None = None,

@@ -94,7 +94,7 @@ class _Softmaxes(TorchDispatchMode):
                     undo.enter_context(part.register_forward_pre_hook(lambda *_, name=name: self.inside.append(name)))
                     undo.enter_context(part.register_forward_hook(lambda *_: self.inside.__delitem__(-1)))
             with sdpa_kernel(SDPBackend.MATH), self:
-                self.scores = network.scores(words)
+                self.scores = network.scores_of_one_call(words)[:, -1]
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:

@@ -13,6 +13,7 @@ from extractor.explain.activity import stepper
 from extractor.global_state import without_warnings
 from extractor.networks.network import Network
 from extractor.networks.oracles import ModuleOracle
+from extractor.networks.redirecting import redirected
 from extractor.words import show_tokens
 
 PROBED_WORDS, PROBED_LENGTH = 3, 5
@@ -102,7 +103,7 @@ class GivenState(Hidden):
         encoding = vocabulary.as_ids() if vocabulary.vectors is None else vocabulary.as_rows(0, np.float32)
         fed = encoding(torch.from_numpy(network.framing.framed(words)))
         try:
-            with torch.no_grad(), without_warnings():
+            with torch.no_grad(), without_warnings(), redirected():
                 states = torch.as_tensor(self.function(network.whole_module, fed))
         except TimedOut:
             raise

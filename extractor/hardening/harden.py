@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from extractor.circuit.devices import reproducibly
 from extractor.errors import TooLarge, UnsupportedModel, tolerating
 from extractor.hardening.transitions import TransitionTable, transition_table
 from extractor.hardening.tuning import Recipe, Tuner
 from extractor.machines.sampling import random_words
+from extractor.networks.copying import private_copy
 from extractor.networks.network import Network
-from extractor.networks.opening import private_copy
 from extractor.querying.evidence import coded_along
 from extractor.querying.limit_machine import SmallMachine, machine_vs_limit
 from extractor.querying.task import Task
@@ -57,7 +58,8 @@ def harden(task: Task, machine: SmallMachine, persistent: bool = True) -> Harden
         for step in tuner.train():
             if step < next_try:
                 continue
-            wrong = _wrong_words(tuner, *tests) if tests else int(not _closes(tuner, table))
+            with reproducibly(tuner.xp.device):
+                wrong = _wrong_words(tuner, *tests) if tests else int(not _closes(tuner, table))
             if step <= UNSETTLED_STEPS or wrong < fewest or not wrong:
                 fewest, progressed = wrong, step
             elif not persistent and step - progressed >= PATIENCE:

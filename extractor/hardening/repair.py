@@ -8,8 +8,8 @@ import torch
 from extractor.certifying.searching.prover import Proof, Prover, claim_within_reach
 from extractor.hardening.settling import Course, Settler
 from extractor.machines import FiniteMachine
+from extractor.networks.copying import private_copy
 from extractor.networks.network import Network
-from extractor.networks.opening import private_copy
 from extractor.querying.evidence import confirmed_faults
 from extractor.querying.task import Task
 from extractor.words import counted, show_word

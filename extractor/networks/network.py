@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
@@ -12,8 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from extractor.circuit import Circuit, Framing, Role
-from extractor.circuit.torch_backend import choose_device
-from extractor.errors import TimedOut, UnsupportedModel, first_line
+from extractor.circuit.devices import CPU, device_for
+from extractor.errors import TimedOut, UnsupportedModel, first_line, is_gpu_failure
 from extractor.global_state import without_warnings
 from extractor.graph.graph import Graph
 from extractor.limit.saturate import marked
@@ -31,6 +32,7 @@ from extractor.networks.calling.outputs import (
 from extractor.networks.calling.vocabulary import Vocabulary
 from extractor.networks.narrowing import Narrowing
 from extractor.networks.options import ModelOptions
+from extractor.networks.placement import Placed, Placement
 from extractor.networks.stock import StockNetwork
 from extractor.tracing.recording import Recording, Subject
 from extractor.tracing.trace import first_recording, traced_circuit
@@ -47,10 +49,12 @@ CALL_PRODUCTS = 2**32  # symbols times weights
 CALL_OUTPUTS = 2**24  # symbols times outputs, for a large vocabulary
 CALL_PAIRS = 2**23  # of positions, which attention would hold at once
 MOST_TRACED = 8_000_000  # weights of a language model. A trace takes some 200 bytes for each
+USUAL_STATES = 256  # that the graph steps at once
+ABOUT_DEVICES = re.compile(r"(?i)cuda|device|nvidia")
 
 
 class Network:
-    """The model as trained. The module stays on the CPU; its graph runs on `device`."""
+    """The model as trained. `module` is on the CPU, to be traced and hooked. `graph` and `placed` may be on a GPU."""
 
     def __init__(
         self,
@@ -66,7 +70,8 @@ class Network:
         self.module, self.convention, self.vocabulary = module, convention, vocabulary
         self.options, self.name, self.narrowing = options, name, narrowing
         self.alphabet = tuple(vocabulary.ids)
-        self.device = choose_device(options.device)
+        if options.device != "auto":
+            device_for(options.device, 0)  # a wrong name is said before any long work begins
         self.n_weights = sum(weight.numel() for weight in module.parameters())
         dtypes = {tensor.dtype for tensor in (*module.parameters(), *module.buffers())}
         self.has_float64 = bool(dtypes & {torch.float64, torch.complex128})
@@ -157,7 +162,10 @@ class Network:
         except UnsupportedModel as error:
             return error
         circuit = self._with_short_words(scoring(circuit, self.form, self.framing.head))
-        return Graph(marked(circuit), self.framing, self.device, scanned)
+        operations = sum("state" in reads for reads in circuit.reads)
+        weights = sum(node.width for node in circuit.nodes if node.op == "weight")
+        device = device_for(self.options.device, USUAL_STATES * weights / max(operations, 1))
+        return Graph(marked(circuit), self.framing, device, scanned, falls_back=self.options.device == "auto")
 
     @property
     def graph(self) -> Graph:
@@ -169,6 +177,19 @@ class Network:
     def steps(self) -> bool:
         """Whether there is a graph with a state of fixed size."""
         return isinstance(self.traced, Graph) and self.traced.steps
+
+    @property
+    def placed(self) -> Placed:
+        """The module on the device where it answers large batches. One that steps stays on the CPU, where it is the
+        check on its graph."""
+        return Placed(self.module, CPU) if self.steps else self._placement.placed
+
+    @cached_property
+    def _placement(self) -> Placement:
+        def say(fact: str) -> None:
+            self.assumed += (fact,)
+
+        return Placement(self.module, self.convention, self.options.device, say)
 
     @property
     def is_quadratic(self) -> bool:
@@ -222,12 +243,22 @@ class Network:
         return fed - self._n_framing, self.failures[fed]
 
     def scores(self, words: np.ndarray, every_position: bool = False) -> Tensor:
-        """By calling the module itself, with the start and end symbols put around each word."""
+        """By calling the module itself, with the start and end symbols put around each word. They are on the CPU."""
         symbols = torch.from_numpy(self.framing.framed(words))
         length = max(symbols.shape[1], 1)
         rows = CALL_SYMBOLS // length if self.steps else min(CALL_SYMBOLS // length, CALL_PAIRS // length**2)
-        parts = [self.outputs(part) if every_position else self._last(part) for part in symbols.split(max(rows, 2))]
-        return as_scores(torch.cat(parts), self.form, self.framing.head)
+        rows = max(rows, 2)
+        on_cpu = self.outputs if every_position else self._last
+
+        def read(outputs: Tensor) -> Tensor:
+            return self.kept_of(outputs if every_position else outputs[:, -1])
+
+        outputs = None
+        if not self.steps:
+            outputs = self._placement.outputs(symbols, min(rows, self.rows_per_call(length)), read, on_cpu)
+        if outputs is None:
+            outputs = torch.cat([on_cpu(part) for part in symbols.split(rows)])
+        return as_scores(outputs, self.form, self.framing.head)
 
     def scores_of_one_call(self, words: np.ndarray) -> Tensor:
         """(n, positions, outputs), with the words not split up: for whoever has hooks on the module."""
@@ -249,7 +280,7 @@ class Network:
         head, shortest = self.framing.head, self._subject.shortest
         if shortest == 1 and self._takes(0):
             own = as_scores(self._last(torch.zeros((2, 0), dtype=torch.int64)), self.form, head)[0]
-            traced = Graph(circuit, Framing(self.alphabet, head), torch.device("cpu")).scores([()])[0]
+            traced = Graph(circuit, Framing(self.alphabet, head), CPU).scores([()])[0]
             if torch.allclose(own, traced, EMPTY_WORD_TOLERANCE, EMPTY_WORD_TOLERANCE):
                 return circuit
             return with_short_words(circuit, 1, own.nan_to_num(posinf=INFINITE_SCORE, neginf=-INFINITE_SCORE).numpy())
@@ -308,6 +339,11 @@ class Network:
             raise
         except Exception as error:
             length, cause = symbols.shape[1], first_line(error)
+            if not self.convention.names_a_gpu and ABOUT_DEVICES.search(cause):  # in a way that no probe showed
+                self.convention = replace(self.convention, names_a_gpu=True)
+                return self._call(symbols)
+            if is_gpu_failure(error):
+                raise
             self.failures[length] = cause
             raise UnsupportedModel(f"The model fails on words of length {length}", [cause]) from error
 

@@ -1,23 +1,23 @@
 """From a path, a state dict or an nn.Module to a Network."""
 
-import copy
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from extractor.errors import ExtractorError, InputError, UnsupportedModel, first_line, tolerating
+from extractor.errors import ExtractorError, InputError, UnsupportedModel, tolerating
 from extractor.files import PathLike
 from extractor.networks.architectures import Architecture, RecurrentAcceptor, StackAcceptor
 from extractor.networks.calling.convention import EVERY, LAST, Convention
 from extractor.networks.calling.probing import find_convention
 from extractor.networks.calling.signature import candidates, input_widths
 from extractor.networks.calling.vocabulary import Vocabulary, vocabulary_of
+from extractor.networks.copying import has_16_bits, private_copy, unwrapped
 from extractor.networks.huggingface import layout
 from extractor.networks.huggingface.classes import Kind
 from extractor.networks.huggingface.folder import ModelFolder, load_folder
@@ -28,6 +28,7 @@ from extractor.networks.loading.rebuild import stock_network
 from extractor.networks.narrowing import narrowed
 from extractor.networks.network import Network
 from extractor.networks.options import STOCK_KEYWORDS, ModelOptions
+from extractor.networks.redirecting import redirected
 from extractor.networks.special_ids import parse_id
 from extractor.networks.stock import StockNetwork, describe, input_of, is_causal
 from extractor.words import show_word
@@ -64,7 +65,7 @@ def open_network(source: Any, options: ModelOptions) -> Network:
         assumed.append("token ids " + ",".join(ids[:8]) + (",…" if len(ids) > 8 else ""))
     module, convention, narrowing = narrowed(module, convention, vocabulary, options)
     network = Network(module, convention, vocabulary, options, name, assumed, narrowing, context)
-    network.was_16_bit = _has_16_bits(source.parameters() if isinstance(source, nn.Module) else source.weights.values())
+    network.was_16_bit = has_16_bits(source.parameters() if isinstance(source, nn.Module) else source.weights.values())
     if isinstance(module, Architecture) and module.conventions.get("min_length") == 0:
         network.shortest_word = 0  # it was built to have an output for the empty word
     return network
@@ -81,7 +82,9 @@ def _way_to_call(module: Any, options: ModelOptions) -> tuple[Vocabulary, Conven
         causal = isinstance(module, RecurrentAcceptor | StackAcceptor)
     else:
         vocabulary = vocabulary_of(options, next(iter(input_widths(module)), None))
-        convention = _probed(module, vocabulary, options, dtype)
+        with redirected() as redirection:
+            convention = _probed(module, vocabulary, options, dtype)
+        convention = replace(convention, names_a_gpu=redirection.needed)
         return vocabulary, convention, [f"called {convention}"]
     vocabulary = vocabulary_of(options, width)
     assumed = vocabulary.require_fit(takes_ids, width)
@@ -123,35 +126,13 @@ def checkpoint_from(source: Any, options: ModelOptions) -> Checkpoint:
     return load_folder(path.parent, options, code, path if path.name in layout.WEIGHTS else None)
 
 
-def private_copy(module: nn.Module) -> nn.Module:
-    """A copy on the CPU, in eval mode and at least float32, so that the user's own is never changed."""
-    # deepcopy refuses tensors that are part of an autograd graph, such as a hidden state left from training.
-    kept = torch.utils._pytree.tree_leaves([list(vars(part).values()) for part in module.modules()])
-    memo = {id(t): t.detach().cpu().clone() for t in kept if isinstance(t, Tensor) and not t.is_leaf}
-    try:
-        duplicate = copy.deepcopy(module, memo).cpu().eval()
-    except Exception as error:
-        advice = "Take that attribute off it."
-        raise UnsupportedModel("The model cannot be copied", [first_line(error)], advice) from error
-    for part in duplicate.modules():
-        for key, value in vars(part).items():
-            if isinstance(value, Tensor) and value.device.type != "cpu":
-                vars(part)[key] = value.cpu()
-            elif key == "device" and isinstance(value, str | torch.device):
-                vars(part)[key] = torch.device("cpu")
-    return duplicate.float() if _has_16_bits(duplicate.parameters()) else duplicate
-
-
-def _has_16_bits(weights: Iterable[Tensor]) -> bool:
-    return any(weight.dtype in (torch.float16, torch.bfloat16) for weight in weights)
-
-
 def _module_of(source: nn.Module | Checkpoint, options: ModelOptions) -> tuple[nn.Module, str, list[str]]:
     if isinstance(source, nn.Module):
         if options.module is not None:
             raise InputError("module names the class of a checkpoint, and this is a module already. Leave it out.")
         require_finite(dict(source.named_parameters()), type(source).__name__)
-        return private_copy(source), _name_of(source), []
+        module = _bare(private_copy(source), options)
+        return module, _name_of(module), []
     checkpoint = source
     name = Path(checkpoint.name).name
     assumed = [f"the weights under {checkpoint.key!r}"] if checkpoint.key else []
@@ -160,9 +141,9 @@ def _module_of(source: nn.Module | Checkpoint, options: ModelOptions) -> tuple[n
     if isinstance(checkpoint, ModelFolder) and checkpoint.module is not None:
         module, assumed = checkpoint.module, list(checkpoint.assumed)
     elif checkpoint.module is not None:
-        module = private_copy(checkpoint.module)
+        module = _bare(private_copy(checkpoint.module), options)
     elif options.module is not None:
-        module = private_copy(build_module(options.module, checkpoint.user_code))
+        module = _bare(private_copy(build_module(options.module, checkpoint.user_code)), options)
         load_weights(module, checkpoint)
     elif checkpoint.description is not None:
         module = own_architecture(checkpoint)
@@ -170,6 +151,11 @@ def _module_of(source: nn.Module | Checkpoint, options: ModelOptions) -> tuple[n
         stock, guesses = stock_network(checkpoint, options)
         return stock, name, assumed + guesses
     return module, f"{name}: {_name_of(module)}", assumed
+
+
+def _bare(module: nn.Module, options: ModelOptions) -> nn.Module:
+    """The user's own `forward` and `hidden` are written for the module as it was given, with any wrapper."""
+    return module if options.forward or options.hidden else unwrapped(module)
 
 
 def _name_of(module: nn.Module) -> str:

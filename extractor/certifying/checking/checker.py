@@ -12,6 +12,7 @@ from extractor.certifying.checking.certificate import Certificate
 from extractor.certifying.checking.claim import ANY_OUTPUT, Claim, claim_of
 from extractor.certifying.checking.images import Images, chosen
 from extractor.certifying.checking.sets import Sets, enclosing, holds
+from extractor.circuit.devices import device_for
 from extractor.errors import CertificateError, UnsupportedModel
 from extractor.networks.network import Network
 from extractor.networks.oracles import GraphOracle, ModuleOracle
@@ -20,6 +21,8 @@ from extractor.words import counted, show_word
 
 ELEMENTS_AT_ONCE = 2**18  # sets times tokens times units squared, so that a batch stays in a CPU's cache
 GPU_BATCHES = 64  # so many of those make one on a GPU
+USUAL_SETS = 32  # that are stepped at once
+OPERATIONS_PER_PRODUCT = 20  # in the step of a set, for each product of matrices, roughly
 TIE_LENGTHS, TIE_WORDS = (129, 1030, 4099), 16  # on which a user's module is held to its trace
 
 
@@ -27,12 +30,13 @@ def check(certificate: Certificate, network: Network) -> Verdict:
     """ "Equal", or an error that names the step that fails."""
     images, machine = images_of(network), certificate.machine
     claim = claim_of(machine, network.framing, certificate.min_length)
-    sets, units = certificate.sets.to(network.device), len(images.circuit.units)
+    device = images.xp.device
+    sets, units = certificate.sets.to(device), len(images.circuit.units)
     if sets.centre.shape[1] != units:
         raise CertificateError(f"its sets have {counted(sets.centre.shape[1], 'unit')}, and the model has {units}")
     _check_transitions(sets, claim)
 
-    first = torch.zeros(1, dtype=torch.int64, device=network.device)
+    first = torch.zeros(1, dtype=torch.int64, device=device)
     if not (sets.loose[0].all() and sets.boxes_hold(images.start(), first).all()):
         raise CertificateError("the model's first hidden state is not in set 0")
 
@@ -40,7 +44,7 @@ def check(certificate: Certificate, network: Network) -> Verdict:
         return f"set {row} (of state {machine.show_config(int(claim.states[int(sets.stage[row])]))})"
 
     codes = images.xp.indices(claim.codes)[sets.stage]
-    for rows in torch.arange(len(sets), device=network.device).split(batch_size(network)):
+    for rows in torch.arange(len(sets), device=device).split(batch_size(images)):
         keep_time("checking the certificate")
         states = sets.form(rows)
         decided = images.decides(states, codes[rows]) | (codes[rows] == ANY_OUTPUT)
@@ -70,12 +74,16 @@ def images_of(network: Network) -> Images:
         raise UnsupportedModel(
             "The model's weights have 16 bits, and a proof holds for float32 or finer", advice=advice
         )
-    return Images(network.graph.circuit, network.framing, network.device, not network.has_float64)
+    # A set is a matrix, so a proof repays a GPU at fewer units than words do.
+    products = USUAL_SETS * len(network.alphabet) * len(network.graph.circuit.units) ** 3 / OPERATIONS_PER_PRODUCT
+    device = device_for(network.options.device, products)
+    return Images(network.graph.circuit, network.framing, device, not network.has_float64)
 
 
-def batch_size(network: Network) -> int:
-    elements = ELEMENTS_AT_ONCE * (1 if network.device.type == "cpu" else GPU_BATCHES)
-    return max(elements // (len(network.alphabet) * len(network.graph.circuit.units) ** 2), 1)
+def batch_size(images: Images) -> int:
+    """How many sets, or Jacobians of points, to work on at once."""
+    elements = ELEMENTS_AT_ONCE * (1 if images.xp.device.type == "cpu" else GPU_BATCHES)
+    return max(elements // (len(images.framing.alphabet) * len(images.circuit.units) ** 2), 1)
 
 
 def _check_transitions(sets: Sets, claim: Claim) -> None:

@@ -15,7 +15,8 @@ from extractor.certifying.checking.claim import ANY_OUTPUT, Claim
 from extractor.certifying.searching.groups import best_of_each
 from extractor.certifying.searching.sensitivity import jacobians, sensitivity, size_of, swept
 from extractor.circuit import Circuit, Role
-from extractor.networks.network import Network
+from extractor.circuit.devices import reproducibly
+from extractor.graph.graph import Graph
 from extractor.words import Symbols
 
 # These were chosen by trial.
@@ -30,9 +31,9 @@ MOST_SUSPECTS, ROWS_AT_ONCE = 8, 512
 class Cover:
     """Point 0 is the start. Edge `point * tokens + symbol` has an image, and the `target` that stands for that."""
 
-    def __init__(self, network: Network, claim: Claim, most_points: int) -> None:
-        self.runner, self.most_points = network.graph.network, most_points
-        self.xp, self.n_tokens = self.runner.xp, len(network.alphabet)
+    def __init__(self, graph: Graph, claim: Claim, most_points: int, batch: int) -> None:
+        self.runner, self.most_points, self.batch = graph.network, most_points, batch
+        self.xp, self.n_tokens = self.runner.xp, len(graph.alphabet)
         self.following, self.codes = self.xp.indices(claim.following), self.xp.indices(claim.codes)
         self.cells, self.pools = (self.xp.indices(mask) > 0 for mask in _cells_and_pools(self.runner.circuit))
         self.suspects: list[Symbols] = []  # on which the graph of the network gives another output than the claim
@@ -44,8 +45,9 @@ class Cover:
         self.jacobians = self.metrics[:0]
         self._mean_metrics: dict[int, Tensor] = {}  # the Cholesky factor, by stage
         self._add(start, self.xp.indices([0]), self.xp.indices([-1]), self.xp.indices([0]))
-        self._refine(FIRST_TOLERANCE, min(FIRST_POINTS, most_points))
-        self._measure()
+        with reproducibly(start.device):
+            self._refine(FIRST_TOLERANCE, min(FIRST_POINTS, most_points))
+            self._measure()
 
     def __len__(self) -> int:
         return len(self.points)
@@ -53,12 +55,13 @@ class Cover:
     def grow(self) -> bool:
         """Adds points where images are farthest from their targets. False if none is left to add."""
         before = len(self)
-        while len(self) < min(GROWTH * before, self.most_points) and self.distance.max() > 0:
-            if self.suspects or self.passes > MOST_PASSES:
-                break
-            far = self.distance.topk(math.ceil(REFINED_SHARE * before)).values[-1]
-            self._refine(0.999 * float(far), min(2 * before, self.most_points))
-        self._measure()
+        with reproducibly(self.points.device):
+            while len(self) < min(GROWTH * before, self.most_points) and self.distance.max() > 0:
+                if self.suspects or self.passes > MOST_PASSES:
+                    break
+                far = self.distance.topk(math.ceil(REFINED_SHARE * before)).values[-1]
+                self._refine(0.999 * float(far), min(2 * before, self.most_points))
+            self._measure()
         return len(self) > before
 
     def word_to(self, point: int) -> Symbols:
@@ -123,9 +126,10 @@ class Cover:
     def _measure(self) -> None:
         if self.suspects:
             return
-        new = jacobians(self.runner, self.points[len(self.jacobians) // self.n_tokens :])
+        new = jacobians(self.runner, self.points[len(self.jacobians) // self.n_tokens :], self.batch)
         self.jacobians = torch.cat([self.jacobians, new * (self.due[len(self.jacobians) :] >= 0)[:, None, None]])
-        self.metrics = swept(self.metrics[self.metric_of], self.jacobians, self.target, self.loose(self.points))
+        loose = self.loose(self.points)
+        self.metrics = swept(self.metrics[self.metric_of], self.jacobians, self.target, loose, self.batch)
         self.metric_of = self.xp.indices(range(len(self)))
         for stage in self.stage.unique().tolist():
             metrics = self.metrics[self.stage == stage]

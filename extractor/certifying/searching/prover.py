@@ -61,7 +61,8 @@ class Prover:
         self.images, self.claim = images_of(network), claim_within_reach(task, network, machine)
         self.work_left = MOST_STEPPING
         task.budget.tick("looking for a proof")
-        self.cover = Cover(network, self.claim, self._points(MOST_HUNTING))
+        graph = network.graph.on(self.images.xp.device)
+        self.cover = Cover(graph, self.claim, self._points(MOST_HUNTING), batch_size(self.images))
 
     @property
     def suspects(self) -> list[Symbols]:
@@ -86,7 +87,7 @@ class Prover:
 
     def _try(self, rounds: int) -> Iterator[Proof | Obstacle]:
         """A long try also says early on what is holding it up, since that may lead to a fault."""
-        closing, outcome = Closing(self.cover, self.images, batch_size(self.network)), None
+        closing, outcome = Closing(self.cover, self.images, batch_size(self.images)), None
         for done in range(rounds):
             if done == LEAST_ROUNDS:
                 yield self._obstacle(closing.unfinished())

@@ -15,7 +15,7 @@ from extractor.circuit import Runner
 SWEEPS, PARTS = 8, 32  # passes over the graph at each renewal; a pass takes the points in so many parts, the last first
 MOST_SENSITIVITY = 1e3  # on a cycle that expands, there is no bound
 LOOSE_WEIGHT = 1e-3  # of a unit that only a box binds
-NUDGE, ELEMENTS_AT_ONCE = 1e-6, 2**18
+NUDGE = 1e-6
 TINY = 1e-12
 
 
@@ -28,23 +28,22 @@ def sensitivity(metrics: Tensor) -> Tensor:
     return metrics.diagonal(dim1=-2, dim2=-1).mean(-1).abs().sqrt()
 
 
-def jacobians(runner: Runner, points: Tensor) -> Tensor:
+def jacobians(runner: Runner, points: Tensor, at_once: int) -> Tensor:
     """(edges, units, units): row i is how the image moves with unit i."""
     units = points.shape[1]
     nudges = NUDGE * torch.eye(units).to(points)
     found = []
-    for some in points.split(max(ELEMENTS_AT_ONCE // (units**2 * len(runner.framing.alphabet)), 1)):
+    for some in points.split(at_once):
         moved = runner.step_all((some[:, None] + nudges).flatten(0, 1)).unflatten(0, (len(some), units))
         found.append(((moved - runner.step_all(some)[:, None]) / NUDGE).transpose(1, 2).flatten(0, 1).float())
     return torch.cat(found).nan_to_num(0).clamp(-MOST_SENSITIVITY, MOST_SENSITIVITY)
 
 
-def swept(metrics: Tensor, jacobians: Tensor, targets: Tensor, loose: Tensor) -> Tensor:
+def swept(metrics: Tensor, jacobians: Tensor, targets: Tensor, loose: Tensor, at_once: int) -> Tensor:
     """The metrics after some more passes. Each becomes its own step's, plus that of its worst successors."""
     count, units = loose.shape
     jacobians, targets = jacobians.view(count, -1, units, units), targets.view(count, -1)
     own = torch.diag_embed(torch.where(loose, LOOSE_WEIGHT, 1).float())
-    at_once = max(ELEMENTS_AT_ONCE // jacobians[0].numel(), 1)
     parts = torch.arange(count, device=loose.device).flip(0).split(min(max(math.ceil(count / PARTS), 32), at_once))
     for rows in parts * SWEEPS:
         keep_time()

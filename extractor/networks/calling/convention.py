@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any, NamedTuple
@@ -10,11 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
 from extractor.budget import keep_time
 from extractor.errors import TimedOut
 from extractor.networks.calling.transformers_models import without_transformers_logs
+from extractor.networks.redirecting import redirected
 
 
 class InputLayout(NamedTuple):
@@ -74,7 +76,7 @@ class Encoding:
     scalar: bool = False
 
     def __call__(self, symbols: Tensor) -> Tensor:
-        rows = nn.functional.embedding(symbols, torch.from_numpy(self.table))
+        rows = nn.functional.embedding(symbols, torch.from_numpy(self.table).to(symbols.device))
         return rows[..., 0] if self.scalar else rows
 
 
@@ -99,6 +101,7 @@ class Convention:
     padded: int = 0  # how many last positions a mask marks as padding: none, except in a probe
     keywords: Mapping[str, Any] = field(default_factory=dict)  # that every call gets
     unread: int = 0  # how many last positions have outputs that mean nothing
+    names_a_gpu: bool = False  # its code does, so it is redirected on the CPU too, which slows each operation
 
     def __str__(self) -> str:
         if self.forward:
@@ -134,7 +137,8 @@ class Convention:
         keep_time()
         saved = [(part, dict(vars(part))) for part in module.modules()]
         try:
-            with without_transformers_logs():
+            is_plain = symbols.is_cpu and not self.names_a_gpu
+            with without_transformers_logs(), nullcontext() if is_plain else redirected(symbols.device):
                 return self._results(module, self.encoding(symbols))
         finally:
             for part, attributes in saved:
@@ -145,7 +149,7 @@ class Convention:
             return _tensors(self.forward(module, x))
         if not self.layout.stepped:
             batch, length = x.shape[:2]
-            state = self.initial.make(module, batch) if self.initial else None
+            state = self._initial_state(module, x)
             return _tensors(module(self.layout(x).contiguous(), **self._arguments(batch, length, state)))
         if self.output is not None:
             return self._stepped(module, x, self.output == 0)
@@ -165,7 +169,7 @@ class Convention:
     def _stepped(self, module: nn.Module, x: Tensor, output_first: bool) -> dict[Any, Tensor]:
         """Each step returns (output, state) or (state, output)."""
         batch, outputs = len(x), []
-        state = self.initial.make(module, batch) if self.initial else None
+        state = self._initial_state(module, x)
         for x_t in x.unbind(1):
             result = module(self.layout(x_t), **self._arguments(batch, 1, state))
             place = 0 if output_first else len(result) - 1
@@ -173,13 +177,17 @@ class Convention:
             state = _next_state(result[1:] if output_first else result[:-1], state)
         return {place: torch.stack(outputs, 1)}
 
+    def _initial_state(self, module: nn.Module, x: Tensor) -> Any:
+        state = self.initial.make(module, len(x)) if self.initial else None
+        return state if x.is_cpu else tree_map_only(Tensor, lambda part: part.to(x.device), state)
+
     def _arguments(self, batch: int, length: int, state: Any) -> dict[str, Any]:
         states = [name for name, role in self.extras if role is Extra.STATE]
         is_split = len(states) > 1 and state is not None  # as into h and c
         arguments = dict(zip(states, state)) if is_split else dict.fromkeys(states, state)
         for name, role in self.extras:
             if role is Extra.LENGTHS:
-                arguments[name] = torch.full((batch,), length)
+                arguments[name] = torch.full((batch,), length, device="cpu")  # where packing wants them
             elif role is not Extra.STATE:
                 time_axis = 0 if self.layout == TIME_FIRST else 1
                 arguments[name] = torch.full((batch, length) if time_axis else (length, batch), role is Extra.MASK)

@@ -67,7 +67,7 @@ def require_finite(weights: Mapping[str, Any], name: str) -> None:
         if odd or (tensor.is_floating_point() and tensor.element_size() < 2):
             raise InputError(f"{name}: {key} is not a dense tensor of 16 bits or more. Save it as one.")
         is_weight = "mask" not in key and tensor.ndim and (tensor.is_floating_point() or tensor.is_complex())
-        if is_weight and not tensor.isfinite().all():
+        if is_weight and not tensor.cpu().isfinite().all():  # its GPU may have no room for this
             what = "NaN" if tensor.isnan().any() else "infinite"
             raise InputError(f"{name}: {key} has {what} weights, so training diverged. Use an earlier checkpoint.")
 

@@ -17,6 +17,8 @@ import torch
 from extractor.errors import ExtractorError, InputError, TooLarge, first_line
 from extractor.files import PathLike, readable
 from extractor.global_state import without_warnings
+from extractor.networks.copying import Undistributed
+from extractor.networks.redirecting import script_on_cpu
 
 MAX_BYTES = 2**30  # of a file, and of an archive once unpacked
 MAX_PICKLE_BYTES = 2**24  # of what describes the tensors
@@ -189,6 +191,8 @@ def _trusted(file: Path, name: str, user_code: Any) -> Any:
 
     class Unpickler(pickle.Unpickler):
         def find_class(self, module: str, attribute: str) -> Any:
+            if (module, attribute) == ("torch.nn.parallel.distributed", "DistributedDataParallel"):
+                return Undistributed
             own = getattr(user_code, attribute, None)
             if own is not None and getattr(own, "__module__", None) == user_code.__name__:
                 return own
@@ -203,5 +207,5 @@ def _trusted(file: Path, name: str, user_code: Any) -> Any:
                 ) from None
 
     unpickling = types.SimpleNamespace(__name__="pickle", Unpickler=Unpickler, load=pickle.load)
-    with contextlib.redirect_stdout(sys.stderr):
+    with contextlib.redirect_stdout(sys.stderr), script_on_cpu():
         return torch.load(file, map_location="cpu", weights_only=False, pickle_module=unpickling)

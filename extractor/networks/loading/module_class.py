@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from extractor.errors import InputError, first_line
 from extractor.networks.architectures import VERSION, Architecture
 from extractor.networks.loading.checkpoint import Checkpoint, StateDict
+from extractor.networks.redirecting import script_on_cpu
 
 SPEC = re.compile(r"(.+?\.py)(?::(\w+)\s*(\(.*\))?)?", re.DOTALL)
 FORM = "--module takes file.py:Class, or with arguments 'file.py:Class(8, cell=\"gru\")'."
@@ -34,7 +35,7 @@ def user_code(spec: Any) -> Any:
     sys.path.insert(0, folder)
     sys.argv = [str(path)]  # a training script may parse its arguments on import
     try:
-        with contextlib.redirect_stdout(sys.stderr):
+        with contextlib.redirect_stdout(sys.stderr), script_on_cpu():
             location.loader.exec_module(code)
     except (Exception, SystemExit) as error:
         raise InputError(f"Importing {file} failed with {first_line(error)}.") from error
@@ -49,7 +50,7 @@ def build_module(spec: Any, code: Any) -> nn.Module:
     maker, args, kwargs = _named(spec, code) if isinstance(spec, str) else (spec, [], {})
     name = getattr(maker, "__name__", str(spec))
     try:
-        with contextlib.redirect_stdout(sys.stderr):
+        with contextlib.redirect_stdout(sys.stderr), script_on_cpu():
             module = maker if isinstance(maker, nn.Module) else maker(*args, **kwargs)
     except Exception as error:
         raise InputError(f"{name}() failed with {first_line(error)}. {FORM}") from error
