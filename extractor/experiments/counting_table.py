@@ -28,7 +28,7 @@ RATE_RAMP = 2.02, -2  # it falls over the second half
 def trial(name: str, seed: int, quick: bool) -> dict[str, Any]:
     """The greatest n of a batch is usually small, and is drawn from a range that grows to the paper's."""
     steps, highest, tested = (QUICK_STEPS, FIRST_HIGHEST_N, QUICK_TESTED_N) if quick else (STEPS, HIGHEST_N, TESTED_N)
-    torch.manual_seed(seed)
+    torch.default_generator.manual_seed(seed)  # torch.manual_seed would seed every GPU too
     rng = np.random.default_rng(seed)
     cell, noise = MODELS[name]
     model = RecurrentAcceptor(3, 2, cell, outputs=3)

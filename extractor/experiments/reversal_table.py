@@ -69,7 +69,7 @@ def trial(name: str, seed: int, quick: bool) -> dict[str, Any]:
     """All trials see the same words. The epoch with the best validation accuracy is kept."""
     data = np.random.default_rng(0)
     training, validation, test = (_batches(*shape, data) for shape in WORD_SETS)
-    torch.manual_seed(seed)
+    torch.default_generator.manual_seed(seed)  # torch.manual_seed would seed every GPU too
     model = MODELS[name]()
     optimizer = torch.optim.Adam(model.parameters(), RATE)
     epochs = STACK_EPOCHS if isinstance(model, StackReverser) else LSTM_EPOCHS

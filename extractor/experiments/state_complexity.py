@@ -11,6 +11,7 @@ import numpy as np
 
 from extractor.api import network_of
 from extractor.budget import Budget
+from extractor.circuit.devices import falling_back
 from extractor.display import charts
 from extractor.display.progress import running
 from extractor.display.tables import Shown
@@ -75,6 +76,7 @@ class Complexity(Shown):
         return charts.growth(self.counts, label or f"{self.node}: {order} {self.order}", ax)
 
 
+@falling_back
 def complexity(
     model: Any,
     alphabet: Alphabet | None = None,

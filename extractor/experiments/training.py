@@ -11,10 +11,10 @@ from torch.nn import functional
 
 from extractor.api import extract
 from extractor.budget import Budget
-from extractor.circuit.torch_backend import choose_device
+from extractor.circuit.devices import device_for, falling_back, reproducibly, seeded
 from extractor.display.progress import running
 from extractor.errors import MAX_SEED, InputError, require_choice, require_whole
-from extractor.experiments.training_words import Batch, Course
+from extractor.experiments.training_words import BATCH, Batch, Course
 from extractor.networks.architectures import (
     RECURRENT,
     Architecture,
@@ -31,6 +31,7 @@ ARCHITECTURES = ("srn", "gru", "lstm", "cnn", "attention", "stack")
 HEADS = ("accept", "next", "next-set")
 HUGE = 1e9  # times the weights of one layer on one-hot input, in float64: as good as the limit
 SEED_STRIDE = 1_000_003  # between attempts, so that nearby seeds share none
+OPERATIONS_PER_PRODUCT = 4  # in a step of a layer, for each product of its units by its units, roughly
 # The rest were chosen by trial.
 RATE, LARGEST_GRADIENT = 0.02, 1.0
 CHECK_EVERY, CHECKS_IN_A_ROW = 100, 3  # training stops early once it has made no mistake at so many checks
@@ -42,6 +43,7 @@ JITTER_RAMP = -0.75, 2.5  # it rises from 30% of the way to 70%
 RATE_RAMP = 4.2, -4  # it falls over the last fifth
 
 
+@falling_back
 def train(
     language: Any,
     arch: str = "gru",
@@ -74,27 +76,30 @@ def train(
         raise InputError(f"noise is a standard deviation, such as 0.1, not {noise}.")
     with running(Budget(), progress) as budget, own_torch_modes():
         budget.tick("making training words")
-        course = Course(language_of(language, alphabet), head, length, arch == "stack", seed, choose_device(device))
+        place = device_for(device, BATCH * (units or 0) ** 2 / OPERATIONS_PER_PRODUCT)
+        course = Course(language_of(language, alphabet), head, length, arch == "stack", seed, place)
         tried = []
         for attempt in range(attempts):
-            torch.manual_seed(seed + attempt * SEED_STRIDE)
-            model = _untrained(arch, course, units, width).to(course.device)
-            model.noise = noise
-            if saturate and isinstance(model, AttentionAcceptor) and attempt % 2 == 0:
-                model.query.weight.requires_grad_(False).zero_()  # descent alone never ends in a tie, so in no mean
-            _fit(model, course, steps, saturate and arch not in RECURRENT, budget, f"attempt {attempt + 1}")
+            with seeded(seed + attempt * SEED_STRIDE, place):
+                model = _untrained(arch, course, units, width).to(place)
+                model.noise = noise
+                if saturate and isinstance(model, AttentionAcceptor) and attempt % 2 == 0:
+                    # Descent alone never ends in a tie, so in no mean.
+                    model.query.weight.requires_grad_(False).zero_()
+                _fit(model, course, steps, saturate and arch not in RECURRENT, budget, f"attempt {attempt + 1}")
             if saturate and arch in RECURRENT:
-                hardened = extract(model, method="hardened", seed=seed, device=course.device, progress=progress).model
+                hardened = extract(model, method="hardened", seed=seed, device=place, progress=progress).model
                 model.load_state_dict(hardened.state_dict())
             scores = _accuracy(model, course), _accuracy(in_the_limit(model), course) if saturate else 1.0
             tried.append((scores, model))
             if min(scores) == 1:
                 break
         scores, model = max(tried, key=lambda entry: sum(entry[0]))
+        model.cpu()
     if course.hinted:
         _keep_outputs(model, course.n_outputs)
     vars(model).update(accuracy=scores[0], limit_accuracy=scores[1] if saturate else None)
-    return model.cpu().eval().requires_grad_()
+    return model.eval().requires_grad_()
 
 
 def in_the_limit(model: nn.Module) -> nn.Module:
@@ -142,7 +147,7 @@ def _fit(model: Architecture, course: Course, steps: int, jitter: bool, budget: 
         model.jitter = JITTER * ramp(step, steps, *JITTER_RAMP) if jitter else 0.0
         optimizer.param_groups[0]["lr"] = RATE * ramp(step, steps, *RATE_RAMP)
         grown = ramp(step, steps, *LENGTH_RAMP)
-        with torch.enable_grad():
+        with torch.enable_grad(), reproducibly(course.device):
             loss = _loss(model.train(), course, course.batch(math.ceil(course.longest * grown)))
             descend(model, optimizer, loss)
         budget.tick(f"training, {doing}: step {step:,} of {steps:,}, loss {loss.item():.4f}", step / steps)
@@ -195,7 +200,8 @@ def _accuracy(model: nn.Module, course: Course) -> float:
         if not odds.any():
             continue
         rows = torch.from_numpy(odds > 0).to(course.device)
-        logits = _logits(model.eval(), batch.ids[rows])[..., : course.n_outputs]
+        with reproducibly(course.device):
+            logits = _logits(model.eval(), batch.ids[rows])[..., : course.n_outputs]
         logits = logits[:, -1:] if course.head == "accept" else logits
         answers = batch.answers[rows, -logits.shape[1] :]
         if course.head == "next":

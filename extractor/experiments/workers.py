@@ -25,44 +25,56 @@ class Lost:
 
 
 def finishing(
-    function: Callable[[Any], Any], jobs: Sequence[Any], workers: int | None, scheduler: str | None, tick: Tick
+    function: Callable[[Any], Any],
+    jobs: Sequence[Any],
+    workers: int | None,
+    scheduler: str | None,
+    tick: Tick,
+    all_on_gpu: bool = False,
 ) -> Iterator[tuple[Any, Any]]:
-    """(job, result) pairs. By default there is a worker for each core, and with `workers=0` there is none."""
+    """(job, result) pairs. By default there is a worker for each core, and with `workers=0` there is none.
+
+    Each process that uses a GPU takes hundreds of MB of it, so only one local worker sees it. With `all_on_gpu` they
+    all do, and by default there is only one.
+    """
     require_whole(workers=(workers, 0, 1024))
     if scheduler:
         return _on_dask(function, jobs, scheduler, tick)
     if workers == 0:
         return ((job, function(job)) for job in jobs)
-    return _locally(function, jobs, workers, tick)
+    return _locally(function, jobs, workers or (1 if all_on_gpu else None), tick, all_on_gpu)
 
 
-def _locally(function: Callable[[Any], Any], jobs: Sequence[Any], workers: int | None, tick: Tick) -> Iterator[Any]:
+def _locally(
+    function: Callable[[Any], Any], jobs: Sequence[Any], workers: int | None, tick: Tick, all_on_gpu: bool
+) -> Iterator[Any]:
     """Each worker is a pool of its own, so that one that dies takes only its own job with it."""
     import loky
 
     one_thread = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
     waiting, pools = list(reversed(jobs)), []
-    running: dict[Future[Any], tuple[Any, Any]] = {}
+    running: dict[Future[Any], tuple[Any, Any, bool]] = {}
 
-    def start(pool: Any = None) -> None:
+    def start(sees_gpu: bool, pool: Any = None) -> None:
         if not waiting:
             return
         if pool is None:
-            pool = loky.ProcessPoolExecutor(1, initializer=_begin, initargs=(os.getpid(),), env=one_thread)
+            env = one_thread if sees_gpu else one_thread | {"CUDA_VISIBLE_DEVICES": ""}
+            pool = loky.ProcessPoolExecutor(1, initializer=_begin, initargs=(os.getpid(),), env=env)
             pools.append(pool)
         job = waiting.pop()
-        running[pool.submit(function, job)] = job, pool
+        running[pool.submit(function, job)] = job, pool, sees_gpu
 
     warnings.filterwarnings("ignore", "A worker was restarted")  # loky frees a worker's memory that way
     try:
-        for _ in range(workers or loky.cpu_count()):
-            start()
+        for number in range(workers or loky.cpu_count()):
+            start(all_on_gpu or number == 0)
         while running:
             tick()
             for future in wait(running, TICK_SECONDS, FIRST_COMPLETED).done:
-                job, pool = running.pop(future)
+                job, pool, sees_gpu = running.pop(future)
                 died = isinstance(future.exception(), BrokenExecutor)
-                start(None if died else pool)
+                start(sees_gpu, None if died else pool)
                 yield job, Lost("its worker died, perhaps for lack of memory") if died else future.result()
     finally:
         for pool in pools:

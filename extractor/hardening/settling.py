@@ -16,6 +16,7 @@ from torch.nn import functional
 from extractor.certifying.checking.claim import ANY_OUTPUT, Claim
 from extractor.certifying.checking.images import blends
 from extractor.circuit import Circuit, Evaluator, Runner
+from extractor.circuit.devices import reproducibly
 from extractor.circuit.evaluate import Rule
 from extractor.circuit.torch_backend import TorchBackend
 from extractor.machines.crawl import NOWHERE, Crawl
@@ -54,7 +55,6 @@ class Settler:
         self.keeping, self.kept = _keeping_gates(graph.circuit), list[Tensor]()
         nodes = (replace(node, saturated=node.saturated or node.name == "relu") for node in graph.circuit.nodes)
         circuit = replace(graph.circuit, nodes=tuple(nodes))
-        self.runner = Runner(Evaluator(circuit, self.xp, self._noisy, self.weights), graph.framing)
 
         # An edge is a stage with a token that it allows.
         sources, symbols = np.nonzero(claim.following != NOWHERE)
@@ -64,8 +64,11 @@ class Settler:
         self.edges, self.targets = self.xp.indices(edges), self.xp.indices(targets)
         self.outputs, self.states = self.xp.indices(claim.codes[targets]), self.xp.indices(claim.states[targets])
         self.first_output = int(claim.codes[0])
-        self.codes = self._mean_states(claim, list(zip(sources.tolist(), symbols.tolist()))).detach().requires_grad_()
-        separation = float(self._separations(self._draw(len(targets), BATCH)).detach().median())
+        with reproducibly(graph.device):
+            self.runner = Runner(Evaluator(circuit, self.xp, self._noisy, self.weights), graph.framing)
+            means = self._mean_states(claim, list(zip(sources.tolist(), symbols.tolist())))
+            self.codes = means.detach().requires_grad_()
+            separation = float(self._separations(self._draw(len(targets), BATCH)).detach().median())
         self.own_separation = separation if separation < FAR else 0
         self.optimizer = torch.optim.Adam([*self.weights.values(), self.codes], betas=BETAS, fused=True)
 
@@ -74,7 +77,7 @@ class Settler:
             self.steps += 1
             self.task.budget.tick(f"repairing: step {self.steps:,}")
             self.optimizer.param_groups[0]["lr"] = course.rate * min(1, 2 * (1 - step / course.steps))
-            with torch.enable_grad():
+            with torch.enable_grad(), reproducibly(self.xp.device):
                 self.optimizer.zero_grad()
                 self._loss(course, min(1, self.steps / RAMP)).backward()
             torch.nn.utils.clip_grad_norm_(self.weights.values(), MOST_GRADIENT)
@@ -110,7 +113,7 @@ class Settler:
         visited, taken = [], []
         for _ in range(length):
             allowed = self.edges[stages] != NOWHERE
-            going = allowed.any(1)
+            going = allowed.any(1).nonzero()[:, 0]  # as a mask, each use of it would wait for the GPU
             symbols = torch.multinomial(allowed[going].float(), 1, generator=self.random)[:, 0]
             edges = self.edges[stages[going], symbols]
             states, stages = self.runner.step(states[going], symbols), self.targets[edges]

@@ -18,6 +18,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from extractor.circuit import Evaluator, Runner
+from extractor.circuit.devices import reproducibly
 from extractor.circuit.evaluate import Rule
 from extractor.circuit.torch_backend import TorchBackend
 from extractor.hardening.transitions import TransitionTable
@@ -60,12 +61,13 @@ class Tuner:
             for name, weight in task.network.module.named_parameters()
         }
         self.noise = 0.0
-        self.soft = Runner(Evaluator(self.circuit, self.xp, self._noisy, self.weights), graph.framing)
-        self.hard = Runner(Evaluator(self.circuit, self.xp, self._saturated, self.weights), graph.framing)
         targets, kinds = self._number_edges()
-        self.pool = self.soft.after(self.words)[:, None].repeat(1, REPLICAS, 1)
-        self._choose_counting_cells(targets, kinds, self._choose_ranges())
-        self.probe = self._first_probe()
+        with reproducibly(graph.device):
+            self.soft = Runner(Evaluator(self.circuit, self.xp, self._noisy, self.weights), graph.framing)
+            self.hard = Runner(Evaluator(self.circuit, self.xp, self._saturated, self.weights), graph.framing)
+            self.pool = self.soft.after(self.words)[:, None].repeat(1, REPLICAS, 1)
+            self._choose_counting_cells(targets, kinds, self._choose_ranges())
+            self.probe = self._first_probe()
 
     def train(self) -> Iterator[int]:
         """Yields the number of steps taken, at each point where `hard` is worth checking."""
@@ -74,20 +76,25 @@ class Tuner:
         for step in range(recipe.steps + 1):
             self.task.budget.tick(f"hardening: step {step:,} of at most {recipe.steps:,}")
             if step % CHECK_EVERY == 0:
-                self.hard.evaluator.bind(self.weights)
+                with reproducibly(self.xp.device):
+                    self.hard.evaluator.bind(self.weights)
                 yield step
-            strength = min(1, step / recipe.ramp)
-            with torch.enable_grad():
-                self.noise = recipe.noise * min(1, FIRST_NOISE + strength)
-                self.soft.evaluator.bind(self.weights)
-                optimizer.zero_grad()
-                self._loss(strength).backward()
-            torch.nn.utils.clip_grad_norm_(self.weights.values(), MOST_GRADIENT)
-            optimizer.step()
-            if step % RESEED_EVERY == 0:  # a state that has gone wrong would otherwise stay in the pool for good
-                self.noise = 0
-                self.soft.evaluator.bind(self.weights)
-                self.pool[:, step // RESEED_EVERY % REPLICAS] = self.soft.after(self.words)
+            with reproducibly(self.xp.device):
+                self._step(step, optimizer)
+
+    def _step(self, step: int, optimizer: torch.optim.Optimizer) -> None:
+        strength = min(1, step / self.recipe.ramp)
+        with torch.enable_grad():
+            self.noise = self.recipe.noise * min(1, FIRST_NOISE + strength)
+            self.soft.evaluator.bind(self.weights)
+            optimizer.zero_grad()
+            self._loss(strength).backward()
+        torch.nn.utils.clip_grad_norm_(self.weights.values(), MOST_GRADIENT)
+        optimizer.step()
+        if step % RESEED_EVERY == 0:  # a state that has gone wrong would otherwise stay in the pool for good
+            self.noise = 0
+            self.soft.evaluator.bind(self.weights)
+            self.pool[:, step // RESEED_EVERY % REPLICAS] = self.soft.after(self.words)
 
     def _loss(self, strength: float) -> Tensor:
         n_starts = min(2 * self.task.n_tokens, MOST_STARTS)
@@ -97,7 +104,7 @@ class Tuner:
         visited, taken = [], []
         for _ in range(self.recipe.unrolled):
             symbols = self._draw(self.task.n_tokens, len(configs))
-            inside = self.edges[configs, symbols] >= 0
+            inside = _places(self.edges[configs, symbols] >= 0)
             edges = self.edges[configs, symbols][inside]
             states, configs = self.soft.step(states[inside], symbols[inside]), self.targets[edges]
             visited.append(states)
@@ -113,7 +120,7 @@ class Tuner:
             loss = loss + EMPTY_WORD_WEIGHT * functional.softplus(MARGIN - first).mean()
         with torch.no_grad():
             goals = self._goals(states, edges, strength)
-            good = (guesses.argmax(1) == self.groups[edges]) & (margins > 0)
+            good = _places((guesses.argmax(1) == self.groups[edges]) & (margins > 0))
             self._refill(edges[good], states[good])
         pull = functional.smooth_l1_loss(states, goals, reduction="none") * self.pulled[edges]
         return loss + PULL * strength * pull.mean()
@@ -201,3 +208,8 @@ class Tuner:
     def _saturated(self, index: int, rule: Rule, x: Tensor) -> Tensor:
         softmax = self.circuit.nodes[index].op == "softmax"
         return rule(SATURATING * (x - x.amax(-1, keepdim=True) if softmax else x).sign())
+
+
+def _places(mask: Tensor) -> Tensor:
+    """Each use of a mask as an index would wait for the GPU, and this waits once."""
+    return mask.nonzero()[:, 0]

@@ -111,7 +111,9 @@ def sweep(
         def tick() -> None:
             budget.tick(f"sweeping: {len(done):,} of {len(jobs):,} checkpoints done", len(done) / len(jobs))
 
-        finished = finishing(_row, left, workers, scheduler, tick) if left else []  # with no work, no cluster is asked
+        on_gpu = any(str(job.get("device")).startswith("cuda") for _, job in jobs.values())
+        # With no work, no cluster is asked.
+        finished = finishing(_row, left, workers, scheduler, tick, on_gpu) if left else []
         for (key, *_), row in finished:
             row = {"status": "lost", "error": row.cause} if isinstance(row, Lost) else row
             journal.add(row | {"file": jobs[key][0], "job": key})
