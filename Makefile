@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet -c constraints.txt
 
-.PHONY: demo test test-browser lint benchmark notebooks clean
+.PHONY: demo test test-browser test-gpu lint benchmark notebooks clean
 
 demo: .venv/installed
 	$(BIN)/extractor demo
@@ -19,6 +19,13 @@ lint: .venv/installed-test
 test-browser: .venv/installed-test
 	$(PIP) -e ".[browser]"
 	$(BIN)/pytest -q -m browser
+
+# The benchmark comes first, since it stops where there is no GPU, and pytest would only skip.
+test-gpu: .venv/installed-test
+	$(PIP) -e ".[benchmark]"
+	$(BIN)/python benchmarks/devices.py
+	$(BIN)/pytest -q -m cuda
+	$(BIN)/python benchmarks/run.py --device cuda exploring minimizing scale
 
 benchmark: .venv/installed
 	$(PIP) -e ".[benchmark]"

@@ -78,11 +78,11 @@ def test_both_tables_number_rows_as_a_dict_does(width):
 def test_the_stand_in_for_a_gpu_refuses_what_cuda_refuses():
     with elsewhere() as device:
         there = torch.arange(3).to(DEVICE)
-        with pytest.raises(AssertionError, match="two devices"):
+        with pytest.raises(RuntimeError, match="two devices"):
             there + torch.arange(3)
         with pytest.raises((TypeError, RuntimeError)):
             there.numpy()
-        assert (int(there.sum()), there.tolist(), device.waits) == (3, [0, 1, 2], 2)
+        assert (int(there.sum()), there.tolist(), device.waits, device.uploads) == (3, [0, 1, 2], 2, 1)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -95,23 +95,27 @@ def test_each_limit_stays_on_its_device(name):
 
 def test_observing_and_hardening_stay_on_their_device():
     expected = extractor.extract(CHECKPOINT, "01", "tomita4").to_dict()
-    with elsewhere():
+    with elsewhere() as device:
         assert extractor.extract(CHECKPOINT, "01", "tomita4").to_dict() == expected
         soft = {key: weight / 8 for key, weight in extractor.compile("parity").named_parameters()}
         soft["rnn.bias_hh_l0"][-1] = 0.1
         result = extractor.extract(soft, "01", "parity", method="hardened")
     assert result.hardened and result.machine_vs_target.status == "equal"
+    assert not (device.unordered or device.rounded)
 
 
 def test_proving_and_repairing_stay_on_their_device():
     parity = FiniteMachine("01", [[0, 1], [1, 0]], [True, False])
     weights = m.compiled(parity.transitions.tolist(), [0])
-    with elsewhere():
+    with elsewhere() as device:
         task = task_of(weights)
         prover = Prover(task, task.network, parity)
         proof = next(prover.tries())
         assert prover.cover.grow() and "0 from state s0" in prover._obstacle(Failure(1, True, [2])).why
-        Settler(task, prover.claim, 0).train(replace(FIRM, steps=2))
+        settler = Settler(task, prover.claim, 0)
+        device.waits = device.uploads = 0
+        settler.train(replace(FIRM, steps=2))
+    assert device.waits <= 4 and device.uploads <= 8 and not (device.unordered or device.rounded)
     assert extractor.check(proof.certificate, weights) == proof.verdict
 
 
@@ -145,13 +149,13 @@ def test_batches_follow_the_free_memory_and_shrink_when_it_runs_out(monkeypatch)
 
     monkeypatch.setattr(ExactEvaluator, "step_all", limited)
     with elsewhere(free_bytes=2**15):
-        assert limit_of(model_of("RNN")).to_dict() == expected
+        assert limit_of(model_of("RNN"), device="cuda").to_dict() == expected
     with elsewhere():
         room[0] = max(sizes)
         assert limit_of(model_of("RNN")).to_dict() == expected and max(sizes) > room[0]
         room[0] = 0
         with pytest.raises(TooLarge, match="--device cpu"):
-            extractor.extract(model_of("RNN"), ALPHABET, method="limit")
+            extractor.extract(model_of("RNN"), ALPHABET, method="limit", device="cuda")
 
 
 def test_the_users_default_device_changes_nothing():
