@@ -75,17 +75,19 @@ class _RawPacking(_Packing):
         return rows.view(torch.float64)
 
 
-def explore(runner: Runner, budget: Budget) -> FiniteMachine:
-    """The limit's reachable states in breadth-first order, not minimized."""
-    return reachable(runner, budget)[0]
+def explore(runner: Runner, budget: Budget, threads: int | None = None) -> FiniteMachine:
+    """The limit's reachable states in breadth-first order, not minimized. `threads` is torch's number by default."""
+    return reachable(runner, budget, threads=threads)[0]
 
 
-def reachable(runner: Runner, budget: Budget, in_bits: bool = True) -> tuple[FiniteMachine, Callable[[], Tensor]]:
+def reachable(
+    runner: Runner, budget: Budget, in_bits: bool = True, threads: int | None = None
+) -> tuple[FiniteMachine, Callable[[], Tensor]]:
     """The same machine, and a function that unpacks the vector of each of its states."""
     start, nodes = runner.start(), runner.circuit.nodes
     if in_bits and start.device.type == "cpu":
         with suppress(NotTernary):
-            machine, vectors = breadth_first(BitSearch(runner, budget), budget)
+            machine, vectors = breadth_first(BitSearch(runner, budget, threads or torch.get_num_threads()), budget)
             return machine, lambda: runner.xp.floats(vectors())
     bounded = all(nodes[i].op == "switch" and set(nodes[i].data) <= {-1, 0, 0.5, 1} for i in runner.circuit.nexts)
     try:
@@ -95,19 +97,19 @@ def reachable(runner: Runner, budget: Budget, in_bits: bool = True) -> tuple[Fin
 
 
 def breadth_first(search: BitSearch | _TensorSearch, budget: Budget) -> tuple[FiniteMachine, Callable[[], Array]]:
-    states, framing, expanded = search.states, search.framing, []
+    framing, expanded = search.framing, []
     done = level_end = depth = 0
 
     def tick() -> None:
-        budget.tick(f"exploring the limit: {states.size:,} states found, words of length {depth}")
+        budget.tick(f"exploring the limit: {search.states.size:,} states found, words of length {depth}")
 
-    while done < states.size:
+    while done < search.states.size:
         if done >= level_end:
-            level_end, depth = states.size, depth + 1
+            level_end, depth = search.states.size, depth + 1
         end = min(done + search.at_once, level_end)
         expanded.append(search.expand(done, end, tick))
         done = end
-        if states.size > budget.max_states:
+        if search.states.size > budget.max_states:
             tick()
             raise budget.too_many_states('Raise --max-states, or use the method "auto".')
     codes, table = (search.xp.to_numpy(search.xp.join(parts, 0)) for parts in zip(*expanded))
