@@ -28,14 +28,14 @@ def random_weights(kind, units, seed=0, input_gain=1.0):
     return weights
 
 
-def until(limit, states):
+def until(limit, states, repeats=3):
     """Seconds until that many states are found. These networks reach many more."""
 
     def work():
         with suppress(extractor.TooLarge):
             raise SystemExit(f"This limit has only {explore(limit, Budget(states)).n_states:,} states.")
 
-    return timed(work, 3)[0]
+    return timed(work, repeats)[0]
 
 
 def one_at_a_time(weights, xp):
@@ -68,7 +68,8 @@ def one_at_a_time(weights, xp):
 def exploring(options):
     for kind, units in itertools.product(("RNN", "GRU"), (32, 128)):
         weights = random_weights(kind, units)
-        ours = until(extractor.trace(weights, "01", device=options.device).limit, MILLION)
+        limit = extractor.trace(weights, "01", device=options.device).limit
+        first, ours = until(limit, MILLION, 1), until(limit, MILLION)
         for xp in (torch, np):
             seconds, (stepped, found) = timed(lambda xp=xp, weights=weights: one_at_a_time(weights, xp))
             yield Ratio(
@@ -94,6 +95,7 @@ def exploring(options):
                 "the float32 product alone",
                 ours,
                 seconds / (50 * 4096) * MILLION * stepped / found,
+                f"the first run, with any loading of compiled code, took {first:.2g} s",
             )
 
 
