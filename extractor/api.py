@@ -126,13 +126,14 @@ def extract(
             require_comparable(network, goal, task.compared_from)
 
         # 3. Find the machine. From then on, no failure or timeout may lose it.
-        settle_first_tokens(task)
-        answer = nearer_on_data(task, route.find(task))
+        with network.threads():
+            settle_first_tokens(task)
+            answer = nearer_on_data(task, route.find(task))
         spent = budget.elapsed
 
     def finish() -> Findings:
         budget.resume(spent)
-        with running(budget, progress), own_torch_modes():
+        with running(budget, progress), own_torch_modes(), network.threads():
             # 4. Judge it against the network and the target.
             judge = (ProbabilityJudge if task.head.kind == "probabilities" else Judge)(task, answer, goal, source)
             judge.judge()
@@ -146,9 +147,8 @@ def extract(
                 judge.certify(refined)
         return judge.findings(refined)
 
-    # Those two wait until a verdict is read, unless one was asked for. The user's own code is not run later, when
-    # it may mean something else, and nothing is put off past a timeout.
-    if goal or certify or timeout or not network.is_ours or not route.may_wait(answer):
+    # Those two wait until a verdict is read, unless one was asked for, or a timeout must cover them.
+    if goal or certify or timeout or not (route.may_wait(answer) and network.may_run_later):
         return Result(**vars(finish()))
     return Result.unjudged(answer, network, finish)
 

@@ -7,65 +7,64 @@ nothing, and on a busy machine it costs a turn of the scheduler each time.
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
 import torch
 
+_CALLERS_THREADS: ContextVar[int | None] = ContextVar("threads", default=None)
 
-class _Callers:
-    """What the process had set before the first of our calls that are now running."""
 
-    lock, running, threads, blas = threading.Lock(), 0, 1, ExitStack()
+class _Process:
+    """numpy's BLAS has one setting for all threads, and a new thread takes over torch's latest. So both are noted by
+    the first of our calls that run at one time."""
+
+    lock = threading.Lock()
+    calls = 0
+    torch_threads = 1
+    blas_limit = ExitStack()
 
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """torch's count belongs to the thread. That of numpy's BLAS belongs to the process, so the last to leave puts it
-    back."""
-    with _Callers.lock:
-        if not _Callers.running:
-            _Callers.threads = torch.get_num_threads()
-            _Callers.blas.enter_context(_blas().limit(limits=1))
-        _Callers.running += 1
-    is_outermost = not getattr(_this_thread, "is_inside", False)
+    with _Process.lock:
+        if not _Process.calls:
+            _Process.torch_threads = torch.get_num_threads()
+            _Process.blas_limit.enter_context(_blas().limit(limits=1))
+        _Process.calls += 1
+    before = _Process.torch_threads if _CALLERS_THREADS.get() is None else torch.get_num_threads()
+    token = _CALLERS_THREADS.set(_Process.torch_threads)
     try:
-        _this_thread.is_inside = True
-        with _torch_threads(1, _Callers.threads if is_outermost else torch.get_num_threads()):
-            yield
+        _set_threads(1)
+        yield
     finally:
-        _this_thread.is_inside = not is_outermost
-        with _Callers.lock:
-            _Callers.running -= 1
-            if not _Callers.running:
-                _Callers.blas.close()
+        _set_threads(before)
+        _CALLERS_THREADS.reset(token)
+        with _Process.lock:
+            _Process.calls -= 1
+            if not _Process.calls:
+                _Process.blas_limit.close()
 
 
 @contextmanager
-def all_threads(is_large: bool = True) -> Iterator[None]:
-    """For large work in torch: as many as the caller had."""
-    own = torch.get_num_threads()
-    with _torch_threads(callers_threads() if is_large else own, own):
+def all_threads() -> Iterator[None]:
+    """For large operations of torch's within `one_thread`."""
+    before = torch.get_num_threads()
+    try:
+        _set_threads(callers_threads())
         yield
+    finally:
+        _set_threads(before)
 
 
 def callers_threads() -> int:
-    return _Callers.threads if getattr(_this_thread, "is_inside", False) else torch.get_num_threads()
+    return _CALLERS_THREADS.get() or torch.get_num_threads()
 
 
-_this_thread = threading.local()
-
-
-@contextmanager
-def _torch_threads(count: int, afterwards: int) -> Iterator[None]:
-    if count == afterwards == torch.get_num_threads():  # to set it would empty oneDNN's caches
-        yield
-        return
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(afterwards)
+def _set_threads(count: int) -> None:
+    if count != torch.get_num_threads():  # to set it empties oneDNN's caches
+        torch.set_num_threads(count)
 
 
 @cache

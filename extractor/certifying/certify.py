@@ -13,6 +13,7 @@ from extractor.networks.oracles import CheckedOracle
 from extractor.querying.evidence import confirmed_faults
 from extractor.querying.faults import shortened_faults
 from extractor.querying.task import Task
+from extractor.threads import all_threads
 from extractor.verifying.verdict import Verdict, different
 from extractor.words import Symbols, Word, show_word, symbols_of
 
@@ -28,7 +29,7 @@ def certify(task: Task, machine: Machine, known: Sequence[Word] = ()) -> Certifi
     faults = [tuple(symbols_of(word, machine.alphabet)) for word in known]
     if not faults:
         search = _Search(task, machine)
-        with task.budget.attempt("certifying"):
+        with task.budget.attempt("certifying"), all_threads():
             search.run()
         if search.proof:
             return Certification(search.proof.verdict, search.proof.certificate)

@@ -21,7 +21,7 @@ from extractor.budget import keep_time
 from extractor.circuit.backends import NUMPY, Array, NumpyBackend
 from extractor.circuit.circuit import Circuit, Node
 from extractor.circuit.evaluate import PREPARE, Evaluator, as_slice, equal_rows
-from extractor.circuit.interpret import Domain, interpret
+from extractor.circuit.interpret import Domain, Rules, interpret
 
 CACHED_BYTES, LEAST_BATCH = 2**20, 256  # of all a step's values, which should stay in cache; words that are run at once
 MOST_ONE_HOT = 32  # symbols. With more, to look a table up is quicker than to multiply by it
@@ -265,5 +265,5 @@ def _once_if_shared(program: _Program, index: int, value: Value) -> Value:
     return program.register(value) if program.uses[index] > 1 else value
 
 
-RULES = {**dict.fromkeys(UFUNCS, _elementwise), "pick": _pick, "matmul": _matmul, "function": _function}
+RULES: Rules = {**dict.fromkeys(UFUNCS, _elementwise), "pick": _pick, "matmul": _matmul, "function": _function}
 FUSED = Domain("fused floats", {**dict.fromkeys(PREPARE, _plainly), **RULES}, finish=_once_if_shared)

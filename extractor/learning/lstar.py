@@ -110,7 +110,7 @@ class MembershipQueries:
         self.task, self.oracle = task, task.oracle
         self.runner = None if self.oracle.framing.head.predicts else self.oracle.runner
         self._rows: dict[Symbols, int] = {(): 0}
-        self._states = self.runner.start() if self.runner else np.empty(0)
+        self._states = self.runner.start() if self.runner else np.empty((0, 0))
         self._answers: dict[Symbols, int] = {}
 
     def ask(self, prefixes: Sequence[Symbols], suffixes: Sequence[Symbols]) -> np.ndarray:

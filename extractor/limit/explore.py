@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -21,8 +21,10 @@ from extractor.limit.bit_explore import BitSearch
 from extractor.limit.row_set import RowSet
 from extractor.machines import FiniteMachine
 from extractor.machines.finite_minimize import Tick, hashed_rounds
+from extractor.threads import all_threads, callers_threads, one_thread
 from extractor.words import show_word
 
+THREADED_STATES = 2**16  # a search that has found more is worth more than one thread
 LARGEST_FINITE = 32  # a unit that passes this is taken for a counter; twice it still fits a byte
 CACHE_SIZED = 2**18  # state values to step at once on a CPU
 TABLE_BATCH = 2**16  # successors to look up at once
@@ -84,8 +86,8 @@ def reachable(runner: Runner, budget: Budget, in_bits: bool = True) -> tuple[Fin
     """The same machine, and a function that unpacks the vector of each of its states."""
     start, nodes = runner.start(), runner.circuit.nodes
     if in_bits and start.device.type == "cpu":
-        with suppress(NotTernary):
-            machine, vectors = breadth_first(BitSearch(runner, budget), budget)
+        with suppress(NotTernary), one_thread():  # it has threads of its own, which sleep while they wait
+            machine, vectors = breadth_first(BitSearch(runner, budget, callers_threads()), budget)
             return machine, lambda: runner.xp.floats(vectors())
     bounded = all(nodes[i].op == "switch" and set(nodes[i].data) <= {-1, 0, 0.5, 1} for i in runner.circuit.nexts)
     try:
@@ -95,19 +97,19 @@ def reachable(runner: Runner, budget: Budget, in_bits: bool = True) -> tuple[Fin
 
 
 def breadth_first(search: BitSearch | _TensorSearch, budget: Budget) -> tuple[FiniteMachine, Callable[[], Array]]:
-    states, framing, expanded = search.states, search.framing, []
+    framing, expanded = search.framing, []
     done = level_end = depth = 0
 
     def tick() -> None:
-        budget.tick(f"exploring the limit: {states.size:,} states found, words of length {depth}")
+        budget.tick(f"exploring the limit: {search.states.size:,} states found, words of length {depth}")
 
-    while done < states.size:
+    while done < search.states.size:
         if done >= level_end:
-            level_end, depth = states.size, depth + 1
+            level_end, depth = search.states.size, depth + 1
         end = min(done + search.at_once, level_end)
         expanded.append(search.expand(done, end, tick))
         done = end
-        if states.size > budget.max_states:
+        if search.states.size > budget.max_states:
             tick()
             raise budget.too_many_states('Raise --max-states, or use the method "auto".')
     codes, table = (search.xp.to_numpy(search.xp.join(parts, 0)) for parts in zip(*expanded))
@@ -134,8 +136,9 @@ class _TensorSearch:
         return self.packing.unpack(self.states.rows)
 
     def expand(self, first: int, end: int, tick: Callable[[], None]) -> tuple[Tensor, Tensor]:
-        codes, packed = zip(*self.batches.map(partial(self._step, tick), first, end))
-        self.transitions.append(self.states.add(torch.cat(packed)))
+        with all_threads() if self.states.size > THREADED_STATES else nullcontext():
+            codes, packed = zip(*self.batches.map(partial(self._step, tick), first, end))
+            self.transitions.append(self.states.add(torch.cat(packed)))
         return torch.cat(codes), self.transitions[-1]
 
     def _step(self, tick: Callable[[], None], rows: slice) -> tuple[Tensor, Tensor]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import re
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 
@@ -36,6 +37,7 @@ from extractor.networks.placement import Placed, Placement
 from extractor.networks.resuming import outputs_along
 from extractor.networks.stock import StockNetwork, can_resume, has_hooks, is_causal
 from extractor.networks.stock_circuit import stock_circuit
+from extractor.threads import all_threads, one_thread
 from extractor.tracing.recording import Recording, Subject
 from extractor.tracing.trace import first_recording, traced_circuit
 
@@ -52,6 +54,8 @@ CALL_OUTPUTS = 2**24  # symbols times outputs, for a large vocabulary
 CALL_PAIRS = 2**23  # of positions, which attention would hold at once
 MOST_TRACED = 8_000_000  # weights of a language model. A trace takes some 200 bytes for each
 USUAL_STATES = 256  # that the graph steps at once
+# More threads pay for a network with so many weights, and for a call that takes so many at all positions at once.
+THREADED_WEIGHTS, THREADED_PRODUCTS = 2**20, 2**30
 ABOUT_DEVICES = re.compile(r"(?i)cuda|device|nvidia")
 
 
@@ -157,6 +161,11 @@ class Network:
         is_our_class = type(self.module) in (StockNetwork, *Architecture.kinds.values())
         return is_our_class and not self.convention.forward and not has_hooks(self.module)
 
+    @property
+    def may_run_later(self) -> bool:
+        """The user's own code may by then mean something else, and a GPU may be full."""
+        return self.is_ours and (self.stand_in or self.placed).device == CPU
+
     @cached_property
     def _is_stock_recurrence(self) -> bool:
         module = self.module
@@ -169,7 +178,7 @@ class Network:
             with torch.no_grad():
                 fed = self.convention.encoding(torch.arange(self._subject.n_symbols))
                 circuit = stock_circuit(self.module, fed, self._kept)
-            return Graph(scoring(circuit, self.form, self.framing.head), self.framing, self.device)
+            return self._graph_of(scoring(circuit, self.form, self.framing.head))
         return self.traced if isinstance(self.traced, Graph) and self.traced.steps else None
 
     @cached_property
@@ -182,10 +191,16 @@ class Network:
         except UnsupportedModel as error:
             return error
         circuit = self._with_short_words(scoring(circuit, self.form, self.framing.head))
+        return self._graph_of(marked(circuit), scanned)
+
+    def _graph_of(self, circuit: Circuit, scanned: bool = False) -> Graph:
         operations = sum("state" in reads for reads in circuit.reads)
-        weights = sum(node.width for node in circuit.nodes if node.op == "weight")
-        device = device_for(self.options.device, USUAL_STATES * weights / max(operations, 1))
-        return Graph(marked(circuit), self.framing, device, scanned, falls_back=self.options.device == "auto")
+        device = device_for(self.options.device, USUAL_STATES * self.n_weights / max(operations, 1))
+        return Graph(circuit, self.framing, device, scanned, falls_back=self.options.device == "auto")
+
+    def threads(self) -> AbstractContextManager[None]:
+        """For all the work on this network."""
+        return one_thread() if self.n_weights < THREADED_WEIGHTS else nullcontext()
 
     @property
     def graph(self) -> Graph:
@@ -279,7 +294,9 @@ class Network:
         if not self.steps:
             outputs = self._placement.outputs(symbols, min(rows, self.rows_per_call(length)), read, on_cpu)
         if outputs is None:
-            outputs = torch.cat([on_cpu(part) for part in symbols.split(rows)])
+            is_large = not self.steps and symbols.numel() * self.n_weights >= THREADED_PRODUCTS
+            with all_threads() if is_large else nullcontext():
+                outputs = torch.cat([on_cpu(part) for part in symbols.split(rows)])
         return as_scores(outputs, self.form, self.framing.head)
 
     def scores_of_one_call(self, words: np.ndarray) -> Tensor:

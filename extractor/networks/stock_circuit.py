@@ -4,7 +4,6 @@ To trace such a network takes as long as to learn it, so the learners run this c
 but its weights have no names: the limit, proofs and all that a user sees come from the trace.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,8 +12,6 @@ from torch import Tensor, nn
 from extractor.circuit import Builder, Circuit, Node, Role, Slot
 from extractor.networks.stock import StockNetwork, stages
 from extractor.tracing.rollup import finished
-
-Weights = Callable[[str], Any]  # one layer's tensor of that name, or None
 
 
 def stock_circuit(network: StockNetwork, fed: Tensor, kept: list[int]) -> Circuit:
@@ -25,9 +22,7 @@ def stock_circuit(network: StockNetwork, fed: Tensor, kept: list[int]) -> Circui
     for part in body:
         suffixes = [f"_l{i}" for i in range(part.num_layers)] if isinstance(part, nn.RNNBase) else [""]
         for suffix in suffixes:
-            x = writer.layer(
-                part, lambda name, on=part, end=suffix: getattr(on, name + end, None), x, layout.nonlinearity
-            )
+            x = writer.layer(part, suffix, x, layout.nonlinearity)
     x = writer.slots[-1].node
     for i, part in enumerate(head):
         x = writer.linear(writer.function(layout.activation, x) if i else x, part.weight, part.bias)
@@ -41,8 +36,12 @@ class _Writer(Builder):
         super().__init__()
         self.slots: list[Slot] = []
 
-    def layer(self, part: Any, weights: Weights, x: int, nonlinearity: str) -> int:
+    def layer(self, part: Any, suffix: str, x: int, nonlinearity: str) -> int:
         """Adds its slots, and gives its next h."""
+
+        def weights(name: str) -> Any:
+            return getattr(part, name + suffix, None)
+
         h = self.add(Node("state", weights("weight_hh").shape[1]))
         from_x = self.linear(x, weights("weight_ih"), weights("bias_ih"))
         from_h = self.linear(h, weights("weight_hh"), weights("bias_hh"))
