@@ -1,12 +1,18 @@
 """Learning a network's machine, beside AALpy's KV learner."""
 
+import itertools
 import json
+import os
 import random
+import signal
+import subprocess
+import sys
 import time
 import warnings
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from statistics import median
+from typing import NamedTuple
 from unittest.mock import patch
 
 import numpy as np
@@ -17,15 +23,25 @@ from torch import nn
 
 import extractor
 from extractor.api import network_of
-from extractor.networks.oracles import LimitOracle, Oracle
+from extractor.networks.oracles import ModuleOracle, Oracle
 from extractor.networks.stock import stages
 
 SLOW_SHARE = 8  # KV takes half a minute for as many symbols, so it gets one network in this many
+BUSY_SHARE = 3
 MOST_SECONDS = 120  # for KV, which otherwise follows a drifting network for ever
+TRAINED = {
+    "auto": [(f"tomita{number}", arch) for number in range(1, 8) for arch in ("srn", "gru", "lstm")],
+    "counters": [("anbn", "lstm"), ("dyck1", "lstm")],
+    "nested": [("dyck2", "lstm")],
+}
+OTHER_WORK = {
+    "a Python loop": "print(flush=True)\nwhile True: pass",
+    "a torch process": "import torch\nx = torch.ones(256, 256)\nprint(flush=True)\nwhile True: (x @ x).tanh()",
+}
 
 
 def cells_of(layer):
-    """A torch cell for each layer of an nn.RNN, GRU or LSTM. On one symbol, cells are about twice as fast."""
+    """A torch cell for each layer of an nn.RNN, GRU or LSTM."""
     if isinstance(layer, nn.RNNCellBase):
         return [layer]
     kinds = {"GRU": nn.GRUCell, "LSTM": nn.LSTMCell, "RNN_TANH": nn.RNNCell}
@@ -108,11 +124,12 @@ def kv(weights, options, symbols=0):
 
 @contextmanager
 def counting_test_symbols():
-    """Those of the distinct batches of test words that the network reads. Queries and the beam search are left out."""
+    """Those of the distinct batches of test words that the module is asked about. What only its graph reads, such as
+    the learner's evidence and the beam search, is left out."""
     batches, along = {}, Oracle.scores_along
 
     def counted(oracle, words):
-        if not isinstance(oracle, LimitOracle):
+        if isinstance(oracle, ModuleOracle):
             batches[words.tobytes()] = words.size
         return along(oracle, words)
 
@@ -120,24 +137,30 @@ def counting_test_symbols():
         yield batches
 
 
+class Run(NamedTuple):
+    seconds: float  # until `extract` returns
+    with_report: float
+    symbols: int  # that were tested by then
+    states: int
+
+
 def ours(weights, options, method, device):
+    """The first run counts the symbols, and the second is timed."""
     work = partial(extractor.extract, weights, **options, method=method, device=device, progress=False)
     with counting_test_symbols() as batches:
-        result = work()
-    return timed(work, 2)[0], sum(batches.values()), result.machine.n_states
+        work()
+    seconds, result = timed(work)
+    return Run(seconds, seconds + timed(result.to_dict)[0], sum(batches.values()), result.machine.n_states)
 
 
-def cases(folder):
+def cases(folder, group="auto"):
     if folder is None:
-        for number in range(1, 8):
-            for arch in ("srn", "gru", "lstm"):
-                yield (
-                    tensors(extractor.train(f"tomita{number}", arch, device="cpu", progress=False)),
-                    {"alphabet": "01"},
-                )
+        for language, arch in TRAINED[group]:
+            model = extractor.train(language, arch, device="cpu", progress=False)
+            yield tensors(model), {"alphabet": list(extractor.target(language).alphabet)}
         return
     for case in map(json.loads, (folder / "cases.jsonl").read_text().splitlines()):
-        if "auto" in case["groups"]:
+        if group in case["groups"]:
             yield folder / case["file"], case["options"]
 
 
@@ -145,29 +168,74 @@ def tensors(model):
     return {key: weight.detach() for key, weight in model.named_parameters()}
 
 
+def medians(runs):
+    return [median(column) for column in zip(*runs)]
+
+
 def learning(options):
     networks = list(cases(options.cases))
-    some = networks[::SLOW_SHARE]
+    str(extractor.extract(networks[0][0], **networks[0][1]))  # so that no import is timed
+    runs, theirs = zip(*((ours(*network, "auto", options.device), kv(*network)) for network in networks))
+    auto, usual, work = Run(*medians(runs)), medians(theirs), f"median of {len(networks)} trained networks"
+    yield Ratio(f"`extract`, {work}", "KV", auto.seconds, usual[0], f"{auto.symbols / usual[1]:.0f} times the symbols")
+    yield Ratio("the same, with its whole report", "KV", auto.with_report, usual[0])
+    slowest = sorted(run.seconds for run in runs)[::-1]
+    remark = f"the next slowest take {', '.join(f'{seconds:.2g}' for seconds in slowest[1:4])} s"
+    yield Ratio("`extract`, the slowest of them", "KV's slowest", slowest[0], max(theirs)[0], remark)
 
-    def medians(runs):
-        return [median(column) for column in zip(*runs)]
 
-    runs = [(ours(*network, "auto", options.device), kv(*network)) for network in networks]
-    (auto, usual), work = map(medians, zip(*runs)), f"median of {len(networks)} trained networks"
-    yield Ratio(f"`auto`, {work}", "KV's defaults", auto[0], usual[0], f"{auto[1] / usual[1]:.0f} times the symbols")
+def patient(options):
+    some = list(cases(options.cases))[::SLOW_SHARE]
     runs = [ours(*network, "observed", options.device) for network in some]
-    observed, patient = medians(runs), medians(kv(*network, run[1]) for network, run in zip(some, runs))
-    work = f"median of {len(some)} of them"
-    yield Ratio(
-        f"`observed`, {work}", "KV, as many test symbols", observed[0], patient[0], f"{observed[1]:,.0f} symbols"
-    )
+    observed, theirs = Run(*medians(runs)), medians(kv(*network, run.symbols) for network, run in zip(some, runs))
+    work, remark = f"`observed`, median of {len(some)} of them", f"{observed.symbols:,} symbols"
+    yield Ratio(work, "KV, as many test symbols", observed.seconds, theirs[0], remark)
+
+
+def counting(options):
+    for group in ("counters", "nested"):
+        runs = []
+        for weights, given in cases(options.cases, group):
+            for method in ("auto", "observed"):
+                work = partial(
+                    extractor.extract, weights, **given, method=method, device=options.device, progress=False
+                )
+                seconds, result = timed(work)
+                runs.append((seconds, seconds + timed(result.to_dict)[0]))
+        auto, observed = medians(runs[::2]), medians(runs[1::2])
+        yield Ratio(f"`extract`, median of {len(runs) // 2} networks: {group}", "`observed`", auto[0], observed[0])
+        yield Ratio("the same, with both reports", "`observed`", auto[1], observed[1])
+
+
+def busy(options):
+    """Each network is timed on the idle machine, and then with the other processes let go."""
+    some = list(cases(options.cases))[::BUSY_SHARE]
+    for name, script in OTHER_WORK.items():
+        with ExitStack() as clean_up:
+            others = [
+                subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) for _ in range(os.cpu_count())
+            ]
+            for other in others:
+                clean_up.callback(other.communicate)
+                clean_up.callback(other.kill)
+            for other in others:
+                other.stdout.readline()
+            runs = []
+            for network, order in itertools.product(some, (signal.SIGSTOP, signal.SIGCONT)):
+                for other in others:
+                    other.send_signal(order)
+                runs.append(ours(*network, "auto", options.device))
+        idle, loaded = Run(*medians(runs[::2])), Run(*medians(runs[1::2]))
+        remark = f"with the report, {loaded.with_report / idle.with_report:.2f} times as long"
+        work = f"`extract`, median of {len(some)}, with {name} on every core"
+        yield Ratio(work, "an idle machine", loaded.seconds, idle.seconds, remark)
 
 
 def large_dfa(options):
     rng, n, alphabet = np.random.default_rng(0), 100, "0123456789"
     machine = extractor.FiniteMachine(alphabet, rng.integers(n, size=(n, 10)), (rng.random(n) < 0.5).tolist())
     weights, given = tensors(extractor.compile(machine)), {"alphabet": alphabet, "min_length": 0}
-    seconds, symbols, states = ours(weights, given, "observed", options.device)
+    seconds, _, symbols, states = ours(weights, given, "observed", options.device)
     theirs, _, found = kv(weights, {"alphabet": alphabet}, symbols)
     remark = f"{symbols:,} symbols; we found {states} states, and KV {found}"
     yield Ratio(

@@ -8,12 +8,15 @@ from pathlib import Path
 import torch
 from commands import reading, starting, sweeping
 from exploring import exploring, minimizing, scale
-from learning import large_dfa, learning
+from learning import busy, counting, large_dfa, learning, patient
+from stepping import stepping
 
 from extractor import ExtractorError
 from extractor.circuit.torch_backend import choose_device
 
-SECTIONS = {f.__name__: f for f in (exploring, minimizing, scale, learning, large_dfa, starting, sweeping, reading)}
+LIMITS = exploring, minimizing, scale
+NETWORKS = learning, busy, patient, large_dfa, counting, stepping
+SECTIONS = {section.__name__: section for section in (*LIMITS, *NETWORKS, starting, sweeping, reading)}
 
 
 def main():

@@ -27,6 +27,7 @@ from extractor.limit.discrete_state import with_discrete_state
 from extractor.limit.explore import ever_finer
 from extractor.limit.filters import filters
 from extractor.limit.saturate import frozen, with_decision, with_switches
+from extractor.word_arrays import padded
 from extractor.words import Word, counted, show_tokens, symbols_of
 
 if TYPE_CHECKING:
@@ -103,10 +104,13 @@ class Graph(Drawable):
         return self._fetched(lambda graph: graph._scores(symbols, scale))
 
     def _scores(self, symbols: list[list[int]], scale: float | None) -> Tensor:
-        scores = self.network.xp.floats(np.zeros((len(symbols), self.circuit.nodes[self.circuit.output].width)))
-        for length in set(map(len, symbols)):
-            rows = [i for i, word in enumerate(symbols) if len(word) == length]
-            scores[rows] = self.batch_scores(np.array([symbols[i] for i in rows], dtype=np.int64), scale)
+        if scale == 1 and self.steps and len(set(map(len, symbols))) > 1:
+            return torch.as_tensor(self.quick().scores(self.quick().after(symbols))).contiguous()
+        xp, (words, lengths) = TorchBackend(self.device), padded(symbols)
+        scores = xp.floats(np.zeros((len(symbols), self.circuit.nodes[self.circuit.output].width)))
+        for length in np.unique(lengths):
+            rows = np.flatnonzero(lengths == length)
+            scores[xp.indices(rows)] = self.batch_scores(words[rows, :length], scale)
         return scores
 
     def batch_scores(self, words: np.ndarray, scale: float | None) -> Tensor:
