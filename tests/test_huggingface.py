@@ -6,6 +6,7 @@ import re
 import shutil
 import socket
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -29,6 +30,8 @@ from extractor.networks.huggingface.reading import as_saved
 from extractor.networks.opening import checkpoint_from, describe_checkpoint
 from extractor.networks.options import ModelOptions
 from extractor.networks.oracles import CachedOracle, ModuleOracle, fast_oracle, true_oracle
+from extractor.networks.prefixes import key_values, replay
+from extractor.networks.prefixes.calls import NoReplay
 from extractor.querying.task import Task
 from extractor.routes.observed import by_observing
 from extractor.targets.resolve import resolve_target
@@ -342,6 +345,14 @@ def test_a_sweep_takes_each_folder_of_a_trainer_once(gpt2, tmp_path):
     assert len(before.keys() & by_digest(jobs_of([tmp_path], {})).keys()) == 1
 
 
+@pytest.fixture(params=[replay.Replay, key_values.KeyValues])
+def runner(request, monkeypatch):
+    """The second is for models that cannot be replayed."""
+    if request.param is key_values.KeyValues:
+        monkeypatch.setattr(caching, "Replay", Mock(side_effect=NoReplay))
+    return request.param
+
+
 def fed_to(module):
     """Each call adds how many symbols it was fed, and whether it used a cache."""
     calls = []
@@ -358,10 +369,10 @@ def fed_to(module):
         ("gpt2", AutoModelForSequenceClassification, {"bos": 1, "eos": 2}),
     ],
 )
-def test_the_cache_gives_what_plain_calls_do_even_when_it_is_full(model_type, auto, options, monkeypatch):
+def test_the_cache_gives_what_plain_calls_do_even_when_it_is_full(model_type, auto, options, runner, monkeypatch):
     monkeypatch.setattr(caching, "MOST_NODES", 200)
-    monkeypatch.setattr(caching, "CALL_PRODUCTS", 0)
-    monkeypatch.setattr(caching, "CALL_READS", 2)
+    monkeypatch.setattr(key_values, "CALL_PRODUCTS", 0)
+    monkeypatch.setattr(key_values, "CALL_READS", 2)
     network = opened(built(model_type, auto, num_hidden_layers=2), "a=3,b=4,c=5", **options)
     fast, plain, rng = fast_oracle(network), ModuleOracle(network), np.random.default_rng(0)
     for count, length in ((1, 1), (40, 3), (20, 6), (5, 0)):
@@ -370,10 +381,11 @@ def test_the_cache_gives_what_plain_calls_do_even_when_it_is_full(model_type, au
         np.testing.assert_allclose(fast.scores_along(words), plain.scores_along(words), atol=1e-4)
     long = rng.integers(3, size=(1, 10))  # past a table of positions
     np.testing.assert_allclose(fast.last_scores(long), plain.last_scores(long), atol=1e-4)
-    assert fast.cache.holds and fast.cache.n_nodes <= 200
+    assert fast.cache.holds and fast.cache.tree.n_nodes <= 200 and isinstance(fast.cache.runner, runner)
 
 
-def test_a_search_feeds_each_prefix_once_and_verdicts_use_no_cache():
+@pytest.mark.parametrize("runner", [key_values.KeyValues], indirect=True)
+def test_a_search_feeds_each_prefix_once_and_verdicts_use_no_cache(runner):
     network = opened(built("llama"), "a=4,b=5", head="next", bos=1)
     fast, calls = fast_oracle(network), fed_to(network.module)
     words = np.random.default_rng(0).integers(2, size=(50, 20))
@@ -387,7 +399,15 @@ def test_a_search_feeds_each_prefix_once_and_verdicts_use_no_cache():
     assert calls and not any(cached for _, cached in calls)
 
 
-def test_the_cache_is_not_used_where_it_would_mislead():
+def test_its_own_cache_takes_over_where_a_model_can_no_longer_be_replayed():
+    network = opened(built("mistral", sliding_window=12, max_position_embeddings=20), "a=4,b=5", head="next", bos=1)
+    fast, words = fast_oracle(network), np.random.default_rng(0).integers(2, size=(4, 16))
+    for length, runner in ((6, replay.Replay), (16, key_values.KeyValues)):  # a mask appears past the window
+        np.testing.assert_allclose(fast.last_scores(words[:, :length]), network.scores(words[:, :length]), atol=1e-4)
+        assert fast.cache.holds and isinstance(fast.cache.runner, runner)
+
+
+def test_the_cache_is_not_used_where_it_would_mislead(runner):
     pads_with_a_token = built("llama", AutoModelForSequenceClassification, pad_token_id=4)
     assert caching.PrefixCache.of(opened(pads_with_a_token, "a=4,b=5")) is None
     # Past its context this one turns every position anew, so the keys of a prefix no longer hold.

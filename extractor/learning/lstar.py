@@ -11,7 +11,7 @@ import torch
 from extractor.budget import keep_time
 from extractor.circuit.torch_backend import Batches
 from extractor.machines import FiniteMachine
-from extractor.networks.oracles import NO_OUTPUT
+from extractor.networks.oracles import NO_OUTPUT, CachedOracle
 from extractor.querying.evidence import Evidence, grouped
 from extractor.querying.task import Task
 from extractor.words import Symbols
@@ -139,9 +139,13 @@ class MembershipQueries:
 
     def _from_calls(self, prefixes: Sequence[Symbols], suffixes: Sequence[Symbols]) -> np.ndarray:
         words = [p + s for p, s in zip(prefixes, suffixes)]
-        for group in grouped(word for word in dict.fromkeys(words) if word not in self._answers):
+        groups = grouped(word for word in dict.fromkeys(words) if word not in self._answers)
+        batches = [np.array(group, dtype=np.int64) for group in groups]
+        if isinstance(self.oracle, CachedOracle):
+            self.oracle.expect(batches)
+        for group, batch in zip(groups, batches):
             keep_time()
-            self._answers |= dict(zip(group, self.oracle.last_codes(np.array(group, dtype=np.int64)).tolist()))
+            self._answers |= dict(zip(group, self.oracle.last_codes(batch).tolist()))
         return np.array([self._answers[word] for word in words])
 
 

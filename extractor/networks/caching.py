@@ -1,225 +1,153 @@
-"""Runs each prefix through a transformer once, and goes on from the keys and values that its attention kept.
+"""Runs each prefix through a causal transformer once, and goes on from the keys and values of its attention.
 
 The prefixes form a tree. Each node holds the keys and values of one position, and the outputs there.
 """
 
 from __future__ import annotations
 
-from contextlib import ExitStack
-from dataclasses import replace
-from typing import Any
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from extractor.errors import TimedOut
-from extractor.global_state import without_warnings
-from extractor.networks.calling.convention import BATCH_FIRST
+from extractor.errors import TimedOut, tolerating
 from extractor.networks.calling.outputs import as_scores
-from extractor.networks.calling.transformers_models import cache_argument
 from extractor.networks.network import Network
+from extractor.networks.prefixes.calls import NoReplay
+from extractor.networks.prefixes.key_values import KeyValues
+from extractor.networks.prefixes.replay import Replay
+from extractor.networks.prefixes.tree import PADDING, Paths, PrefixTree
 
-MOST_BYTES, MOST_NODES = 2**29, 2**18  # of the tree. When it is full, it starts again
+MOST_BYTES, MOST_NODES = 2**29, 2**19  # of the tree. When it is full, it starts again
 PARTS = 4  # a batch is taken in parts of at most 1/PARTS of the tree, since a call needs copies of its keys and values
-# What a call costs, in units of one symbol's work. These are rough, and bear only on speed.
-CALL_PRODUCTS, SYMBOL_PRODUCTS = 20_000_000, 60_000  # a call's and a symbol's fixed cost, as so many multiplications
-CALL_READS = 16  # to read all the weights from memory, which a call does however few its symbols
-READING = 0.02  # to fetch one position's keys and values
-WORTHWHILE = 0.75  # of a plain call's cost. Above this, storing the keys and values eats up the gain
-CHECKED_LENGTH, CHECKED_WORDS = 7, 2
-CHECKED_EVERY, CHECKED_GROWTH = 64, 1.25  # batches; and whenever the words have grown by this factor
+LONGEST = 1024  # of a word. A replay keeps masks, which grow with the square of the length
+CHECKED_WORDS, FIRST_LENGTH = 2, 7  # in each check, and of the words in the first
+CHECKED_EVERY = 64  # batches that had new prefixes; and the first batch of each length
 TOLERANCE = 1e-4  # of the largest score, for float32 rounding
-ROOT, UNKNOWN = 0, -1
 
 
 class PrefixCache:
     """It answers only for as long as it is seen to give what plain calls do."""
 
-    def __init__(self, network: Network, argument: str) -> None:
-        self.network, self.argument = network, argument
-        # A sequence classifier works out its scores at every position, and returns only the last. They are read here.
-        linear = [part for part in network.module.modules() if isinstance(part, nn.Linear)]
-        self._head = None if network.convention.reading.every_position else linear[-1]
-        self.holds = True
-        self._n_batches, self._checked_length = 0, 0
-        self._call_cost = CALL_READS + CALL_PRODUCTS / (network.n_weights + SYMBOL_PRODUCTS)
+    runner: Replay | KeyValues  # these two are there once it has held
+    tree: PrefixTree
 
-        outputs, layers = self._run(np.zeros((2, 1), dtype=np.int64), [])
-        n_symbols = len(network.vocabulary.fed)
-        node_bytes = sum(t[0].numel() * t.element_size() for t in (outputs, *layers)) + 4 * n_symbols
-        self.capacity = min(MOST_BYTES // node_bytes, MOST_NODES)
-        # Memory is taken only as these are written to. Keys and values take turns in `_layers`.
-        self._layers = [t.new_empty((self.capacity, t.shape[1], t.shape[3])) for t in layers]
-        self._outputs = outputs.new_empty((self.capacity, outputs.shape[-1]))
-        self._children = np.zeros((self.capacity, n_symbols), dtype=np.int32)  # 0, the root, where there is none
-        self.n_nodes = 1
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        self._n_unchecked, self._checked_lengths = 0, set[int]()
+        length = network.longest_within(FIRST_LENGTH)
+        self.holds = self._starts(Replay, length) or self._starts(KeyValues, length)
 
     @classmethod
     def of(cls, network: Network) -> PrefixCache | None:
-        """None unless the module has keys and values from which it can go on, by one symbol and by several."""
-        way, argument = network.convention, cache_argument(network.module)
-        is_plain = way.layout == BATCH_FIRST and not (way.forward or way.extras or way.single or way.unread)
-        if argument is None or not is_plain or (way.reading.every_position and not way.causal):
+        """None unless the module can go on from its keys and values, by one symbol and by several."""
+        if network.convention.reading.every_position and not network.convention.causal:
             return None
-        n_symbols, length = len(network.vocabulary.fed), network.longest_within(CHECKED_LENGTH)
+        cache = cls(network)
+        return cache if cache.holds else None
+
+    def _starts(self, kind: type[Replay | KeyValues], length: int) -> bool:
+        """Begins an empty tree with a runner of this kind, and says whether it passes a check at this length."""
+        n_symbols = len(self.network.vocabulary.fed)
         symbols = np.random.default_rng(0).integers(n_symbols, size=(CHECKED_WORDS, length))
         # Each symbol comes last once, since a classifier passes over its pad id.
         longer = np.column_stack([symbols[:1, :-1].repeat(n_symbols, 0), np.arange(n_symbols)])
-        try:
-            cache = cls(network, argument)
-            parts = symbols[:, :2], symbols[:, :-1], symbols[:, :-2], longer
-            if all(cache._agrees(part, cache._grown(part)) for part in parts):
-                return cache
-        except TimedOut:
-            raise
-        except Exception:  # as where the cache is a recurrent state
-            pass
-        return None
+        with tolerating(Exception):  # as where the module reads both ways, or its state is recurrent
+            self.runner = kind(self.network)
+            own = self.network.outputs(torch.from_numpy(longer)).cpu()
+            node_bytes = sum(like.nbytes for like in (own[0, -1], *self.runner.kept_like)) + 4 * n_symbols
+            # Memory is taken only as it is written to.
+            self.tree = PrefixTree(min(MOST_BYTES // node_bytes, MOST_NODES), n_symbols)
+            self._outputs = own.new_empty((self.tree.capacity, own.shape[-1])).numpy()
+            self.runner.reserve(self.tree.capacity)
+            self._checked_lengths.clear()
+            for part in (symbols[:, :2], symbols[:, :-1], longer):
+                nodes = self._filled(self.tree.add(part))
+            return _agree(own, self._outputs[nodes])
+        return False
 
     def scores(self, words: np.ndarray, every_position: bool = False) -> Tensor | None:
         """As `Network.scores`. None where a plain call must answer, or would be as quick."""
         network, symbols = self.network, self.network.framing.framed(words)
-        rows = self.capacity // PARTS // max(symbols.shape[1], 1)
-        if not (self.holds and symbols.size and rows) or network.longest_within(words.shape[1]) < words.shape[1]:
+        rows = self.tree.capacity // PARTS // max(symbols.shape[1], 1)
+        if not (symbols.size and rows and self._takes(words)):
             return None
-        order = np.lexsort(symbols.T[::-1])  # words that share a prefix are now neighbours
-        symbols = symbols[order]
         # A batch that is asked only for its ends is most often a step of a search, which will go on from there.
-        if every_position and self._head is None and not self._is_worthwhile(symbols):
-            return None
+        may_be_plain = every_position and network.convention.reading.every_position
+        with self._recovering(symbols.shape[1]):
+            parts: list[np.ndarray] = []
+            for start in range(0, len(symbols), rows):
+                paths = self.tree.add(symbols[start : start + rows])
+                if may_be_plain and not parts and not self.runner.is_worthwhile(paths):
+                    self.tree.take_back(paths)
+                    return None
+                nodes = self._filled(paths)
+                parts.append(self._outputs.take(nodes if every_position else nodes[:, -1:], 0))
+            outputs = np.concatenate(parts)
+            self.holds = self._passes_checks(symbols, outputs)
+            wanted = torch.from_numpy(outputs if every_position else outputs[:, 0])
+            return as_scores(wanted, network.form, network.framing.head) if self.holds else None
+        return self.scores(words, every_position)  # after an error, by the other runner or not at all
+
+    def expect(self, batches: Sequence[np.ndarray]) -> None:
+        """Runs batches of different lengths as one, where that can be done, since they are about to be asked."""
+        framed = [self.network.framing.framed(words) for words in batches if self._takes(words)]
+        shape = sum(map(len, framed)), max((symbols.shape[1] for symbols in framed), default=0)
+        if not (isinstance(self.runner, Replay) and 0 < math.prod(shape) <= self.tree.capacity // PARTS):
+            return
+        padded, start = np.full(shape, PADDING), 0
+        for symbols in framed:
+            padded[start : start + len(symbols), : symbols.shape[1]] = symbols
+            start += len(symbols)
+        with self._recovering(shape[1]):
+            self._filled(self.tree.add(padded))
+
+    def _takes(self, words: np.ndarray) -> bool:
+        length = words.shape[1]
+        return self.holds and length <= LONGEST and self.network.longest_within(length) == length
+
+    @contextmanager
+    def _recovering(self, length: int) -> Iterator[None]:
         try:
-            parts = [self._grown(symbols[i : i + rows]) for i in range(0, len(symbols), rows)]
-            outputs = torch.cat(parts if every_position else [part[:, -1:] for part in parts])
-            self.holds = not self._is_due(symbols.shape[1]) or self._agrees(symbols[[0, -1]], outputs[[0, -1]])
+            yield
         except (TimedOut, KeyboardInterrupt):
-            self._clear()  # some nodes have no keys yet
+            self.tree.clear()  # some nodes have no keys yet
             raise
+        except NoReplay:  # as where a mask appears only on words longer than a sliding window
+            self.holds = self._starts(KeyValues, max(length, FIRST_LENGTH))
         except Exception:
             self.holds = False
-        if not self.holds:
-            return None
-        outputs = outputs[np.argsort(order)]
-        return as_scores(outputs if every_position else outputs[:, 0], network.form, network.framing.head)
 
-    def _is_due(self, length: int) -> bool:
-        """Some models change their positions' code, or their window, on longer words."""
-        self._n_batches += 1
-        if length > self._checked_length * CHECKED_GROWTH:
-            self._checked_length = length
-            return True
-        return self._n_batches % CHECKED_EVERY == 0
+    def _filled(self, paths: Paths) -> np.ndarray:
+        """The nodes, once the new ones have their outputs."""
+        if paths.first_new < self.tree.n_nodes:
+            self._outputs[paths.first_new : self.tree.n_nodes] = self.runner.outputs(paths).cpu().numpy()
+            self._n_unchecked += 1
+        return paths.nodes
 
-    def _agrees(self, symbols: np.ndarray, outputs: Tensor) -> bool:
-        own = self.network.outputs(torch.from_numpy(symbols))
-        positions = min(own.shape[1], outputs.shape[1])
-        tolerance = TOLERANCE * float(own.nan_to_num(0, 0, 0).abs().max())
-        return torch.allclose(own[:, -positions:], outputs[:, -positions:], 0, tolerance, equal_nan=True)
+    def _passes_checks(self, symbols: np.ndarray, outputs: np.ndarray) -> bool:
+        """A module may do anything at one length. `outputs` are those of the last positions."""
+        length = symbols.shape[1]
+        if self._n_unchecked >= CHECKED_EVERY:
+            self._n_unchecked = 0
+            self._checked_lengths.discard(length)
+        # Each output of a module that gives only its last stands for a call at another length.
+        n_calls = 1 if self.network.convention.reading.every_position else outputs.shape[1]
+        for cut in range(n_calls):
+            if length - cut not in self._checked_lengths:
+                rows = np.linspace(0, len(symbols) - 1, min(len(symbols), CHECKED_WORDS)).astype(np.int64)
+                own = self.network.outputs(torch.from_numpy(symbols[rows, : length - cut]))
+                if not _agree(own, outputs[rows, : outputs.shape[1] - cut]):
+                    return False
+                self._checked_lengths.add(length - cut)
+        return True
 
-    def _is_worthwhile(self, symbols: np.ndarray) -> bool:
-        _, cost = self._plan(self._new_from(symbols, self._known(symbols)), symbols.shape[1])
-        return cost <= WORTHWHILE * symbols.size + self._call_cost
 
-    def _grown(self, symbols: np.ndarray) -> Tensor:
-        """Adds the words to the tree, and gives (words, positions, outputs)."""
-        length, nodes = symbols.shape[1], self._known(symbols)
-        new_from = self._new_from(symbols, nodes)
-        if self.n_nodes + (length - new_from).sum() > self.capacity:
-            self._clear()
-            nodes = self._known(symbols)
-            new_from = self._new_from(symbols, nodes)
-        is_new = np.arange(length) >= new_from[:, None]
-        nodes = self._linked(symbols, nodes, is_new)
-        for start, end in self._plan(new_from, length)[0]:
-            rows = np.flatnonzero(new_from < end)
-            most = self.network.rows_per_call(end - start, end)
-            for some in (rows[i : i + most] for i in range(0, len(rows), most)):
-                self._fill(symbols[some, start:end], nodes[some, :end], is_new[some, start:end])
-        return self._outputs[torch.from_numpy(nodes)]
-
-    def _clear(self) -> None:
-        self._children[: self.n_nodes], self.n_nodes = ROOT, 1
-
-    def _known(self, symbols: np.ndarray) -> np.ndarray:
-        """The node of each prefix that is in the tree."""
-        nodes, at = np.full(symbols.shape, UNKNOWN), np.full(len(symbols), ROOT)
-        alive = np.ones(len(symbols), dtype=bool)
-        for position, column in enumerate(symbols.T):
-            at = self._children[at, column]
-            alive &= at != ROOT
-            if not alive.any():
-                break
-            nodes[alive, position] = at[alive]
-        return nodes
-
-    @staticmethod
-    def _new_from(symbols: np.ndarray, nodes: np.ndarray) -> np.ndarray:
-        """How many of each word's symbols are in the tree, or are shared with the word before it."""
-        shared = np.logical_and.accumulate(symbols[1:] == symbols[:-1], 1).sum(1)
-        return np.maximum((nodes != UNKNOWN).sum(1), np.r_[0, shared])
-
-    def _linked(self, symbols: np.ndarray, nodes: np.ndarray, is_new: np.ndarray) -> np.ndarray:
-        """`nodes`, with a new one for each new prefix."""
-        count = int(is_new.sum())
-        nodes[is_new] = self.n_nodes + np.arange(count)
-        self.n_nodes += count
-        owners = np.maximum.accumulate(np.where(nodes != UNKNOWN, np.arange(len(nodes))[:, None], 0))
-        nodes = np.take_along_axis(nodes, owners, 0)
-        parents = np.column_stack([np.full(len(nodes), ROOT), nodes[:, :-1]])
-        self._children[parents[is_new], symbols[is_new]] = nodes[is_new]
-        return nodes
-
-    def _plan(self, new_from: np.ndarray, length: int) -> tuple[list[tuple[int, int]], float]:
-        """The cheapest way to cut the positions into stretches, with a call for each, and its cost.
-
-        A call takes every word that has something new before the stretch ends. So short stretches repeat less work,
-        and long ones need fewer calls.
-        """
-        cuts = np.unique(np.r_[new_from, length])
-        rows = np.searchsorted(np.sort(new_from), cuts)
-        costs, before = np.zeros(len(cuts)), np.zeros(len(cuts), dtype=np.int64)
-        for end in range(1, len(cuts)):
-            totals = costs[:end] + self._call_cost + rows[end] * (cuts[end] - cuts[:end] * (1 - READING))
-            before[end] = totals.argmin()
-            costs[end] = totals[before[end]]
-        stretches, end = list[tuple[int, int]](), len(cuts) - 1
-        while end:
-            stretches.insert(0, (int(cuts[before[end]]), int(cuts[end])))
-            end = int(before[end])
-        return stretches, float(costs[-1])
-
-    def _fill(self, symbols: np.ndarray, nodes: np.ndarray, is_new: np.ndarray) -> None:
-        """`symbols` are those of the last positions in `nodes`. The positions before them have their keys."""
-        start = nodes.shape[1] - symbols.shape[1]
-        earlier, own = torch.from_numpy(nodes[:, :start].ravel()), torch.from_numpy(nodes[:, start:])
-        past = [
-            kept.index_select(0, earlier).unflatten(0, (len(nodes), start)).transpose(1, 2)
-            for kept in self._layers
-            if start
-        ]
-        outputs, layers = self._run(symbols, past)
-        rows, positions = map(torch.from_numpy, np.nonzero(is_new))
-        new = own[rows, positions]
-        for kept, layer in zip(self._layers, layers, strict=True):
-            kept.index_copy_(0, new, layer[rows, :, start + positions])
-        self._outputs[new] = outputs[rows, positions]
-
-    def _run(self, symbols: np.ndarray, past: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-        """The outputs, and each layer's keys and values as (words, heads, positions, width)."""
-        from transformers import DynamicCache
-
-        cache: Any = DynamicCache()  # with no config it keeps every position, even of a sliding window
-        for layer, (keys, values) in enumerate(zip(past[::2], past[1::2])):
-            cache.update(keys, values, layer)
-        # `single` stops a lone word from being doubled, which its keys would not be.
-        keywords = {"use_cache": True, self.argument: cache}
-        way = replace(self.network.convention, keywords=keywords, single=len(symbols) == 1)
-        seen: list[Tensor] = []
-        with torch.no_grad(), without_warnings(), ExitStack() as undo:
-            if self._head is not None:
-                undo.enter_context(self._head.register_forward_hook(lambda _, given, scores: seen.append(scores)))
-            returned = way(self.network.module, torch.from_numpy(symbols))
-        outputs = seen[-1] if seen else returned
-        if not cache.layers or outputs.shape != (*symbols.shape, returned.shape[-1]):
-            raise ValueError("the module keeps no keys, or has no output at each position")
-        return self.network.kept_of(outputs), [t for layer in cache.layers for t in (layer.keys, layer.values)]
+def _agree(own: Tensor, kept: np.ndarray) -> bool:
+    """At as many last positions as both have."""
+    plain, positions = own.cpu().numpy(), min(own.shape[1], kept.shape[1])
+    tolerance = TOLERANCE * float(np.abs(plain[np.isfinite(plain)]).max(initial=0))
+    return np.allclose(plain[:, -positions:], kept[:, -positions:], 0, tolerance, equal_nan=True)

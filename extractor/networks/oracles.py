@@ -154,11 +154,15 @@ class ModuleOracle(Oracle):
 
 
 class CachedOracle(ModuleOracle):
-    """Goes on from a transformer's key-value cache, wherever that is quicker than a plain call."""
+    """Runs a transformer on each prefix once, wherever that is quicker than a plain call."""
 
     def __init__(self, cache: PrefixCache) -> None:
         super().__init__(cache.network)
         self.cache = cache
+
+    def expect(self, batches: Sequence[np.ndarray]) -> None:
+        """Says what will be asked next, so that words of different lengths can be run together."""
+        self.cache.expect(batches)
 
     def last_scores(self, words: np.ndarray) -> np.ndarray:
         scores = self.cache.scores(words)

@@ -1,0 +1,1 @@
+"""The parts of `PrefixCache`: the tree of prefixes, and two ways to run a transformer on only its new nodes."""
