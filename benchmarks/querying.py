@@ -111,8 +111,8 @@ def noting_queries():
 
 
 def answers(oracle, queries):
-    """Only a sharing oracle is told what to expect, which gives no answer."""
-    given = [getattr(oracle, name)(words) for name, words in queries if hasattr(oracle, name)]
+    """To be told what to expect gives no answer."""
+    given = [getattr(oracle, name)(words) for name, words in queries]
     return [scores for scores in given if scores is not None]
 
 

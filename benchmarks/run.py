@@ -9,13 +9,14 @@ import torch
 from commands import reading, starting, sweeping
 from exploring import exploring, minimizing, scale
 from learning import busy, counting, large_dfa, learning, patient
+from querying import transformer_queries
 from stepping import stepping
 
 from extractor import ExtractorError
 from extractor.circuit.torch_backend import choose_device
 
 LIMITS = exploring, minimizing, scale
-NETWORKS = learning, busy, patient, large_dfa, counting, stepping
+NETWORKS = learning, busy, patient, large_dfa, counting, stepping, transformer_queries
 SECTIONS = {section.__name__: section for section in (*LIMITS, *NETWORKS, starting, sweeping, reading)}
 
 

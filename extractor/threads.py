@@ -6,7 +6,7 @@ nothing, and on a busy machine it costs a turn of the scheduler each time.
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
@@ -17,34 +17,32 @@ _CALLERS_THREADS: ContextVar[int | None] = ContextVar("threads", default=None)
 
 
 class _Process:
-    """numpy's BLAS has one setting for all threads, and a new thread takes over torch's latest. So both are noted by
-    the first of our calls that run at one time."""
+    """A new thread takes over torch's latest setting, which may be ours. So the first of our calls notes the user's."""
 
     lock = threading.Lock()
     calls = 0
     torch_threads = 1
-    blas_limit = ExitStack()
 
 
 @contextmanager
 def one_thread() -> Iterator[None]:
     with _Process.lock:
-        if not _Process.calls:
+        is_first = not _Process.calls
+        if is_first:
             _Process.torch_threads = torch.get_num_threads()
-            _Process.blas_limit.enter_context(_blas().limit(limits=1))
         _Process.calls += 1
     before = _Process.torch_threads if _CALLERS_THREADS.get() is None else torch.get_num_threads()
     token = _CALLERS_THREADS.set(_Process.torch_threads)
     try:
         _set_threads(1)
-        yield
+        # numpy's BLAS has one setting for the whole process, which only the thread that changed it may put back.
+        with _blas().limit(limits=1) if is_first else nullcontext():
+            yield
     finally:
         _set_threads(before)
         _CALLERS_THREADS.reset(token)
         with _Process.lock:
             _Process.calls -= 1
-            if not _Process.calls:
-                _Process.blas_limit.close()
 
 
 @contextmanager

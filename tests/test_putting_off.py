@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 
 import models as m
 import pytest
@@ -13,6 +14,7 @@ import extractor
 from extractor.budget import Budget
 from extractor.demo import CHECKPOINT
 from extractor.judging.judge import Judge
+from extractor.threads import one_thread
 
 
 @pytest.fixture
@@ -32,7 +34,7 @@ def test_the_machine_needs_no_verdict_and_the_report_is_the_same_later(judged, t
     assert not judged
     for tensor in weights.get("state_dict", weights).values():
         tensor.zero_()  # as if training had gone on
-    at_once = extractor.extract(CHECKPOINT, "01", timeout=1000)
+    at_once = extractor.extract(torch.load(CHECKPOINT), "01", timeout=1000)
     assert len(judged) == 1
     assert result.to_dict() == at_once.to_dict() and str(result) == str(at_once) and result.machine is machine
     assert len(judged) == 2
@@ -55,7 +57,7 @@ def test_what_was_asked_for_or_runs_the_users_code_does_not_wait(judged, options
 
 
 def test_a_module_of_the_users_does_not_wait(judged):
-    extractor.extract(m.leaky_latch(0), "01")
+    extractor.extract(m.Stock("GRU"), m.ALPHABET)
     assert len(judged) == 1
 
 
@@ -102,19 +104,41 @@ def counts_at_work(monkeypatch):
 
     monkeypatch.setattr(Budget, "tick", ticking)
     torch.set_num_threads(2)
-    with threadpool_limits(2, "blas"):
-        yield seen
+    yield seen
     torch.set_num_threads(1)
 
 
 def test_small_work_has_one_thread_and_the_callers_come_back(counts_at_work):
-    before = thread_counts()
-    with ThreadPoolExecutor(2) as pool:
-        list(pool.map(lambda _: str(extractor.extract(CHECKPOINT, "01")), range(3)))
-        assert list(pool.map(lambda _: thread_counts(), range(4))) == [before] * 4
-    assert thread_counts() == before and before[0] == 2
+    with threadpool_limits(2, "blas"):
+        before = thread_counts()
+        str(extractor.extract(CHECKPOINT, "01"))
+        assert thread_counts() == before and before[0] == 2
     for position in ("testing the machine on fresh words", "testing the network on words of length 4,096"):
         assert counts_at_work[position][0] == 1 and counts_at_work[position][1] <= {1}
+
+
+def test_calls_that_overlap_leave_every_thread_as_it_was(counts_at_work):
+    first_is_in, second_is_in, first_is_out = Event(), Event(), Event()
+
+    def first():
+        with one_thread():
+            first_is_in.set()
+            second_is_in.wait()
+        first_is_out.set()
+        return torch.get_num_threads()
+
+    def second():
+        first_is_in.wait()
+        with one_thread():
+            second_is_in.set()
+            first_is_out.wait()
+        return torch.get_num_threads()
+
+    before = thread_counts()
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(lambda work: work(), (first, second))) == [2, 2]
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(thread_counts).result() == thread_counts() == before
 
 
 def test_a_large_network_keeps_the_callers_threads(counts_at_work, monkeypatch):

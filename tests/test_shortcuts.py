@@ -1,6 +1,8 @@
 """Each quick way of running a network gives what the plain way gives."""
 
 import itertools
+import subprocess
+import sys
 
 import linear_models
 import models as m
@@ -29,8 +31,8 @@ from extractor.word_arrays import counted_values, distinct_values, prefix_levels
 
 def assert_fused_is_plain(circuit, rng, count=7):
     states, symbols = rng.normal(size=(count, len(circuit.units))), rng.integers(circuit.n_symbols, size=count)
-    plain, fused, given = Evaluator(circuit, NUMPY), FusedEvaluator(circuit), states.copy()
     with np.errstate(all="ignore"):
+        plain, fused, given = Evaluator(circuit, NUMPY), FusedEvaluator(circuit), states.copy()
         for way, args in (("step", (states, symbols)), ("step_all", (states,))):
             np.testing.assert_allclose(getattr(fused, way)(*args), getattr(plain, way)(*args), 1e-9, 1e-9)
         if "symbol" not in circuit.reads[circuit.output]:
@@ -187,3 +189,10 @@ def test_the_heights_that_balance_are_those_of_brute_force(monkeypatch):
 
     expected = set(filter(balances, itertools.product(range(-3, 4), repeat=4)))
     assert expected and set(map(tuple, heights._balancing(Sample(words, 4), Modes.single(4), 3).tolist())) == expected
+
+
+def test_a_small_extraction_needs_no_compiled_code():
+    script = (
+        f"import sys, extractor; print(extractor.extract({str(CHECKPOINT)!r}, '01')); sys.exit('numba' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)

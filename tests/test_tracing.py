@@ -202,3 +202,16 @@ def test_a_lone_token_that_steers_a_move(embed):
 def test_one_token_in_one_hot_rows():
     result = extractor.extract(extractor.compile("(aaa)*"), target="(aaa)*", method="limit")
     assert (result.machine_vs_target.status, result.network_vs_target.status) == ("equal", "agrees")
+
+
+def test_a_model_whose_output_on_the_empty_word_has_no_elements():
+    class LastSlice(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.embed, self.head = nn.Embedding(3, 4), nn.Linear(4, 2)
+
+        def forward(self, ids):
+            return self.head(self.embed(ids).cumsum(1).tanh()[:, -1:]).squeeze(1)
+
+    model = randomized(LastSlice(), 0)
+    assert torch.allclose(extractor.trace(model, ALPHABET).scores(WORDS).float(), model(IDS), atol=1e-4)

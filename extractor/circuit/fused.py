@@ -27,7 +27,13 @@ CACHED_BYTES, LEAST_BATCH = 2**20, 256  # of all a step's values, which should s
 MOST_ONE_HOT = 32  # symbols. With more, to look a table up is quicker than to multiply by it
 TO_POWER = -math.log2(math.e)  # a sigmoid is 1 / (1 + 2 ** (TO_POWER x)), and powers of 2 are the quickest
 STATES, SYMBOLS = 0, 1  # the first two registers
-UFUNCS = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "max": np.maximum}
+UFUNCS: Rules = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "max": lambda a, b, out=None: np.maximum(a, b, out=out),
+}
 
 
 class ColumnBackend(NumpyBackend):

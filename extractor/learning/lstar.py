@@ -11,7 +11,7 @@ import torch
 from extractor.budget import keep_time
 from extractor.circuit.torch_backend import Batches
 from extractor.machines import FiniteMachine
-from extractor.networks.oracles import NO_OUTPUT, CachedOracle
+from extractor.networks.oracles import NO_OUTPUT
 from extractor.querying.evidence import Evidence, grouped
 from extractor.querying.task import Task
 from extractor.words import Symbols
@@ -142,8 +142,7 @@ class MembershipQueries:
         words = [p + s for p, s in zip(prefixes, suffixes)]
         groups = grouped(word for word in dict.fromkeys(words) if word not in self._answers)
         batches = [np.array(group, dtype=np.int64) for group in groups]
-        if isinstance(self.oracle, CachedOracle):
-            self.oracle.expect(batches)
+        self.oracle.expect(batches)
         for group, batch in zip(groups, batches):
             keep_time()
             self._answers |= dict(zip(group, self.oracle.last_codes(batch).tolist()))

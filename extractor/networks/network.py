@@ -397,6 +397,6 @@ class Network:
 
     def _last(self, symbols: Tensor) -> Tensor:
         outputs = self.outputs(symbols)
-        if not outputs.shape[1]:
+        if not (outputs.shape[1] and outputs.shape[2]):
             raise UnsupportedModel("The model has no output on the empty word")
         return outputs[:, -1]

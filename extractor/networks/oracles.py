@@ -8,18 +8,22 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from extractor.budget import keep_time
 from extractor.circuit import NUMPY, EverFiner, Runner
 from extractor.circuit.circuit import BEYOND_STATE
+from extractor.circuit.devices import CPU
 from extractor.circuit.heads import FAR
 from extractor.labels import Label, allows, refusal_among
-from extractor.networks.caching import PrefixCache
 from extractor.networks.network import Network
 from extractor.word_arrays import distinct_values
 from extractor.words import END, Word, symbols_of
+
+if TYPE_CHECKING:
+    from extractor.networks.caching import PrefixCache
 
 NO_OUTPUT = -1  # the code of a word on which the model cannot be called, or gives NaN
 REMEMBERED_SCORES = 2**23  # 64 MB
@@ -48,6 +52,9 @@ class Oracle(ABC):
     def reads_along(self) -> bool:
         """Whether the outputs after all the prefixes of a word cost no more than the last one."""
         return self.runner is not None
+
+    def expect(self, batches: Sequence[np.ndarray]) -> None:  # noqa: B027
+        """Says what will be asked next, for an oracle that can run words of different lengths together."""
 
     def scores_along(self, words: np.ndarray) -> np.ndarray:
         """(n, length + 1, outputs), after each prefix. Recent batches are remembered."""
@@ -161,12 +168,11 @@ class ModuleOracle(Oracle):
 class CachedOracle(ModuleOracle):
     """Runs a transformer on each prefix once, wherever that is quicker than a plain call."""
 
-    def __init__(self, cache: PrefixCache) -> None:
+    def __init__(self, cache: "PrefixCache") -> None:
         super().__init__(cache.network)
         self.cache = cache
 
     def expect(self, batches: Sequence[np.ndarray]) -> None:
-        """Says what will be asked next, so that words of different lengths can be run together."""
         self.cache.expect(batches)
 
     def last_scores(self, words: np.ndarray) -> np.ndarray:
@@ -314,6 +320,10 @@ def fast_oracle(network: Network) -> Oracle:
     """For the bulk of the queries."""
     if network.steps:
         return GraphOracle(network)
+    if network.placed.device != CPU:  # there, whole words are run in large batches
+        return ModuleOracle(network)
+    from extractor.networks.caching import PrefixCache  # it imports numba, which takes a second
+
     cache = PrefixCache.of(network)
     return ModuleOracle(network) if cache is None else CachedOracle(cache)
 

@@ -80,9 +80,11 @@ def _diverse_words(task: Task, length: int, rng: np.random.Generator) -> list[Fo
             states = runner.step(runner.xp.rows(states, runner.xp.indices(parents)), runner.xp.indices(symbols))
             scores, features = runner.xp.to_numpy(runner.scores(states)), runner.xp.to_numpy(states)
         else:
-            scores = oracle.last_scores(words)
             suffixes = (rng.integers(n_tokens, size=(1, n)).repeat(len(words), 0) for n in SUFFIX_LENGTHS)
-            features = np.hstack([scores, *(oracle.last_scores(np.hstack([words, suffix])) for suffix in suffixes)])
+            longer = [np.hstack([words, suffix]) for suffix in suffixes]
+            oracle.expect(longer)
+            scores = oracle.last_scores(words)
+            features = np.hstack([scores, *map(oracle.last_scores, longer)])
         codes = oracle.codes_of(scores)
         if words.shape[1] >= task.min_length:
             found.append(Found(words, np.arange(len(words)), np.full(len(words), words.shape[1]), codes))
