@@ -196,3 +196,12 @@ def test_a_small_extraction_needs_no_compiled_code():
         f"import sys, extractor; print(extractor.extract({str(CHECKPOINT)!r}, '01')); sys.exit('numba' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+def test_words_are_looked_up_once_all_of_their_length_have_been_run():
+    network, rng = stock_network("framed"), np.random.default_rng(0)
+    oracle = GraphOracle(network)
+    for count, length in ((5, 7), (300, 7), (9, 7), (9, 4), (9, 0), (9, 8)):
+        words = rng.integers(3, size=(count, length))
+        np.testing.assert_allclose(oracle.scores_along(words), ModuleOracle(network).scores_along(words), 1e-3, 1e-3)
+        assert (oracle._listed is None) == (count == 5)

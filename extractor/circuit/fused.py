@@ -142,8 +142,9 @@ class _Program:
                 keep_time()
                 part = slice(first, first + self.batch_size)
                 registers: list[Any] = [states.T[:, part], None if symbols is None else symbols[part]]
+                read = registers.__getitem__
                 for function, args in self._ready:
-                    registers.append(function(*[registers[arg] for arg in args]))
+                    registers.append(function(*map(read, args)))
                 at = 0
                 for register, width in self.results:
                     result[at : at + width, part] = registers[register]

@@ -46,7 +46,10 @@ class Head:
                 scores = scores - xp.largest(scores) - math.log(self.threshold)
             bits = xp.indices([0 if label is None else 1 << i for i, label in enumerate(self.labels)])
             return ((scores > 0) * bits).sum(-1)
-        classes = (scores[..., 0] > 0) * 1 if scores.shape[-1] == 1 else scores.argmax(-1)
+        if scores.shape[-1] <= 2:
+            classes = (scores[..., -1] > (scores[..., 0] if scores.shape[-1] == 2 else 0)) * 1
+        else:
+            classes = scores.argmax(-1)
         first = [self.labels.index(label) for label in self.labels]  # classes may share a label
         return classes if first == list(range(len(first))) else xp.indices(first)[classes]
 

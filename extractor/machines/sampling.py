@@ -20,14 +20,18 @@ def exhaustive_length(n_tokens: int, most_words: int, most_length: int) -> int:
 
 
 def all_words(n_tokens: int, length: int) -> np.ndarray:
-    return np.arange(n_tokens**length)[:, None] // n_tokens ** np.arange(length - 1, -1, -1) % n_tokens
+    words = np.zeros((n_tokens**length, length), dtype=np.int64)
+    for t in range(length):
+        words.reshape(n_tokens**t, n_tokens, -1, length)[..., t] = np.arange(n_tokens)[:, None]
+    return words
 
 
 def distinct(words: np.ndarray) -> np.ndarray:
     if not words.size:
         return words[:1]
     rows = np.ascontiguousarray(words).view(f"V{words.itemsize * words.shape[1]}").ravel().tolist()  # as bytes
-    return words[list(dict(zip(rows, range(len(rows)))).values())]
+    places = dict(zip(rows, range(len(rows))))
+    return words if len(places) == len(words) else words.take(list(places.values()), 0)
 
 
 def block_words(n_tokens: int, run: int) -> np.ndarray:

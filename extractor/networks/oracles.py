@@ -18,6 +18,7 @@ from extractor.circuit.circuit import BEYOND_STATE
 from extractor.circuit.devices import CPU
 from extractor.circuit.heads import FAR
 from extractor.labels import Label, allows, refusal_among
+from extractor.machines.sampling import all_words
 from extractor.networks.network import Network
 from extractor.word_arrays import distinct_values
 from extractor.words import END, Word, symbols_of
@@ -30,6 +31,9 @@ REMEMBERED_SCORES = 2**23  # 64 MB
 CHECKED_WORDS = 32  # of a batch, on which the module is called at a length. So few cost it no more than one
 ALWAYS_CHECKED = 64  # up to this length every batch is checked, and past it only the first to reach each length
 EVERY_LENGTH = 1024  # past this, to call the module at every length would take minutes
+# A batch that has one in LISTED_SHARE of all the words of its length has most of their prefixes. If there are as many
+# as this, the graph is run on them all, and later batches are looked up.
+LISTED_SHARE, LEAST_LISTED, MOST_LISTED = 8, 2048, 8192
 TOLERANCE = 1e-3  # between two ways of working out a score in float32
 
 
@@ -92,9 +96,10 @@ class Oracle(ABC):
         return self.codes_of(self.last_scores(words))
 
     def codes_of(self, scores: np.ndarray) -> np.ndarray:
+        if np.isfinite(scores).all():
+            return self.framing.head.codes(NUMPY, scores, self.decided)
         with np.errstate(invalid="ignore"):
-            codes, missing = self.framing.head.codes(NUMPY, scores, self.decided), np.isnan(scores)
-        return np.where(missing.any(-1), NO_OUTPUT, codes) if missing.any() else codes
+            return np.where(np.isnan(scores).any(-1), NO_OUTPUT, self.framing.head.codes(NUMPY, scores, self.decided))
 
     def followed(self, words: np.ndarray, codes: np.ndarray) -> np.ndarray:
         """A next-symbol model never saw what follows a symbol that it does not allow, so that is cut off."""
@@ -193,11 +198,21 @@ class GraphOracle(Oracle):
         super().__init__(network)
         assert network.stand_in
         self.runner = network.stand_in.quick(np.float64 if network.has_float64 else np.float32)
+        self._listed: np.ndarray | None = None  # the scores along all the words of one length
 
     def last_scores(self, words: np.ndarray) -> np.ndarray:
         return self.runner.xp.to_numpy(self.runner.scores(self.runner.last(words))).astype(np.float64)
 
     def _along(self, words: np.ndarray) -> np.ndarray:
+        n_tokens, length = len(self.alphabet), words.shape[1]
+        if self._listed is None and LEAST_LISTED <= n_tokens**length <= min(MOST_LISTED, LISTED_SHARE * len(words)):
+            self._listed = self._stepped(all_words(n_tokens, length))
+        if self._listed is None or length >= self._listed.shape[1]:
+            return self._stepped(words)
+        place_values = n_tokens ** np.arange(self._listed.shape[1] - 1)[::-1]
+        return self._listed.take(words @ place_values[:length], 0)[:, : length + 1]
+
+    def _stepped(self, words: np.ndarray) -> np.ndarray:
         return self.runner.along(words, self.runner.scores).astype(np.float64)
 
 

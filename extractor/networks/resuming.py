@@ -24,7 +24,7 @@ def outputs_along(network: StockNetwork, encode: Callable[[Tensor], Tensor], wor
 def _along(network: StockNetwork, encode: Callable[[Tensor], Tensor], words: np.ndarray) -> tuple[Tensor, list[Any]]:
     keep_time()
     cut, rows = _shared_length(words)
-    if words.size < LEAST_SYMBOLS or 3 * cut < words.shape[1]:
+    if 3 * cut < words.shape[1]:
         return network.resumed(encode(torch.from_numpy(words)), [None] * len(stages(network)[1]))
     prefixes, own = np.empty((rows.max() + 1, cut), dtype=np.int64), torch.from_numpy(rows)
     prefixes[rows] = words[:, :cut]
@@ -37,6 +37,8 @@ def _along(network: StockNetwork, encode: Callable[[Tensor], Tensor], words: np.
 def _shared_length(words: np.ndarray) -> tuple[int, np.ndarray]:
     """The greatest length short of the whole at which prefixes are well shared, and the number of each word's."""
     cut, rows = 0, np.zeros(len(words), dtype=np.int64)
+    if words.size < LEAST_SYMBOLS:
+        return cut, rows
     for level in prefix_levels(words[:, :-1], int(words.max()) + 1):
         if SHARERS * len(level.symbols) > len(words):
             break

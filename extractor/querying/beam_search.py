@@ -33,19 +33,22 @@ def _search(task: Task, machine: Machine, length: int) -> list[Symbols]:
     words, configs = np.zeros((1, 0), dtype=np.int64), np.zeros(1, dtype=np.int64)
     states = runner.start() if runner else np.empty(0)
     hasher = task.rng("hunt").integers(2**20, size=states.shape[-1]) * 1.0
+    kept = np.zeros(1, dtype=np.int64)  # the rows of `states` that are in the beam
     seen: set[complex] = set()
     found: list[Symbols] = []
     while words.shape[1] < length and len(found) < ENOUGH_COUNTEREXAMPLES and len(configs):
         task.budget.tick(f"searching the network for faults, at length {words.shape[1] + 1}")
-        words = np.column_stack([words.repeat(n_tokens, 0), np.arange(len(words) * n_tokens) % n_tokens])
+        symbols = np.arange(len(words) * n_tokens) % n_tokens
+        words = np.concatenate([words.repeat(n_tokens, 0), symbols[:, None]], 1)
         usable = np.ones(len(words), dtype=bool)
         if head.predicts:
             usable = (table.codes[configs][:, None] & oracle.framing.token_bits > 0).ravel()
         configs = table.successors(configs)
         if runner:
-            states = runner.step_all(states).reshape(len(words), -1)
-            regions = np.rint(runner.xp.to_numpy(states).clip(-GRID_EDGE, GRID_EDGE) / GRID_STEP) @ hasher
-            scores = runner.xp.to_numpy(runner.scores(states))
+            xp = runner.xp
+            states = runner.step(xp.rows(states, xp.indices(kept.repeat(n_tokens))), xp.indices(symbols))
+            regions = np.rint(xp.to_numpy(states).clip(-GRID_EDGE, GRID_EDGE) / GRID_STEP) @ hasher
+            scores = xp.to_numpy(runner.scores(states))
         else:
             scores, regions = oracle.last_scores(words), np.zeros(len(words))
         expected = table.codes[configs]
@@ -58,7 +61,6 @@ def _search(task: Task, machine: Machine, length: int) -> list[Symbols]:
         nearest = margins.argsort(kind="stable")
         kept = _kept(nearest[usable[nearest]], configs, regions, seen, width)
         words, configs = words[kept], configs[kept]
-        states = runner.xp.rows(states, runner.xp.indices(kept)) if runner else states
     return found
 
 

@@ -61,10 +61,12 @@ class Batch:
         """`new`, and the keys of all the words so far, in order."""
         keep_time()
         known = self.earlier._first_seen[1] if self.earlier else np.zeros(0, dtype=np.uint64)
-        places, new = np.flatnonzero(self.asked), np.zeros(self.asked.shape, dtype=bool)
+        keys, wanted = _keys(self.words), self.asked.copy()
+        wanted[1:] &= (keys[1:] != keys[:-1]) | ~self.asked[:-1]  # of words that are in order, this leaves few to sort
+        places, new = np.flatnonzero(wanted), np.zeros(self.asked.shape, dtype=bool)
         if not len(places):
             return new, known
-        keys = _keys(self.words).ravel()[places]
+        keys = keys.take(places)
         order = keys.argsort()  # a stable sort would take several times as long
         keys = keys[order]
         starts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]]))
@@ -147,10 +149,12 @@ class Evidence:
         """The shortest first."""
         found: list[Symbols] = []
         for batch, wrong in zip(self.batches, self.wrong(machine)):
+            if len(found) == MOST_COUNTEREXAMPLES:  # no longer one is wanted
+                wrong = wrong[:, : len(found[-1]) + 1]
             if wrong.any():
                 rows = earliest_wrong_rows(wrong, MOST_COUNTEREXAMPLES)
-                found += first_mismatches(batch.words[rows], wrong[rows])
-        return by_length(found)[:MOST_COUNTEREXAMPLES]
+                found = by_length(found + first_mismatches(batch.words[rows], wrong[rows]))[:MOST_COUNTEREXAMPLES]
+        return found
 
 
 def grouped(words: Iterable[T], key: Callable[[Any], object] = len) -> list[list[T]]:

@@ -3,7 +3,6 @@
 Uniform words almost never lie in a language such as aⁿbⁿ. On them, a machine that rejects everything looks right.
 """
 
-import random
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +26,7 @@ ROUNDS = 2  # so that near misses which have a rare output get near misses of th
 EDITS = ("change", "insert", "delete", "swap", "rotate", "splice", "append", "pump two pieces", "extrapolate")
 LONGEST_PIECE = 4  # that an edit pumps
 FARTHEST = 1e6  # features are cut off here, so that their distances stay finite
+LEAST_RADIX_SORTED = 512
 MOST_TABULATED = 512  # points, for which it is quicker to work out all the distances than those that are needed
 
 
@@ -49,11 +49,20 @@ def add_network_words(evidence: Evidence, length: int, n_random: int, rng: np.ra
 
 def add_near_misses(evidence: Evidence, length: int, rng: np.random.Generator) -> None:
     """Edits of the words in the evidence, with as many for a rare output as for a common one."""
-    editor = random.Random(int(rng.integers(2**62)))
     for _ in range(ROUNDS):
         if seeds := _by_output(_words_in(evidence), rng):
-            misses = (_near_miss(editor.choice(seeds), evidence.task.n_tokens, editor) for _ in range(NEAR_MISSES))
-            evidence.add_words([word[:length] for word in misses])
+            # All that an edit may need is drawn at once.
+            outputs = rng.integers(len(seeds), size=NEAR_MISSES)
+            sizes = np.array(list(map(len, seeds)))[outputs]
+            first, second = rng.integers(sizes, size=(2, NEAR_MISSES))
+            edits, tokens = rng.integers([[len(EDITS)], [evidence.task.n_tokens]], size=(2, NEAR_MISSES))
+            draws = zip(*(column.tolist() for column in (outputs, first, second, edits, tokens)))
+            evidence.add_words(
+                [
+                    _edited(seeds[output][i], EDITS[edit], seeds[output][j], token, chances)[:length]
+                    for (output, i, j, edit, token), chances in zip(draws, rng.random((NEAR_MISSES, 4)).tolist())
+                ]
+            )
 
 
 def _diverse_words(task: Task, length: int, rng: np.random.Generator) -> list[Found]:
@@ -153,19 +162,21 @@ def rank_in_group(groups: np.ndarray) -> np.ndarray:
 
 def _stable_order(values: np.ndarray) -> np.ndarray:
     """numpy sorts 16-bit numbers by radix, which is several times as quick."""
+    if len(values) < LEAST_RADIX_SORTED:
+        return values.argsort(kind="stable")
     short = values.astype(np.int16)
     return (short if (short == values).all() else values).argsort(kind="stable")
 
 
-def _near_miss(seeds: list[Symbols], n_tokens: int, rng: random.Random) -> Symbols:
-    word, edit = rng.choice(seeds), rng.choice(EDITS)
-    i = rng.randrange(len(word))
+def _edited(word: Symbols, edit: str, other: Symbols, token: int, chances: list[float]) -> Symbols:
+    """`chances`, from 0 to 1, choose two places in the word, and the lengths of the pieces there."""
+    i = int(chances[0] * len(word))
     head, tail = word[:i], word[i:]
     match edit:
         case "change":
-            return (*head, rng.randrange(n_tokens), *tail[1:])
+            return (*head, token, *tail[1:])
         case "insert":
-            return (*head, rng.randrange(n_tokens), *tail)
+            return (*head, token, *tail)
         case "delete":
             return head + tail[1:]
         case "swap":
@@ -173,15 +184,15 @@ def _near_miss(seeds: list[Symbols], n_tokens: int, rng: random.Random) -> Symbo
         case "rotate":
             return tail + head
         case "splice":
-            return head + rng.choice(seeds) + tail
+            return head + other + tail
         case "append":
-            return word + rng.choice(seeds)
+            return word + other
         case "pump two pieces":
-            i, j = sorted([i, rng.randrange(len(word))])
-            first, second = word[i:j][: rng.randint(1, LONGEST_PIECE)], word[j:][: rng.randint(1, LONGEST_PIECE)]
-            return word[:i] + first + word[i:j] + second + word[j:]
+            i, j = sorted([i, int(chances[1] * len(word))])
+            first, second = (1 + int(chance * LONGEST_PIECE) for chance in chances[2:])
+            return word[:i] + word[i:j][:first] + word[i:j] + word[j:][:second] + word[j:]
         case _:
-            return _extrapolated(*sorted([word, rng.choice(seeds)], key=len))
+            return _extrapolated(*sorted([word, other], key=len))
 
 
 def _extrapolated(shorter: Symbols, longer: Symbols) -> Symbols:
