@@ -24,7 +24,7 @@ from extractor.querying.faults import Faults, find_faults
 from extractor.querying.fidelity import TEST_WORDS, Fidelity, measure_fidelity, verdict_words
 from extractor.querying.task import Task
 from extractor.routes.answer import Answer
-from extractor.targets.files import LabelledWords
+from extractor.targets.labelled_words import LabelledWords
 from extractor.targets.predicate import Predicate
 from extractor.targets.resolve import Language, Target
 from extractor.verifying.compare import compare_languages

@@ -20,7 +20,7 @@ from extractor.networks.special_ids import real_id
 from extractor.networks.stock import StockNetwork, input_of, open_choices
 from extractor.querying.evidence import grouped
 from extractor.querying.task import Task
-from extractor.targets.files import LabelledWords
+from extractor.targets.labelled_words import LabelledWords
 from extractor.targets.resolve import Language, Target
 from extractor.verifying.sides import Side
 from extractor.verifying.word_tests import word_set

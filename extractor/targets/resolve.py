@@ -15,7 +15,8 @@ from extractor.machines import Machine
 from extractor.machines.determinize import determinized
 from extractor.targets.builtin import LANGUAGES, find_language
 from extractor.targets.dpda import dpda_language
-from extractor.targets.files import LabelledWords, read_language
+from extractor.targets.files import read_language
+from extractor.targets.labelled_words import LabelledWords
 from extractor.targets.predicate import Predicate
 from extractor.targets.regex import has_wildcard, regex_machine, regex_tokens, wildcard_without_alphabet
 from extractor.words import Alphabet, joint_alphabet, token_ids

@@ -10,7 +10,7 @@ from extractor.display.progress import running
 from extractor.errors import InputError
 from extractor.files import PathLike
 from extractor.machines import Machine, ProbabilisticMachine
-from extractor.targets.files import LabelledWords
+from extractor.targets.labelled_words import LabelledWords
 from extractor.targets.resolve import Language, Target, is_result, refuse_wildcards, resolve_pair
 from extractor.verifying.divergence import compare_probabilities
 from extractor.verifying.equivalence import compare_machines

@@ -13,7 +13,7 @@ from extractor.errors import InputError
 from extractor.labels import same_output
 from extractor.machines import Machine
 from extractor.machines.sampling import all_words, distinct, exhaustive_length, random_words
-from extractor.targets.files import LabelledWords
+from extractor.targets.labelled_words import LabelledWords
 from extractor.verifying.sides import Responder, Side
 from extractor.verifying.verdict import Names, Verdict, different, from_length
 from extractor.words import Symbols, Word, counted, percent, show_word
