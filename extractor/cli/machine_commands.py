@@ -9,23 +9,25 @@ import typer
 import extractor
 from extractor.cli import flags as f
 from extractor.cli.console import show, show_json, show_rows
+from extractor.cli.dialects import noting_dialects
 from extractor.cli.outputs import MACHINE_ENDINGS, check_outputs, write_all
 from extractor.display.pictures import IMAGES
 from extractor.errors import DIFFERENT, InputError
 from extractor.labels import label_to_json, show_output
 from extractor.words import parse_word, show_tokens, show_word
 
-LANGUAGE_FLAGS = {"alphabet": f.MoreTokens, "symbols": f.Symbols}
+LANGUAGE_FLAGS = {"alphabet": f.MoreTokens, "symbols": f.Symbols, "format": f.Format}
 COMPARISON_LIMITS = {"min_length": f.MinLength, "seed": f.Seed, "max_states": f.MaxStates, "timeout": f.Timeout}
 Converted = Annotated[
     list[Path], f.output("Write .json, .dot, .att, .syms, .jff, .svg, .png or .pdf. Can be repeated.")
 ]
 
 
-@f.command(LANGUAGE_FLAGS, {"format": f.Format}, COMPARISON_LIMITS)
+@f.command(LANGUAGE_FLAGS, COMPARISON_LIMITS)
 def compare(a: f.Language, b: f.Language, as_json: f.Json = False, **options: Any) -> None:
     """Compare two machines or targets. A difference comes with a shortest witness."""
-    verdict = extractor.compare(a, b, **options)
+    with noting_dialects():
+        verdict = extractor.compare(a, b, **options)
     if as_json:
         show_json(verdict.to_dict())
     else:
@@ -42,7 +44,8 @@ def run(
     **options: Any,
 ) -> None:
     """Run a machine on words: 0110, or "open close". The empty word is ""."""
-    runner = extractor.target(machine, **options)
+    with noting_dialects():
+        runner = extractor.target(machine, **options)
     if not words and sys.stdin.isatty():
         raise InputError("Give the words to run, as arguments or on stdin.")
     texts = words or sys.stdin.read().removeprefix("\ufeff").splitlines()
@@ -66,7 +69,8 @@ def classify(
     **options: Any,
 ) -> None:
     """Name a finite machine's group or monoid, and a DFA's subregular class."""
-    show(extractor.classify(language, thorough=thorough, **options), as_json)
+    with noting_dialects():
+        show(extractor.classify(language, thorough=thorough, **options), as_json)
 
 
 @f.command(LANGUAGE_FLAGS)
@@ -79,7 +83,8 @@ def convert(
 ) -> None:
     """Write a machine or a target in another format, or draw it."""
     check_outputs(output, MACHINE_ENDINGS, [language, *options.values()])
-    machine = extractor.target(language, **options)
+    with noting_dialects():
+        machine = extractor.target(language, **options)
     if mealy:
         machine = machine.mealy()
     for path in output:

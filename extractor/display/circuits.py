@@ -6,7 +6,7 @@ from typing import Any
 from extractor.circuit import Circuit
 from extractor.circuit.circuit import SWITCHES, WIRING
 from extractor.display.pictures import PALE_BLUE, PALE_ORANGE, Picture
-from extractor.formats.dot_text import quoted
+from extractor.formats.dot.text import quoted
 
 SIGNS = {"add": "+", "sub": "−", "mul": "×", "div": "÷", "matmul": "·"}
 SHAPES = {"symbol": "invhouse", "state": "box3d", "weight": "note", "constant": "plaintext"}

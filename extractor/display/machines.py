@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from extractor.display.pictures import BLUE, GREY, PALE_BLUE, PALE_ORANGE, RED, Picture
-from extractor.formats.dot_text import dot_document, quoted
+from extractor.formats.dot.text import dot_document, quoted
 from extractor.labels import Label, is_refusal, show_output
 from extractor.words import show_word
 

@@ -15,7 +15,7 @@ from typing import Any
 
 from extractor.errors import InputError
 from extractor.files import PathLike, write_atomically
-from extractor.formats.dot_text import quoted
+from extractor.formats.dot.text import quoted
 
 IMAGES = (".svg", ".png", ".pdf")
 DPI = 144

@@ -5,7 +5,7 @@ import sympy
 from extractor.circuit.circuit import INPUT, OUTPUT
 from extractor.circuit.symbolic import ByUnit, full_name
 from extractor.display.pictures import BLUE, GREY, PALE_BLUE, PALE_ORANGE, RED, Picture
-from extractor.formats.dot_text import quoted
+from extractor.formats.dot.text import quoted
 
 DRAWN_UNITS, DRAWN_WIRES, LABELLED_WIRES = 14, 30, 24  # the most that leave the picture readable
 

@@ -1,7 +1,7 @@
 """What a reader of machine files gives and a writer takes: plain data, so that no format knows a kind of machine."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -10,6 +10,8 @@ from extractor.budget import paced
 from extractor.errors import InputError
 from extractor.files import PathLike
 from extractor.labels import Label
+
+EMPTY_STACK = "empty-stack"  # as a `format`
 
 
 @dataclass
@@ -37,6 +39,28 @@ class Transducer(NamedTuple):
     stays_mealy: bool = False  # it was saved from a Mealy machine of ours. Any other is read as a Moore machine
 
 
+class PdaMove(NamedTuple):
+    source: Hashable
+    token: str | None  # None reads nothing
+    pop: tuple[Hashable, ...]  # with the top last
+    push: tuple[Hashable, ...]
+    target: Hashable
+
+
+class Pda(NamedTuple):
+    """A pushdown automaton, deterministic or not. A missing move rejects."""
+
+    start: Hashable
+    stack: tuple[Hashable, ...]  # at the start
+    moves: list[PdaMove]
+    finals: set[Hashable]
+    accepts_only_empty: bool = False  # a final state accepts only with an empty stack
+
+    @property
+    def alphabet(self) -> list[str]:
+        return list(dict.fromkeys(move.token for move in paced(self.moves) if move.token is not None))
+
+
 class Table(NamedTuple):
     """A complete finite machine that starts in state 0."""
 
@@ -50,6 +74,7 @@ class Savable(Protocol):
     def to_dict(self) -> dict[str, Any]: ...
     def to_dot(self) -> str: ...
     def as_table(self) -> Table | None: ...
+    def as_pda(self) -> Pda | None: ...
     def summary(self) -> str: ...
 
 
@@ -58,6 +83,7 @@ class TextFile(NamedTuple):
     path: Path
     text: str
     symbols: PathLike | None  # a symbol table that the user gave with it
+    format: str | None = None  # as the user named it
 
     @property
     def ending(self) -> str:
@@ -69,13 +95,35 @@ class TextFile(NamedTuple):
         return self.text[:4096].lstrip()
 
 
-Automaton = Nfa | Transducer | dict[str, Any]  # the last is what `Machine.to_dict` gave
+Automaton = Nfa | Transducer | Pda | dict[str, Any]  # the last is what `Machine.to_dict` gave
+
+
+class Reading(NamedTuple):
+    automaton: Automaton
+    dialect: str = ""  # what the file was taken for, to follow "read as". Our own files need none
+    caveats: Sequence[str] = ()  # sentences on what its author may not have meant
 
 
 class MachineFormat(NamedTuple):
     recognises: Callable[[TextFile], bool]
-    read: Callable[[TextFile], Automaton]
+    read: Callable[[TextFile], Reading]
     writers: Mapping[str, Callable[[Savable], str]]  # by ending
+    choices: Sequence[str] = ()  # the values of `format` that settle how a file is read
+
+
+def acceptor_reading(nfa: Nfa, dialect: str, caveats: Sequence[str] = ()) -> Reading:
+    if not nfa.finals:
+        caveats = [*caveats, "No state accepts, so this is the empty language."]
+    return Reading(nfa, dialect, caveats)
+
+
+def either_acceptance(pda: Pda, states: Iterable[Hashable], dialect: str, format: str | None) -> Reading:
+    """For a tool that runs a PDA by final state or by empty stack, and does not save which."""
+    if format == EMPTY_STACK or not pda.finals:
+        return Reading(
+            pda._replace(finals=set(states), accepts_only_empty=True), f"{dialect}, accepting by empty stack"
+        )
+    return Reading(pda, f"{dialect}, accepting by final state; --format {EMPTY_STACK} is the other way")
 
 
 def table_for(machine: Savable, ending: str) -> Table:

@@ -6,7 +6,7 @@ from typing import Any
 
 from extractor.errors import InputError
 from extractor.files import paced_json
-from extractor.formats.automata import MachineFormat, Savable, TextFile
+from extractor.formats.automata import MachineFormat, Reading, Savable, TextFile
 
 FORMAT, CERTIFICATE = "extractor-machine", "extractor-certificate"  # the second holds one of the first
 VERSION = 1
@@ -35,7 +35,11 @@ def read_json(file: TextFile) -> dict[str, Any]:
         fields = fields["machine"]
     if not isinstance(fields, dict) or fields.get("format") != FORMAT:
         raise InputError(f"{name} is JSON, but not a saved machine. Save one with `-o machine.json`.")
-    if fields.get("version") != VERSION:
+    if not isinstance(fields.get("version"), int):
+        raise InputError(
+            f'{name} is damaged: its "version" must be a number, such as {VERSION}. Save the machine again.'
+        )
+    if fields["version"] != VERSION:
         raise InputError(
             f"{name} has format version {fields.get('version')!r}, and this extractor reads version "
             f"{VERSION}. Upgrade extractor."
@@ -55,4 +59,4 @@ def write_json(machine: Savable) -> str:
     return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
-JSON = MachineFormat(is_machine_json, read_json, {".json": write_json})
+JSON = MachineFormat(is_machine_json, lambda file: Reading(read_json(file)), {".json": write_json})

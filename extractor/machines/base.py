@@ -15,7 +15,7 @@ from extractor.display.machines import Sketch, machine_picture, sketched_dot
 from extractor.display.pictures import IMAGES, Drawable, Picture
 from extractor.errors import InputError
 from extractor.files import PathLike, write_atomically
-from extractor.formats.automata import Table
+from extractor.formats.automata import Pda, Table
 from extractor.formats.machine_files import machine_text
 from extractor.labels import Label, allows, refusal_among
 from extractor.machines.grammar import Grammar
@@ -130,6 +130,10 @@ class Machine(ABC, Drawable):
 
     def as_table(self) -> Table | None:
         """For the formats that hold only finite machines."""
+        return None
+
+    def as_pda(self) -> Pda | None:
+        """For the formats that hold acceptors with a stack."""
         return None
 
     def page_tables(self) -> dict[str, Any] | None:

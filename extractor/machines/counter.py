@@ -13,6 +13,7 @@ import numpy as np
 from extractor.budget import Budget, paced_if_long
 from extractor.display.machines import Sketch, edge_text
 from extractor.errors import InputError, TooLarge
+from extractor.formats.automata import Pda
 from extractor.labels import Label, allows, label_from_json, label_to_json, refusal_among, show_output
 from extractor.machines.base import ArrayMachine, Machine, Proof, checked_alphabet
 from extractor.machines.counter_guards import (
@@ -33,6 +34,7 @@ from extractor.machines.counter_guards import (
 from extractor.machines.counter_invariants import find_invariant
 from extractor.machines.counter_stack import counter_as_stack
 from extractor.machines.finite import FiniteMachine
+from extractor.machines.pushdown_building import as_pushdown
 from extractor.machines.stacked import Stacked
 from extractor.machines.walks import climbing_words
 from extractor.words import END, joint_alphabet, show_tokens, symbols_of, unknown_token
@@ -212,6 +214,11 @@ class CounterMachine(ArrayMachine):
 
     def stacked(self) -> Stacked | None:
         return None if self.n_counters > 1 else counter_as_stack(self.edges, self.tests, self.output, self.sinks)
+
+    def as_pda(self) -> Pda | None:
+        stacked = self.stacked()
+        pushdown = as_pushdown(stacked, self.alphabet) if stacked else None
+        return pushdown.as_pda() if pushdown else None
 
     def as_acceptor(self, ends: bool) -> CounterMachine:
         """An edge is taken only under an output that allows its token."""

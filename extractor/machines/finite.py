@@ -12,7 +12,7 @@ from extractor.budget import DEFAULT_MAX_STATES, Budget, keep_time, paced_if_lon
 from extractor.display.machines import Sketch, wrapped
 from extractor.errors import InputError, TooLarge
 from extractor.formats.automata import Table
-from extractor.formats.dot import table_dot
+from extractor.formats.dot.own import table_dot
 from extractor.labels import Label, allows, label_from_json, label_to_json, show_output
 from extractor.machines.base import ArrayMachine, checked_alphabet, checked_table
 from extractor.machines.crawl import Crawl, ancestors, one_by_one

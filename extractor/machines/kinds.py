@@ -1,7 +1,9 @@
 """The table of the kinds of machine, and the machine that a file describes."""
 
+from typing import Any
+
 from extractor.errors import InputError, first_line
-from extractor.formats.automata import Automaton, Nfa, Transducer
+from extractor.formats.automata import Nfa, Transducer
 from extractor.machines.base import Machine
 from extractor.machines.counter import CounterMachine
 from extractor.machines.determinize import determinized, moore_machine
@@ -22,7 +24,7 @@ KINDS: list[type[Machine]] = [
 ]
 
 
-def machine_from(automaton: Automaton, name: str) -> Machine:
+def machine_from(automaton: Nfa | Transducer | dict[str, Any], name: str) -> Machine:
     """`name` is that of its file, for messages."""
     if isinstance(automaton, Nfa):
         return determinized(automaton, name)

@@ -10,7 +10,7 @@ import numpy as np
 from extractor.budget import keep_time
 from extractor.display.machines import Sketch, wrapped
 from extractor.errors import InputError
-from extractor.formats.dot import mealy_dot
+from extractor.formats.dot.own import mealy_dot
 from extractor.labels import Label, edge_output, label_from_json, label_to_json, show_output
 from extractor.machines.base import Machine, checked_alphabet, checked_table
 from extractor.machines.finite_minimize import breadth_first_order, equivalent_states

@@ -13,6 +13,7 @@ import numpy as np
 from extractor.budget import paced, paced_if_long
 from extractor.display.machines import Sketch, edge_text
 from extractor.errors import InputError
+from extractor.formats.automata import Pda, PdaMove
 from extractor.labels import Label, allows, label_from_json, label_to_json, show_output
 from extractor.machines.base import Machine, checked_alphabet
 from extractor.machines.stacked import Stacked
@@ -179,6 +180,21 @@ class PushdownMachine(Machine):
             final_states={situation for situation, label in self.readout.items() if label},
             acceptance_mode="final_state",
         )
+
+    def as_pda(self) -> Pda | None:
+        """As in `to_automata`, its state holds the top, and its stack the rest."""
+        if not self.is_acceptor:
+            return None
+        tops, moves = sorted({top for _, top in self.moves}), []
+        for (state, top), row in paced(self.moves.items()):
+            for token, (target, pop, push) in zip(self.alphabet, row):
+                if pop and top and not push:
+                    uncovered = [below for below in tops if (target, below) in self.moves]
+                    moves += [PdaMove((state, top), token, (x,), () if x else (x,), (target, x)) for x in uncovered]
+                else:
+                    covered = (top,) if push and top and not pop else ()
+                    moves.append(PdaMove((state, top), token, (), covered, (target, push or top)))
+        return Pda((0, EMPTY), (EMPTY,), moves, {situation for situation, label in self.readout.items() if label})
 
     def sketch(self, state: int) -> Sketch:
         """Edges read `token, top / pop, push A`. The top is left out where it makes no difference."""

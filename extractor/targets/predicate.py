@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from extractor.budget import keep_time, paced_closely
-from extractor.errors import InputError, first_line
+from extractor.errors import InputError, TooLarge, first_line
 from extractor.labels import Label
 from extractor.words import show_word
 
@@ -54,6 +54,8 @@ class Predicate:
                 if not self._letters:
                     raise
                 said = self.function("".join(word))  # as `re.fullmatch` needs
+        except TooLarge:
+            raise
         except Exception as error:
             raise InputError(
                 f"The predicate failed on {show_word(word)} with {first_line(error)}. It gets a tuple of tokens."

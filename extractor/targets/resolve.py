@@ -15,13 +15,12 @@ from extractor.machines import Machine
 from extractor.machines.determinize import determinized
 from extractor.targets.builtin import LANGUAGES, find_language
 from extractor.targets.dpda import dpda_language
-from extractor.targets.files import read_language
+from extractor.targets.files import Language, no_machine_in, read_file
 from extractor.targets.labelled_words import LabelledWords
 from extractor.targets.predicate import Predicate
 from extractor.targets.regex import has_wildcard, regex_machine, regex_tokens, wildcard_without_alphabet
 from extractor.words import Alphabet, joint_alphabet, token_ids
 
-Language = Machine | Predicate | LabelledWords
 LIKENESS = 0.75  # by difflib's ratio, from which a text is taken for a mistyped built-in name. Chosen by trial
 
 
@@ -45,10 +44,14 @@ class Target:
         return f"{self.name} ({self.origin}{self.remark})"
 
 
-def target(name: Any, alphabet: Alphabet | None = None, symbols: PathLike | None = None) -> Machine:
+def target(
+    name: Any, alphabet: Alphabet | None = None, symbols: PathLike | None = None, *, format: str | None = None
+) -> Machine:
     """The machine for a built-in name, a file, a regex or an automata-lib automaton."""
-    language = language_of(name, alphabet, symbols)
+    language = language_of(name, alphabet, symbols, format)
     if not isinstance(language, Machine):
+        if isinstance(name, str | os.PathLike):
+            raise no_machine_in(name)
         what = (
             "This DPDA can take too much off its stack on one token, so it"
             if hasattr(name, "states")
@@ -58,9 +61,11 @@ def target(name: Any, alphabet: Alphabet | None = None, symbols: PathLike | None
     return language
 
 
-def language_of(name: Any, alphabet: Alphabet | None, symbols: PathLike | None = None) -> Machine | Predicate:
+def language_of(
+    name: Any, alphabet: Alphabet | None, symbols: PathLike | None = None, format: str | None = None
+) -> Machine | Predicate:
     tokens = tokens_named(name, [] if alphabet is None else list(token_ids(alphabet)))
-    language = resolve_target(name, tokens, symbols).language
+    language = resolve_target(name, tokens, symbols, format=format).language
     if isinstance(language, LabelledWords):
         raise InputError(f"{name} holds labelled words, and this needs a machine or a language.")
     return language
@@ -122,7 +127,7 @@ def resolve_target(
 ) -> Target:
     """A string is first a built-in name, then an existing file, then a regex over `alphabet`.
 
-    `symbols` is the table of an .att file, and `format` that of a file of words. With `strict`, labelled words may
+    `symbols` is the table of an .att file, and `format` says how to read a file. With `strict`, labelled words may
     have no other tokens.
     """
     if is_result(target):
@@ -136,8 +141,8 @@ def resolve_target(
         _reject_misspelling(target, alphabet)
         return Target(regex_machine(target, alphabet), target, "regex")
     if isinstance(target, str | os.PathLike):
-        read = read_language(target, alphabet, symbols, strict, format)
-        return Target(read, os.fspath(target), "file", " of labelled words" if isinstance(read, LabelledWords) else "")
+        read, remark = read_file(target, alphabet, symbols, strict, format)
+        return Target(read, os.fspath(target), "file", remark)
     if hasattr(target, "input_symbols"):
         converted = _from_automata(target)
         remark = (
@@ -158,7 +163,7 @@ def _reject_misspelling(text: str, alphabet: Sequence[str]) -> None:
     """A mistyped name or path would often pass as a regex."""
     if all(_is_spelt_with(alphabet, word) for word in re.findall(r"\w+", text)):
         return
-    if re.search(r"(?i)\.(json|dot|gv|att|jff|txt|csv|tsv|jsonl|pt|pth)$|^(\.{0,2}|~)/\w", text):
+    if re.search(r"(?i)\.(json|dot|gv|att|jff|jflap|txt|csv|tsv|jsonl|pt|pth)$|^(\.{0,2}|~)/\w", text):
         raise InputError(f"{text}: no such file. Check the path.")
     close = difflib.get_close_matches(text.lower(), LANGUAGES, n=1, cutoff=LIKENESS)
     if close and re.fullmatch(r"[\w -]+", text):

@@ -66,13 +66,14 @@ def classify(
     symbols: PathLike | None = None,
     timeout: float | None = None,
     thorough: bool = False,
+    format: str | None = None,
 ) -> Classification:
     """Place a DFA in the subregular hierarchy, and describe the monoid of a DFA, a Moore or a Mealy machine.
 
     `language` is a machine, a result or a target. With `thorough`, a DFA's monoid may take seconds, as others do.
     """
     with running(Budget(timeout=timeout)) as budget:
-        machine = target(getattr(language, "language", language), alphabet, symbols)
+        machine = target(getattr(language, "language", language), alphabet, symbols, format=format)
         if not isinstance(machine, FiniteMachine | MealyMachine):
             raise InputError(
                 f"Only a DFA, a Moore machine or a Mealy machine can be classified, and this is a {machine.summary()}."

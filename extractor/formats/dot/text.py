@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Sequence
+from html.entities import name2codepoint  # those of HTML 4, as in Graphviz
 
 SIGNATURE = "extractor"  # in the graph's comment, it tells our reader that labels are tokens, to the letter
 
@@ -27,8 +28,12 @@ def unescaped(text: str) -> str:
     """The inverse of `escaped`, for a string whose quotes a DOT parser has dealt with."""
 
     def plain(match: re.Match[str]) -> str:
-        if match[1]:
-            return chr(int(match[1])) if int(match[1]) <= sys.maxunicode else match[0]
-        return "&" if match[0] == "&amp;" else "\\"
+        decimal, hexadecimal, name = match.groups()
+        if name:
+            return chr(name2codepoint[name]) if name in name2codepoint else match[0]
+        if decimal or hexadecimal:
+            code = int(decimal) if decimal else int(hexadecimal, 16)
+            return chr(code) if code <= sys.maxunicode else match[0]
+        return "\\"
 
-    return re.sub(r"&#(\d{1,7});|&amp;|\\\\", plain, text)
+    return re.sub(r"&#([0-9]{1,7});|&#[xX]([0-9a-fA-F]{1,6});|&(\w+);|\\\\", plain, text)

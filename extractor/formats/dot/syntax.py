@@ -12,13 +12,17 @@ from extractor.errors import InputError
 Attributes = dict[str, str]
 MAX_NESTING = 100  # well within Python's limit on recursion
 LEXEME = re.compile(
-    r"""(?P<skip>\s+|//[^\n]*|/\*.*?\*/|(?<![^\n])\#[^\n]*)
+    r"""(?P<skip>\s+|//[^\n]*|/\*.*?\*/|\#[^\n]*)
       | (?P<name>[^\W\d][\w\x80-\U0010ffff]*|[\x80-\U0010ffff][\w\x80-\U0010ffff]*|-?(?:\.\d+|\d+(?:\.\d*)?)\w*)
       | "(?P<string>(?:[^"\\]|\\.)*+)"
       | (?P<mark>->|--|[{}\[\];,=:+<])""",
     re.VERBOSE | re.DOTALL,
 )
 KEYWORDS = ("strict", "graph", "digraph", "subgraph", "node", "edge")
+
+
+class Html(str):
+    """A string that was written between < and >."""
 
 
 class Edge(NamedTuple):
@@ -30,9 +34,11 @@ class Edge(NamedTuple):
 
 @dataclass
 class DotGraph:
+    name: str = ""
     attributes: Attributes = field(default_factory=dict)
     nodes: dict[str, Attributes] = field(default_factory=dict)
     edges: list[Edge] = field(default_factory=list)
+    merged: int = 0  # edges of a strict graph that only changed an earlier one
 
 
 def parse_dot(text: str, name: str) -> DotGraph:
@@ -43,6 +49,7 @@ class _Parser:
     def __init__(self, text: str, name: str) -> None:
         self.name, self.graph, self.line = name, DotGraph(), 1
         self.runaway = 0  # the line of the last string that ran on to another line, the usual cause of trouble
+        self.between: dict[tuple[str, str], Edge] | None = None  # in a strict graph, the one edge for each pair
         self.lexemes = self.scan(text)
         self.kind, self.text = next(self.lexemes)
 
@@ -62,7 +69,7 @@ class _Parser:
             end, kind = match.end(), match.lastgroup
             if match[0] == "<":
                 end = self.html_end(text, at)
-                yield "id", text[at + 1 : end - 1]
+                yield "id", Html(text[at + 1 : end - 1])
             elif kind == "string":
                 if re.search(r"[^\\]\n", match[0]) and not self.runaway and text[end : end + 1] not in " \n],;":
                     self.runaway = self.line
@@ -103,9 +110,11 @@ class _Parser:
         return text
 
     def whole(self) -> DotGraph:
-        self.take("strict")
+        if self.take("strict"):
+            self.between = {}
         self.expect("digraph")
-        self.take("id")
+        if self.kind == "id":
+            self.graph.name = self.identifier()
         self.block({"graph": self.graph.attributes, "node": {}, "edge": {}}, 0)
         if self.kind != "end":
             self.fail("there is more after the graph's closing brace. Keep one graph in the file")
@@ -140,8 +149,16 @@ class _Parser:
                 self.graph.nodes[node].update(attributes)
         for sources, targets in itertools.pairwise(groups):
             for source, target in paced(itertools.product(sources, targets)):
-                self.graph.edges.append(Edge(source, target, defaults["edge"] | attributes, line))
+                self.add(Edge(source, target, defaults["edge"] | attributes, line), attributes)
         return [node for group in groups for node in group]
+
+    def add(self, edge: Edge, stated: Attributes) -> None:
+        first = edge if self.between is None else self.between.setdefault((edge.source, edge.target), edge)
+        if first is edge:
+            self.graph.edges.append(edge)
+        else:
+            first.attributes.update(stated)
+            self.graph.merged += 1
 
     def endpoints(self, defaults: dict[str, Attributes], depth: int, first: str | None) -> list[str]:
         if first is None and self.kind in ("subgraph", "{"):

@@ -1,0 +1,1 @@
+"""Machines in DOT: our own, and those of AALpy, LearnLib, FlexFringe, pyformlang and people."""

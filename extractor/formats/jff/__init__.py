@@ -1,0 +1,1 @@
+"""JFLAP's .jff: finite and pushdown automata, and Moore and Mealy machines."""
