@@ -70,6 +70,7 @@ MODEL_FLAGS = {
     "activation": flag(str, "Inside an MLP head: relu (default), tanh, sigmoid, gelu or none.", "NAME", MODEL),
     "padding": flag(int, "Of a Conv1d, at each end. Default: half its width.", "N", MODEL),
     "pooling": flag(str, "What the head reads: last, final, max or mean.", "NAME", MODEL),
+    "layer_order": flag(str, "The layers' names as they run, where more than one order fits.", "A,B,C", MODEL),
     "element": flag(str, "Which of a module's results holds the scores: a place or a key.", "KEY", MODEL),
     "scores": flag(str, "What they are: logits, probabilities, log-probabilities or numbers.", "KIND", MODEL),
     "output_ids": flag(str, "Of a language model: the output for each token, as in 'a=0,b=1,<end>=2'.", "IDS", MODEL),

@@ -56,7 +56,7 @@ def open_network(source: Any, options: ModelOptions) -> Network:
     if options.element is not None and convention.output is None:
         raise InputError("The model returns one tensor, so there is no element to choose. Leave --element out.")
     if not isinstance(module, StockNetwork):
-        unused = [key for key in STOCK_KEYWORDS if getattr(options, key) is not None]
+        unused = [key for key in (*STOCK_KEYWORDS, "layer_order") if getattr(options, key) is not None]
         assumed += [f"the module's own {key}, and not the one given" for key in unused]
     elif not options.forward:
         name = f"{name}: {describe(module)}"

@@ -35,6 +35,7 @@ class ModelOptions:
     scores: str | None = None
     output_ids: Alphabet | None = None
     hidden: str | Callable[..., Any] | None = None
+    layer_order: str | Sequence[str] | None = None
 
 
 def parse_inputs(text: str) -> dict[str, list[float]]:

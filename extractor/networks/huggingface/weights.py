@@ -28,6 +28,8 @@ def read_weights(file: Path, trust: bool) -> StateDict:
         tensors = {k: t for k, t in content.items() if isinstance(t, Tensor)} if isinstance(content, Mapping) else {}
         if not tensors:
             raise InputError(f"{shard} is not a bare state dict. Use save_pretrained, or {SAVE_WEIGHTS}.")
+        if sum(tensor.numel() for tensor in tensors.values()) > 2 * MAX_FOLDER_WEIGHTS:  # tied ones are listed twice
+            raise TooLarge(f"{shard} has more than {MAX_FOLDER_WEIGHTS:,} weights, the limit for a folder.")
         require_finite(tensors, str(shard))
         weights |= tensors
     return weights

@@ -1,6 +1,7 @@
 """Finds the model in what a checkpoint holds."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,13 +9,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from extractor.budget import paced_if_long
 from extractor.errors import InputError, TooLarge
 from extractor.files import PathLike
-from extractor.networks.loading.files import SAVE_WEIGHTS, Unread, read_checkpoint, whole_module
+from extractor.networks.loading.files import SAVE_WEIGHTS, code_failed, read_checkpoint, whole_module
+from extractor.networks.loading.torch_pickles import is_module
 
 StateDict = dict[str, Tensor]
 MAX_WEIGHTS = 50_000_000  # bounds memory: a model is copied, and traced in float64
 MAX_NESTING = 8  # of the dicts and lists around a state dict; bounds the search
+MOST_ALIASES = 8  # top-level keys, such as "model" and "best", under which one dict is found; bounds the search
+MAX_DESCRIPTION = 10**7  # roughly its characters, if it were written out
 USUAL_KEY = re.compile(r"(model|net|network)?_?(state)?_?(dict)?")
 
 
@@ -36,7 +41,7 @@ def load_checkpoint(path: PathLike, key: str | None = None, trust: bool = False,
 
 def checkpoint_of(content: Any, name: str, key: str | None = None, classes: list[str] | None = None) -> Checkpoint:
     """`key` names a place in nested dicts, or a prefix of the weights' own keys."""
-    found = {model.key: model for model in _models(content, name, "", set(), 0)}
+    found = {model.key: model for model in _models(content, name, "", Counter(), 0)}
     unread = [place for place, model in found.items() if not model.weights and model.module is None]
     if unread and (len(unread) == len(found) or key in unread):
         raise whole_module(name, classes or ["nn.Module"])
@@ -55,6 +60,8 @@ def checkpoint_of(content: Any, name: str, key: str | None = None, classes: list
         raise InputError(f"{name} has no model under {key!r}. It has: {places}.")
     if sum(tensor.numel() for tensor in chosen.weights.values()) > MAX_WEIGHTS:
         raise TooLarge(f"{name} has more than {MAX_WEIGHTS:,} weights, the limit for a model.")
+    if not _is_small(chosen.description):
+        raise InputError(f"{name} is damaged: it describes no architecture. Save it again.")
     require_finite(chosen.weights, name)
     return replace(chosen, others=tuple(place for place in models if not key.startswith(place)))
 
@@ -80,16 +87,21 @@ def _under_prefix(found: dict[str, Checkpoint], key: str) -> Checkpoint | None:
     return None
 
 
-def _models(content: Any, name: str, key: str, seen: set[int], depth: int) -> Iterator[Checkpoint]:
+def _models(content: Any, name: str, key: str, seen: Counter[int], depth: int) -> Iterator[Checkpoint]:
     """Modules, and mappings from names to tensors outside any optimizer's state. An unread module has no weights."""
     if isinstance(content, nn.Module):
-        tensors = {k: t for k, t in content.state_dict().items() if isinstance(t, Tensor)}
+        try:
+            tensors = {k: t for k, t in content.state_dict().items() if isinstance(t, Tensor)}
+        except Exception as error:  # an old pickle may lack what today's class expects
+            raise code_failed(name, error) from None
         yield Checkpoint(name, tensors, key, module=content)
-    if isinstance(content, Unread) and isinstance(content.state, dict) and "_modules" in content.state:
+    if is_module(content):
         yield Checkpoint(name, {}, key)
-    if depth > MAX_NESTING or not isinstance(content, Mapping | list | tuple) or (id(content) in seen and depth > 1):
+    if depth > MAX_NESTING or not isinstance(content, Mapping | list | tuple):
         return
-    seen.add(id(content))
+    seen[id(content)] += 1
+    if seen[id(content)] > (1 if depth > 1 else MOST_ALIASES):
+        return
     if isinstance(content, Mapping) and "param_groups" in content:
         return
     items = list(content.items() if isinstance(content, Mapping) else enumerate(content))
@@ -98,5 +110,18 @@ def _models(content: Any, name: str, key: str, seen: set[int], depth: int) -> It
         said = [v for k, v in items if str(k).endswith("_extra_state") and isinstance(v, Mapping)]
         ours = [v for v in said if v.get("format") == "extractor-model"]
         yield Checkpoint(name, tensors, key, ours[0] if len(ours) == 1 else None)
-    for k, value in items:
-        yield from _models(value, name, f"{key}.{k}" if key else str(k), seen, depth + 1)
+    for k, value in paced_if_long(items):
+        if not isinstance(value, float | int | str):  # a long history of losses is passed over quickly
+            yield from _models(value, name, f"{key}.{k}" if key else str(k), seen, depth + 1)
+
+
+def _is_small(description: Any) -> bool:
+    """A few bytes of pickle can hold a list twice over at each of many levels, which no message could quote."""
+    waiting, room = [description], MAX_DESCRIPTION
+    while waiting and room >= 0:
+        part = waiting.pop()
+        if isinstance(part, Mapping | list | tuple):
+            waiting += part.items() if isinstance(part, Mapping) else part
+            room -= 10 * len(part)
+        room -= len(part) if isinstance(part, str | bytes) else 1
+    return room >= 0

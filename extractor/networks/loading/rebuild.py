@@ -1,8 +1,6 @@
 """Works out the usual architecture from the keys and shapes of a state dict."""
 
-import itertools
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -11,24 +9,27 @@ from torch import nn
 
 from extractor.errors import InputError, UnsupportedModel, require_choice, require_whole
 from extractor.networks.loading.checkpoint import Checkpoint, StateDict
+from extractor.networks.loading.layer_order import Layers, Order, choose_order
 from extractor.networks.options import STOCK_KEYWORDS, ModelOptions
 from extractor.networks.stock import Layout, StockNetwork, describe, open_choices, stages, widths_of
 
 RECURRENT_KEY = re.compile(r"(?:(.*)\.)?(?:weight|bias)_(?:ih|hh|hr)(_l\d+(?:_reverse)?)?")
-EMBEDDING_NAME = re.compile(r"(?i)emb|enc|tok|lookup|wte")
 TRAINING_ONLY = re.compile(r"(?i)loss|criterion|metric|acc|step|epoch|n_averaged")
 KINDS = {1: "RNN", 3: "GRU", 4: "LSTM"}  # by the number of weight blocks for each unit
 OWN_CLASS = "Give the class that the weights belong to, with --module file.py:Class."
 READ_AT = {"last": "the last position", "final": "each direction's final state"}
-MOST_LAYER_ORDERS = 5040  # every order of 7 layers; bounds time
+MOST_KEYS, MOST_LAYERS = 4000, 200  # these bound the time to work out an architecture
 MAX_PADDING = 16  # bounds the work for each word
 
 
 def stock_network(checkpoint: Checkpoint, options: ModelOptions) -> tuple[StockNetwork, list[str]]:
     """The network, and what was assumed of it."""
     require_whole(padding=(options.padding, 0, MAX_PADDING))
+    if len(checkpoint.weights) > MOST_KEYS:
+        raise InputError(f"{checkpoint.name} has too many tensors for the usual architecture. {OWN_CLASS}")
     with torch.device("meta"):
-        network = _without_weights(checkpoint, options)
+        layers, order, of_order = _ordered_layers(checkpoint, options)
+        network = _without_weights(checkpoint, options, layers, order)
     weights, expected = checkpoint.weights, network.state_dict()
     fitting = {key for key in weights if key in expected and weights[key].shape == expected[key].shape}
     problems = [f"{key} is not part of the usual architecture" for key in weights if key not in fitting]
@@ -36,7 +37,7 @@ def stock_network(checkpoint: Checkpoint, options: ModelOptions) -> tuple[StockN
     problems += [f"{key} is complex" for key, tensor in weights.items() if tensor.is_complex()]
     if problems:
         raise _unusual(checkpoint, *problems[:8])
-    assumed = _assumed(network, options, checkpoint.name)
+    assumed = of_order + _assumed(network, options, checkpoint.name)
     dtype = torch.float64 if any(t.dtype == torch.float64 and t.ndim for t in weights.values()) else torch.float32
     network.load_state_dict({key: t.detach().to("cpu", dtype, copy=True) for key, t in weights.items()}, assign=True)
     entry, _, head = stages(network)
@@ -45,25 +46,47 @@ def stock_network(checkpoint: Checkpoint, options: ModelOptions) -> tuple[StockN
     return network.eval(), assumed
 
 
-def _without_weights(checkpoint: Checkpoint, options: ModelOptions) -> StockNetwork:
+def _ordered_layers(checkpoint: Checkpoint, options: ModelOptions) -> tuple[dict[str, Any], Order, list[str]]:
+    """The layers by name, the order in which they run, and what was assumed of that."""
     weights = checkpoint.weights
+    shapes = {name: tuple(weights[f"{name}.weight"].shape) for name in _tables(weights, 2)}
     body = _body(checkpoint, options)
-    ends = next(_ends(weights, body), None)
-    if ends is None:
-        shapes = ", ".join(f"{name} {tuple(weights[name + '.weight'].shape)}" for name in _tables(weights, 2)[:8])
-        has = f"beside {', '.join(body)} it has {shapes or 'nothing'}"
-        raise _unusual(checkpoint, f"{has}, and not an optional embedding and a head")
-    entry, head = ends
-    parts = entry | body | head
+    if len(body) + len(shapes) > MOST_LAYERS:
+        raise _unusual(checkpoint, f"it has more than {MOST_LAYERS} layers")
+    tables: dict[str, Any] = {
+        name: nn.Linear(n_in, n_out, bias=f"{name}.bias" in weights) for name, (n_out, n_in) in shapes.items()
+    }
+    layers = Layers(
+        body={name: widths_of(layer) for name, layer in body.items()},
+        tables={name: widths_of(table) for name, table in tables.items()},
+        unbiased=frozenset(name for name, table in tables.items() if table.bias is None),
+        side_by_side=any(isinstance(layer, nn.Conv1d) for layer in body.values()),
+    )
+    chosen = choose_order(layers, list(weights), options.layer_order, checkpoint.name)
+    if chosen is None:
+        has = ", ".join(f"{name} {shape}" for name, shape in list(shapes.items())[:8]) or "nothing"
+        problem = f"beside {', '.join(body)} it has {has}, which do not chain into one network with a head"
+        raise _unusual(checkpoint, problem)
+    order, assumed = chosen
+    if order.entry is not None and layers.is_embedding(order.entry, layers.body[order.body[0]][0]):
+        tables[order.entry] = nn.Embedding.from_pretrained(tables[order.entry].weight, freeze=False)
+    return tables | body, order, assumed
+
+
+def _without_weights(
+    checkpoint: Checkpoint, options: ModelOptions, layers: dict[str, Any], order: Order
+) -> StockNetwork:
+    weights = checkpoint.weights
+    parts = {name: layers[name] for name in order.names}
     prefixes = tuple(f"{name}." for name in parts)
     spare = [key for key in weights if weights[key].ndim < 2 and not key.startswith(prefixes)]
-    tied_bias = None if head else next((key for key in spare if "bias" in key), None)
+    tied_bias = None if order.head else next((key for key in spare if "bias" in key), None)
     parts |= {key: weights[key].detach().to("meta") for key in spare if key == tied_bias or TRAINING_ONLY.search(key)}
     if tied_bias:
         parts[tied_bias] = nn.Parameter(parts[tied_bias])
-    pooling = options.pooling or _usual_pooling(list(body.values())[-1])
+    pooling = options.pooling or _usual_pooling(layers[order.body[-1]])
     choices = options.nonlinearity or "tanh", options.activation or "relu", pooling
-    return StockNetwork(parts, Layout(next(iter(entry), None), tuple(body), tuple(head), *choices, tied_bias))
+    return StockNetwork(parts, Layout(order.entry, order.body, order.head, *choices, tied_bias))
 
 
 def _usual_pooling(last: nn.Module) -> str:
@@ -111,7 +134,7 @@ def _tables(weights: StateDict, ndim: int) -> list[str]:
 
 
 def _body(checkpoint: Checkpoint, options: ModelOptions) -> dict[str, Any]:
-    """Recurrent layers in the order in which they run, or else convolutions."""
+    """Recurrent layers, or else convolutions."""
     weights = checkpoint.weights
     recurrent = dict.fromkeys(match[1] or "" for match in map(RECURRENT_KEY.fullmatch, weights) if match)
     convolutions = _tables(weights, 3)
@@ -123,7 +146,7 @@ def _body(checkpoint: Checkpoint, options: ModelOptions) -> dict[str, Any]:
     layers = None
     with suppress(KeyError, ValueError, IndexError, ZeroDivisionError, TypeError):
         if recurrent:
-            layers = _chained({name: _recurrent(weights, name, options.nonlinearity) for name in recurrent})
+            layers = {name: _recurrent(weights, name, options.nonlinearity) for name in recurrent}
         elif len({weights[f"{name}.weight"].shape[1] for name in convolutions}) == 1:  # they all read the same input
             layers = {name: _convolution(weights, name, options.padding) for name in convolutions}
     if layers is None:
@@ -154,41 +177,3 @@ def _recurrent(weights: StateDict, prefix: str, nonlinearity: str | None) -> Any
     options["bidirectional"] = f"{prefix}.weight_ih_l0_reverse" in weights
     depth = sum(key.startswith(f"{prefix}.weight_ih_l") and key[-1].isdigit() for key in weights)
     return getattr(nn, kind)(n_inputs, size, depth, batch_first=True, **options)
-
-
-def _chained(layers: dict[str, Any], width: int | None = None) -> dict[str, Any] | None:
-    """In the first order, from that of the keys on, in which each layer fits the one before."""
-    for order in itertools.islice(itertools.permutations(layers), MOST_LAYER_ORDERS):
-        shapes = [widths_of(layers[name]) for name in order]
-        if width in (None, shapes[0][0]) and all(a[1] == b[0] for a, b in itertools.pairwise(shapes)):
-            return {name: layers[name] for name in order}
-    return None
-
-
-def _ends(weights: StateDict, body: dict[str, Any]) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
-    """What may come before the body, and the head. Where shapes leave a choice, names and order decide."""
-    layers, tables, keys = list(body.values()), _tables(weights, 2), list(weights)
-    n_inputs = widths_of(layers[0])[0]
-    feeding_head = layers if isinstance(layers[0], nn.Conv1d) else layers[-1:]
-    width = sum(widths_of(layer)[1] for layer in feeding_head)
-    shapes = {name: weights[f"{name}.weight"].shape for name in tables}
-    linears = {name: nn.Linear(n_in, n_out, bias=f"{name}.bias" in weights) for name, (n_out, n_in) in shapes.items()}
-    begins = min(i for i, key in enumerate(keys) if key.startswith(f"{next(iter(body))}."))
-    early = [name for name in tables if keys.index(f"{name}.weight") < begins]
-    named = [name for name in tables if EMBEDDING_NAME.search(name)]
-    first_of_several = early if len(early) == 1 and len(tables) > 1 else []
-    for name in dict.fromkeys([*named, *first_of_several, None, *tables]):  # None is no entry layer at all
-        entry: dict[str, Any] = {}
-        if name is not None:
-            linear = linears[name]
-            if linear.in_features == n_inputs and linear.bias is None:
-                entry[name] = nn.Embedding(*linear.weight.shape, _weight=linear.weight)
-            elif linear.out_features == n_inputs and (linear.in_features != width or name in named):
-                entry[name] = linear
-            else:
-                continue
-        rest = {other: linear for other, linear in linears.items() if other != name}
-        if rest and (head := _chained(rest, width)):
-            yield entry, head
-        elif not rest and name in named and n_inputs == width and isinstance(entry[name], nn.Embedding):
-            yield entry, {}  # the embedding is the head too
