@@ -8,12 +8,12 @@ from typing import IO, Any
 import numpy as np
 import torch
 
-from extractor.errors import ExtractorError, InputError, TooLarge, first_line, tolerating
+from extractor.errors import ExtractorError, InputError, TimedOut, TooLarge, first_line
 from extractor.files import PathLike, readable
 from extractor.formats.checkpoints import Container, container_of
 from extractor.global_state import without_warnings
 from extractor.networks.loading.pickles import Unread
-from extractor.networks.loading.torch_pickles import TorchReader
+from extractor.networks.loading.torch_pickles import NotAPickle, TorchReader
 from extractor.networks.loading.trusted import run_pickle
 
 MAX_BYTES = 2**30  # of a file, and of an archive once unpacked
@@ -30,7 +30,6 @@ def read_checkpoint(
         raise TooLarge(
             f"{name} is larger than {most_bytes >> 30} GB, the limit for a checkpoint. Save the weights alone."
         )
-    stream: IO[bytes]
     try:
         with without_warnings(), file.open("rb") as stream:
             container = _container(stream, name, most_bytes)
@@ -40,12 +39,7 @@ def read_checkpoint(
                 return _npz(file), []
             if container is Container.TORCHSCRIPT:
                 return _torchscript(stream, name, trust), []
-            if container is Container.PICKLE and (module := _skorch_module(stream, name)):
-                stream = io.BytesIO(module)
-                container = _container(stream, name, most_bytes)
-            if trust:
-                return _trusted(stream, container, name, user_code), []
-            return _untrusted(stream, container, name)
+            return _pickled(stream, container, name, trust, user_code)
     except ExtractorError:
         raise
     except MemoryError:
@@ -56,12 +50,12 @@ def read_checkpoint(
         ) from None
 
 
-def whole_module(name: str, classes: list[str]) -> InputError:
+def whole_module(name: str, classes: list[str], save: str = SAVE_WEIGHTS) -> InputError:
     own = next((c for c in classes if not c.startswith("torch.")), None)
     flags = f"--trust --module FILE.py:{own.rpartition('.')[2]}" if own else "--trust"
     return InputError(
         f"{name} is a whole pickled module ({', '.join(classes[:6])}), and loading that could run code. If you trust "
-        f"the file, add {flags}. Or {SAVE_WEIGHTS}."
+        f"the file, add {flags}. Or {save}."
     )
 
 
@@ -81,28 +75,31 @@ def _container(stream: IO[bytes], name: str, most_bytes: int) -> Container:
     return container
 
 
-def _untrusted(stream: IO[bytes], container: Container, name: str) -> tuple[Any, list[str]]:
-    reader = TorchReader(name)
-    content = reader.read_file(stream, container)
+def _pickled(stream: IO[bytes], container: Container, name: str, trust: bool, user_code: Any) -> tuple[Any, list[str]]:
+    """Even a trusted file is first read as data. That tells a fault in its bytes from a fault in its code."""
+    reader, content, damage = TorchReader(name), None, None
+    try:
+        content = reader.read_file(stream, container)
+    except Exception as error:
+        if not trust or isinstance(error, TimedOut | NotAPickle):
+            raise
+        damage = None if isinstance(error, ExtractorError) else error
+    if packed := _packed_by_skorch(content):
+        return _skorch_module(packed, name, trust, user_code)
+    if trust:
+        stream.seek(0)
+        try:
+            return run_pickle(stream, container, name, user_code), []
+        except ExtractorError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise damage or code_failed(name, error) from None
     classes = reader.module_classes()
     if reader.would_call and classes:
         raise whole_module(name, classes)
     if reader.would_call:
         raise InputError(f"{name} calls on {reader.would_call}, and loading that could run code. {TRUST_OR_SAVE}")
     return content, classes
-
-
-def _trusted(stream: IO[bytes], container: Container, name: str, user_code: Any) -> Any:
-    try:
-        return run_pickle(stream, container, name, user_code)
-    except ExtractorError:
-        raise
-    except (Exception, SystemExit) as error:
-        # Either the bytes or the code are at fault. Reading it as data fails only for the bytes.
-        stream.seek(0)
-        with tolerating(ExtractorError):
-            TorchReader(name).read_file(stream, container)
-        raise code_failed(name, error) from None
 
 
 def code_failed(name: str, error: BaseException) -> InputError:
@@ -124,14 +121,26 @@ def _torchscript(stream: IO[bytes], name: str, trust: bool) -> Any:
         ) from None
 
 
-def _skorch_module(stream: IO[bytes], name: str) -> bytes | None:
-    """A pickled skorch net keeps what torch.save wrote of its module. Reading only that needs no skorch."""
-    net = None
-    with tolerating(Exception):  # any fault is met again when the file is read
-        net = TorchReader(name).read_file(stream, Container.PICKLE)
-    stream.seek(0)
-    module = net.state.get("module_") if isinstance(net, Unread) and isinstance(net.state, dict) else None
-    return module if isinstance(module, bytes) else None
+def _packed_by_skorch(content: Any) -> bytes | None:
+    """A pickled skorch net holds its module, criterion and optimizer as a checkpoint of their own."""
+    attributes = content.state if isinstance(content, Unread) and isinstance(content.state, dict) else {}
+    packed = attributes.get("__cuda_dependent_attributes__")
+    return packed if isinstance(packed, bytes) else None
+
+
+def _skorch_module(packed: bytes, name: str, trust: bool, user_code: Any) -> tuple[Any, list[str]]:
+    """The rest of the net is left unread, so skorch need not be installed."""
+    stream = io.BytesIO(packed)
+    container = _container(stream, name, MAX_BYTES)
+    if trust:
+        parts, _ = _pickled(stream, container, name, trust, user_code)
+    else:
+        parts = TorchReader(name).read_file(stream, container)
+    if "module_" not in parts:
+        raise InputError(f"{name} is a skorch net with no weights. Fit it before saving it.")
+    if not trust:
+        raise whole_module(name, [parts["module_"].name], "save the weights alone, with net.save_params(f_params=path)")
+    return parts["module_"], []
 
 
 def _safetensors(file: Path) -> dict[str, Any]:

@@ -35,9 +35,14 @@ MAKES_DATA = re.compile(
     | (array|collections|copyreg|datetime|dateutil|enum|itertools|numpy|pandas|pytz|re|typing|types)\..*
     | builtins\.(bool|bytearray|bytes|complex|dict|float|frozenset|int|list|long|object|range|set|slice|str|tuple)
     | builtins\.(type|unicode|xrange) | _?operator\.(getitem|or_|itemgetter|attrgetter) | functools\.partial
+    | (builtins|_functools)\.reduce  # as int | None is pickled
     | time\.struct_time | logging\.getLogger | torch\.(device|serialization\._get_layout) | dill\._dill\._load_type""",
     re.VERBOSE,
 )
+
+
+class NotAPickle(InputError):
+    """The file only begins as one, so trusting it would not help."""
 
 
 class TorchReader(PickleReader):
@@ -143,8 +148,6 @@ class TorchReader(PickleReader):
             self.count(len(arguments[0]))
             set_items(mapping := Unread(function), arguments[0])
             return mapping
-        if function.startswith("joblib."):
-            raise InputError(f"{self.name} was written by joblib. Save it with torch.save.")
         if not MAKES_DATA.fullmatch(function):
             self.would_call = self.would_call or function
         return Unread(name_of(arguments[0]) if function == "copyreg._reconstructor" else function)
@@ -152,6 +155,8 @@ class TorchReader(PickleReader):
     def set_state(self, thing: Any, state: Any) -> None:
         if isinstance(thing, Tensor) and isinstance(state, tuple) and len(state) == 4:
             thing.data = _dense("", state)
+        if isinstance(thing, Unread) and thing.name.endswith("NumpyArrayWrapper"):  # raw bytes follow, in mid-pickle
+            raise NotAPickle(f"{self.name} was written by joblib.dump, which is not read. Use torch.save.")
         super().set_state(thing, state)
 
     def _once(self, source: Any, convert: Callable[[Any], Any]) -> Any:
@@ -168,7 +173,7 @@ class TorchReader(PickleReader):
 
 
 def is_module(thing: Any) -> bool:
-    return isinstance(thing, Unread) and isinstance(thing.state, dict) and "_modules" in thing.state
+    return isinstance(thing, Unread) and isinstance(thing.state, dict) and isinstance(thing.state.get("_modules"), dict)
 
 
 def _bytes_as_tensor(content: bytes) -> Tensor:

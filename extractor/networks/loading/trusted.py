@@ -46,5 +46,6 @@ def _missing(name: str, module: str, attribute: str, error: Exception) -> InputE
     cause = first_line(error, 80) if isinstance(error, ImportError) else f"{module} has no {attribute}"
     return InputError(
         f"{name} needs {module}.{attribute}, which cannot be imported ({cause}). Install the package that it was saved "
-        f"with, or name the file that defines it, with --module FILE.py:{attribute}. A state dict needs no --trust."
+        f"with, or name the file that defines it, with --module FILE.py:{attribute}. "
+        "For a state dict, leave --trust out."
     )
