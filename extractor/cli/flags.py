@@ -36,7 +36,7 @@ def output(help: str) -> Any:
     return option(help, "FILE", None, "--output", "-o")
 
 
-Checkpoint = Annotated[Path, argument("A checkpoint: .pt, .pth, safetensors, .npz, or a Hugging Face folder.")]
+Checkpoint = Annotated[Path, argument("What torch.save wrote, safetensors, .npz, or a Hugging Face folder.")]
 Language = Annotated[str, argument("A file, a built-in name or a regex.")]
 Alphabet = Annotated[
     str | None, option("The tokens in id order, or by a tokenizer's text: 01, or yes,no, or 0=4,1=5.", "TOKENS")

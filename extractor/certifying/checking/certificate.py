@@ -24,7 +24,7 @@ READING: dict[str, Any] = {
     **dict.fromkeys(("alphabet", "inputs", "output_ids"), dict),
     **dict.fromkeys(("bos", "eos", "padding", "accept_class"), int),
     **dict.fromkeys(("key", "nonlinearity", "activation", "pooling", "head", "scores"), str),
-    "classes": list | str,
+    **dict.fromkeys(("classes", "layer_order"), list | str),
     "threshold": float,
     "element": int | str,
 }
@@ -68,6 +68,8 @@ def reading_of(network: Network) -> dict[str, Any]:
         reading["output_ids"] = token_ids(options.output_ids)
     if options.classes is not None:
         reading["classes"] = list(network.framing.head.labels)
+    if options.layer_order is not None and not isinstance(options.layer_order, str):
+        reading["layer_order"] = list(options.layer_order)
     recurrent = (part for part in network.module.modules() if isinstance(part, nn.RNN | nn.RNNCell))
     if any(part.nonlinearity == "relu" for part in recurrent):  # its state dict does not say so
         reading["nonlinearity"] = options.nonlinearity or "relu"
