@@ -4,14 +4,17 @@ import json
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import assume, given, settings, strategies as st
 from strategies import finite_machines, tokens
 from test_cli import run
+from torch import nn
 
 import extractor
 from extractor import ExtractorError, InputError
 from extractor.demo import CHECKPOINT
 from extractor.formats.word_files import read_entries, read_words
+from extractor.formats.word_marks import model_alphabet
 from extractor.targets.files import read_language
 
 WORDS = {"": True, "001": True, "000": False, "1": True, "10001": False}
@@ -230,3 +233,170 @@ def test_format_reaches_targets_and_data_and_leaves_machines_alone(tmp_path):
     assert extractor.compare(machine, words, format="abbadingo").accuracy == 1
     result = extractor.extract(CHECKPOINT, "01", words, data=words, format="abbadingo", method="observed")
     assert result.network_vs_target.accuracy == 1 and set(result.agreement.on_data) == {"accept", "reject"}
+
+
+def written(folder, text, name="words.txt"):
+    (folder / name).write_text(text, "utf-8")
+    return folder / name
+
+
+DUE = {tuple(word): label for word, label in WORDS.items()}
+SPELLINGS = "1.00/0.00 T/F y/n 1/-1 +1/-1 +/- 1E+00/0E+00 1.0/-1.0 pos/neg Accepted/Rejected WAHR/FALSCH ИСТИНА/ЛОЖЬ"
+ROWS = {
+    "CSV with a header": ("word,label\n", "{w},{y}"),
+    "TSV with a header": ("label\tword\n", "{y}\t{w}"),
+    "CSV with no header": ("", "{w};{y}"),
+    "TSV with no header": ("Tomita 4, test set\n", "{w}\t{y}"),
+    "TSV with no header, the label first": ("", "{y}\t{w}"),
+    "CSV with no header, the label first": ("", "{y},{w}"),
+    "JSON Lines": ("", '["{w}", "{y}"]'),
+}
+
+
+@pytest.mark.parametrize("dialect", ROWS)
+def test_every_spelling_of_true_and_false(dialect, tmp_path):
+    header, row = ROWS[dialect]
+    for pair in SPELLINGS.split():
+        path = written(tmp_path, header + lines(row, labels=pair.split("/")[::-1]))
+        for alphabet in ("01", ()):
+            read = read_language(path, alphabet)
+            assert (read.labels, read.dialect) == (DUE, dialect), pair
+
+
+@pytest.mark.parametrize("row", ["{w};{y}", '{w},"{y}"', "{w}\t{y}"])
+def test_a_decimal_comma(row, tmp_path):
+    for header in ("", row.format(w="word", y="label") + "\n"):
+        assert read_language(written(tmp_path, header + lines(row, labels=("0,0", "1,0"))), "01").labels == DUE
+
+
+def test_spellings_in_flare_and_abbadingo(tmp_path):
+    written(tmp_path, lines("{y}", labels=("-1", "+1")), "labels.txt")
+    assert read_language(written(tmp_path, lines("{w}", True), "main.tok"), "01").labels == DUE
+    assert read_language(written(tmp_path, "5 2\n" + lines("{y} {n} {w}", True, "-+")), "01").labels == DUE
+    read = read_language(written(tmp_path, "5 2\n" + lines("{y} {n} {w}", True, ("-1", "1"))), "01")
+    assert read.labels == {word: True for word in DUE if DUE[word]} and "-1 of 2 words means unknown" in read.dialect
+
+
+def by_length(classes):
+    return extractor.FiniteMachine("01", [[(q + 1) % len(classes)] * 2 for q in range(len(classes))], classes)
+
+
+def labelled_by_length(row, classes):
+    return "".join(row.format(w=w, y=classes[len(w) % len(classes)]) + "\n" for w in ("1", "01", "000", "0110", "111"))
+
+
+@pytest.mark.parametrize("classes", ["012", ("-1", "0", "1"), "TFN", ("pos", "neg", "neutral"), ("cat", "dog")])
+@pytest.mark.parametrize("dialect", ROWS)
+def test_classes_are_for_a_moore_machine_and_bad_input_for_an_acceptor(classes, dialect, tmp_path):
+    header, row = ROWS[dialect]
+    path = written(tmp_path, header + labelled_by_length(row, classes))
+    assert extractor.compare(by_length(list(classes)), path).status == "agrees"
+    assert extractor.compare(by_length(list(classes)[::-1]), path).status == "different"
+    for sides in [("tomita4", path), (path, "tomita4"), (path, lambda word: True)]:
+        with pytest.raises(InputError, match=r"line .*not truth values.*Label each word TRUE or FALSE"):
+            extractor.compare(*sides, alphabet="01")
+
+
+@pytest.mark.parametrize(
+    ("classes", "labels", "accuracy"),
+    [
+        (["T", "F"], "TF", 1),
+        (["F", "T"], "TF", 0),
+        ([1, -1], ("1.0", "-1.0"), 1),
+        (["yes", "no"], ("yes", "no"), 1),
+        (["T", "F"], "10", 1),
+        ([0, 1, 2], ("0.0", "1.0", "2.0"), 1),
+        ([1, 0, 1, -1], ("1", "-1"), 0.8),
+        (["T", "N", "T", "F"], "TF", 0.8),
+    ],
+)
+def test_a_moore_machine_whose_classes_look_like_truth_values(classes, labels, accuracy, tmp_path):
+    path = written(tmp_path, labelled_by_length("{w}\t{y}", labels))
+    assert extractor.compare(by_length(classes), path).accuracy == pytest.approx(accuracy)
+
+
+def test_two_files_of_words(tmp_path):
+    signs, digits, pets = (
+        written(tmp_path, labelled_by_length("{w}\t{y}", labels), name)
+        for name, labels in [("a", "+-"), ("b", "10"), ("c", ("cat", "dog"))]
+    )
+    assert extractor.compare(signs, digits).status == "agrees"
+    for sides in [(signs, pets), (pets, digits)]:
+        with pytest.raises(InputError, match=r"'dog'.*not truth values"):
+            extractor.compare(*sides)
+
+
+def test_classes_as_the_target_of_a_model(tmp_path, monkeypatch):
+    path = written(tmp_path, lines("{w},{y}", labels=("F", "T")))
+    result = extractor.extract(CHECKPOINT, "01", path, classes=["F", "T"], method="observed")
+    assert result.machine_vs_target.accuracy == result.network_vs_target.accuracy == 1
+    monkeypatch.delattr("extractor.api.nearer_on_data")  # so the error must come before the search
+    refused = run("extract", CHECKPOINT, "--alphabet", "01", "--target", written(tmp_path, "0,low\n1,high\n"))
+    assert refused.exit_code == 2 and "'low'" in refused.stderr and "--classes" in refused.stderr
+
+
+def test_quoted_line_breaks(tmp_path):
+    text = 'word,label,"a\nnote",more\n01,1,"two\n\n1,0\n""lines""","and\nmore"\n"0\n0 0",0,5" wide\n'
+    assert read_language(written(tmp_path, text), "01").labels == {tuple("01"): True, tuple("000"): False}
+    with pytest.raises(InputError, match="line 10: expected"):
+        read_language(written(tmp_path, text + "11\n"), "01")
+    assert read_words(written(tmp_path, '"a\nb",1\nb,0\n'), "ab\n") == [(0, 2, 1), (1,)]
+    assert read_words(written(tmp_path, '"a\tTRUE\na"\tFALSE\n'), 'a"') == [(1, 0), (0, 1)]
+
+
+@pytest.mark.parametrize("header", ["", "word,label\n"])
+@pytest.mark.parametrize("totals", ["Total,3", "TOTAL,1", "Total,", "\nGrand Total,=SUM(B2:B6)", "Sum,3\nMean,0.6\n,"])
+def test_a_totals_row(header, totals, tmp_path):
+    path = written(tmp_path, header + lines("{w},{y}", labels="01") + totals + "\n")
+    for alphabet in ("01", ()):
+        read = read_language(path, alphabet)
+        assert read.labels == DUE and "without the totals" in read.dialect
+    assert len(read_words(path, "01")) == len(WORDS)
+
+
+def test_what_is_a_totals_row_and_what_is_a_word(tmp_path):
+    assert read_language(written(tmp_path, "word,label\n" + lines("{w},{y}") + ",3\n"), "01").labels == DUE
+    assert read_language(written(tmp_path, "y,word\n" + lines("{y},{w}") + "3,Total\n"), "01").labels == DUE
+    assert tuple("total") in read_language(written(tmp_path, "lot,0\ntotal,1\n"), "alot").labels
+    assert len(read_language(written(tmp_path, "note,word,label\nx,0,1\ncount again,1,1\n"), "01").labels) == 2
+
+
+def test_columns_that_could_be_in_either_order(tmp_path):
+    with pytest.raises(InputError, match=r"either column.*Add a header"):
+        read_language(written(tmp_path, "0\t10\n1\t11\n"), "01")
+
+
+@pytest.mark.parametrize(
+    ("ids", "bos", "eos", "text"),
+    [
+        ({"0": 0, "1": 1}, 2, 3, "3 4\n4 2 0 1 3\n3 2 1 3\n2 2 3\n"),
+        ({"a": 2, "b": 3}, 0, 1, "0 2 3 1\n0 3 1\n0 1\n"),
+        ({"0": 1, "1": 2}, 0, None, "word,label\n012,1\n02,0\n0,1\n"),
+        ({"a": 0, "b": 1}, None, 2, '{"tokens": [0, 1, 2]}\n{"tokens": [1, 2]}\n{"tokens": [2]}\n'),
+        ({"a": 2, "b": 3}, 0, 1, "<s> a b </s>\tT\n<s> b </s>\tF\n<s> </s>\tT\n"),
+    ],
+)
+def test_words_that_hold_their_bos_and_eos(ids, bos, eos, text, tmp_path):
+    assert read_words(written(tmp_path, text), model_alphabet(ids, bos, eos)) == [(0, 1), (1,), ()]
+
+
+def test_marks_in_a_list_and_marks_that_do_not_fit(tmp_path):
+    alphabet = model_alphabet({"0": 0, "1": 1}, 2, 3)
+    assert read_words([[2, 0, 1, 3], "213"], alphabet) == read_words(["01", "1"], alphabet) == [(0, 1), (1,)]
+    assert read_words(written(tmp_path, "2 4\n3 2 0 3\n3 2 1 3\n"), alphabet) == [(0,), (1,)]
+    assert read_entries(tmp_path / "words.txt", alphabet, labelled=True)[0].label is None
+    with pytest.raises(InputError, match=r"line 2: the other words .* bos or eos"):
+        read_words(written(tmp_path, "2 0 3\n0 1\n2 1 3\n"), alphabet)
+    path = written(tmp_path, "2 4\n1 4 2 0 1 3\n0 3 2 1 3\n")
+    for read in (lambda: read_words(path, "01"), lambda: extractor.compare("tomita4", path)):
+        with pytest.raises(InputError, match="--bos 2 --eos 3"):
+            read()
+
+
+@pytest.mark.parametrize(("head", "n_outputs"), [("accept", 2), ("next", 4)])
+def test_marks_reach_the_data_and_the_target(head, n_outputs, tmp_path):
+    weights = nn.ModuleDict({"rnn": nn.RNN(4, 2), "out": nn.Linear(2, n_outputs)}).state_dict()
+    weights = {key: 0 * value for key, value in weights.items()} | {"out.bias": torch.arange(n_outputs) / 10}
+    path = written(tmp_path, "2 4\n1 4 2 0 1 3\n0 3 2 1 3\n")
+    result = extractor.extract(weights, "ab", path, bos=2, eos=3, data=path, head=head, method="observed")
+    assert result.network_vs_target.mistakes == (("b",),) and result.agreement.on_data

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from extractor.display.pictures import BLUE, GREY, PALE_BLUE, PALE_ORANGE, RED, Picture
 from extractor.formats.dot_text import dot_document, quoted
 from extractor.labels import Label, is_refusal, show_output
-from extractor.words import show_word
+from extractor.words import Word, show_word
 
 WHOLE_STATES, WHOLE_EDGES = 50, 110  # the most that are drawn. Graphviz takes minutes over a few times as many
 PART_STATES, PART_EDGES = 16, 32  # drawn of a machine that is larger
@@ -64,10 +64,9 @@ def sketched_dot(kind: str, sketches: Sequence[Sketch]) -> str:
 
 
 def machine_picture(
-    sketch: Callable[[int], Sketch], title: str, steps: list[tuple[str | None, int]], hide_dead: bool, fold_loops: bool
+    sketch: Callable[[int], Sketch], title: str, word: Word, path: list[int], hide_dead: bool, fold_loops: bool
 ) -> Picture:
-    """`steps` has each token of a word to mark, with the state after it. The first token is None."""
-    path = [state for _, state in steps]
+    """`path` has the states along a `word` to mark, from the start. It is empty if there is none."""
     for most_states, most_edges in ((WHOLE_STATES, WHOLE_EDGES), (PART_STATES, PART_EDGES)):
         shown, hidden = _nearest(sketch, path, hide_dead, most_states, most_edges)
         leading_on = {q for q, own in shown.items() if not own.edges.keys() <= shown.keys() | hidden}
@@ -85,8 +84,8 @@ def machine_picture(
         caption.append(f"Only the {len(shown)} nearest {near} are drawn. Dashed ones lead further.")
     if hidden:
         caption.append("Missing edges lead to the dead state.")
-    if steps:
-        caption.append(f"Bold: the path of {show_word([t for t, _ in steps if t], 30)}, which ends in orange.")
+    if path:
+        caption.append(f"Bold: the path of {show_word(word, 30)}, which ends in orange.")
     return Picture.of(statements, caption)
 
 

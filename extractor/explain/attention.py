@@ -16,7 +16,7 @@ from extractor.global_state import SETTINGS_LOCK
 from extractor.labels import Label, show_output
 from extractor.networks.network import Network
 from extractor.networks.oracles import ModuleOracle
-from extractor.words import Word, show_word, symbols_of
+from extractor.words import Word, show_word, symbols_of, word_over
 
 SHORT = 20  # a word up to this long is probed with one more symbol, and a longer one with one less
 TIE = 1e-6  # scores this close, for their size, are equal but for float32 rounding
@@ -71,7 +71,7 @@ def attention_on(network: Network, word: Any, scale: float | None) -> Attention:
         tokens.append("<eos>")
     oracle = ModuleOracle(network)
     said = (oracle.label(int(oracle.codes_of(scores.numpy())[0])) for scores in (run.scores, network.scores(words)))
-    return Attention(tuple(tokens), run.maps, *said)
+    return Attention(word_over(tokens, network.alphabet), run.maps, *said)
 
 
 class _Softmaxes(TorchDispatchMode):

@@ -18,7 +18,7 @@ from extractor.machines import Machine, ProbabilisticMachine
 from extractor.networks.network import Network
 from extractor.networks.oracles import oracle_for_one_word
 from extractor.querying.pumping import LASSO_LENGTH, Lasso, lassos_of
-from extractor.words import Word, counted, show_word
+from extractor.words import Word, counted, show_word, word_over
 
 LISTED_MODES, LISTED_TOKENS = 8, 10
 # These bound time.
@@ -128,7 +128,8 @@ def _fastest_drift(network: Network, machine: Machine, min_length: int) -> tuple
     mode, eigenvalue = _drifting_mode(hidden.runner, word, first, len(cycle), due[row, last])
     ends = float(margins[row, first]), float(margins[row, last])
     turns = (last - first) // len(cycle)
-    return Drift(spelt[: len(stem)], spelt[len(stem) :][: len(cycle)], fault, ends, turns, mode, eigenvalue), ""
+    shown_stem, shown_cycle = (word_over((network.alphabet[s] for s in part), network.alphabet) for part in cycles[row])
+    return Drift(shown_stem, shown_cycle, fault, ends, turns, mode, eigenvalue), ""
 
 
 def _closes(machine: Machine, lasso: Lasso) -> bool:

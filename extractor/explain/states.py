@@ -16,7 +16,7 @@ from extractor.labels import show_output
 from extractor.machines import CounterMachine, Machine, MealyMachine, ProbabilisticMachine
 from extractor.machines.counter_guards import KEEP, show_guard
 from extractor.machines.crawl import Crawl, one_by_one
-from extractor.words import Word, counted, percent, show_tokens, show_word, symbols_of
+from extractor.words import Word, counted, percent, show_tokens, show_word, symbols_of, word_over
 
 # These bound the time of a search for a shortest word.
 MOST_SEARCHED = 2_000_000  # configurations
@@ -173,7 +173,7 @@ def _shortest(machine: Machine, start: tuple[Any, ...], wanted: Callable[[Any], 
     """The first word that takes these configurations, side by side, to ones that are wanted."""
     search = Crawl([start], one_by_one(lambda configs: zip(*machine.successors(configs))), most)
     found = next((number for level in search.levels() for number in level if wanted(search.nodes[number])), None)
-    return None if found is None else tuple(machine.alphabet[s] for s in search.path_to(found))
+    return None if found is None else word_over((machine.alphabet[s] for s in search.path_to(found)), machine.alphabet)
 
 
 def _conditions(

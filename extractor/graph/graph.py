@@ -28,7 +28,7 @@ from extractor.limit.explore import ever_finer
 from extractor.limit.filters import filters
 from extractor.limit.saturate import frozen, with_decision, with_switches
 from extractor.word_arrays import padded
-from extractor.words import Word, counted, show_tokens, symbols_of
+from extractor.words import Word, counted, show_tokens, symbols_of, word_over
 
 if TYPE_CHECKING:
     from extractor.circuit.symbolic import ByUnit
@@ -221,8 +221,9 @@ class Graph(Drawable):
                 states = self.limit.step(states, self.limit.xp.indices([word[length - 1] for word in words]))
                 self.limit.codes(states)
             except EverFiner as first:
-                return ever_finer(first, [self.alphabet[s] for s in words[first.row][:length]])
-        return ever_finer(error, [])
+                word = word_over((self.alphabet[s] for s in words[first.row][:length]), self.alphabet)
+                return ever_finer(first, word)
+        return ever_finer(error, ())
 
 
 def _is_limit(scale: float | None) -> bool:

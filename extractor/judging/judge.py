@@ -1,19 +1,19 @@
 """The verdicts on an answer. No route to an answer sees the target."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from extractor.certifying.certify import Certification, certify
 from extractor.certifying.checking.certificate import Certificate
-from extractor.circuit.heads import NEXT_SYMBOL_HEADS
+from extractor.circuit.heads import NEXT_SYMBOL_HEADS, Head
 from extractor.errors import InputError
 from extractor.fitting.nearness import Nearness
 from extractor.hardening.repair import Movement
 from extractor.judging.notes import notes_on
 from extractor.judging.suggestions import Suggestion, other_reading
-from extractor.labels import same_output, show_output
+from extractor.labels import Label, same_output, show_output
 from extractor.learning.score import Candidate
 from extractor.machines import FiniteMachine, Machine
 from extractor.machines.pushdown_building import prefixes_of
@@ -85,8 +85,15 @@ def require_comparable(network: Network, target: Target, min_length: int) -> Non
     if isinstance(language, Machine) and head.kind not in NEXT_SYMBOL_HEADS:
         every_output = FiniteMachine(network.alphabet, [[0] * len(network.alphabet)] * len(head.labels), head.labels)
         require_like_outputs(every_output, language, ("the model", "the target"))
+    if isinstance(language, LabelledWords):
+        language.against(_outputs_of(head), "the model")
     if isinstance(language, Predicate):
         language.run(network.alphabet[:1] * max(min_length, 1))
+
+
+def _outputs_of(head: Head) -> Sequence[Label]:
+    """Against labelled words, a next-symbol model stands for the words that it allows."""
+    return (False, True) if head.kind in NEXT_SYMBOL_HEADS else head.labels
 
 
 class Judge:
@@ -279,6 +286,14 @@ class Judge:
             return None
         return language.prefixes() if isinstance(language, FiniteMachine) else prefixes_of(language)
 
+    @cached_property
+    def _labelled(self) -> LabelledWords | None:
+        """A target of labelled words, with the labels as the network gives them."""
+        language = self.target and self.target.language
+        if not isinstance(language, LabelledWords):
+            return None
+        return language.against(_outputs_of(self.task.head), "the model")
+
     def _words(self) -> WordSet:
         return self._own_words.plus(self._within(self._suspects))
 
@@ -304,7 +319,7 @@ class Judge:
 
     def _language(self, target: Target) -> tuple[Language, str]:
         """What is compared with, and any remark on that."""
-        language = target.language
+        language = self._labelled or target.language
         if not self._as_acceptor(target) or END in self.task.network.framing.head.labels:
             return language, ""
         if self._prefixes:

@@ -60,7 +60,7 @@ def _cut_off(task: Task) -> str | None:
             ending = [END] if END in task.head.labels and symbols in whole and asked.any() else []
             for t, token in enumerate([*word, *ending]):
                 if not codes[t] & task.head.code(frozenset({token})):
-                    refusals.append((t, word[:t], token))
+                    refusals.append((t, task.tokens(symbols[:t]), token))
                     break
     if not refusals:
         return None

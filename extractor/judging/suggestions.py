@@ -24,7 +24,7 @@ from extractor.targets.labelled_words import LabelledWords
 from extractor.targets.resolve import Language, Target
 from extractor.verifying.sides import Side
 from extractor.verifying.word_tests import word_set
-from extractor.words import END, Symbols, symbols_of
+from extractor.words import END, Symbols, symbols_of, typed_token
 
 TESTED_LENGTHS = 10  # a network that is read rightly has not drifted by then
 # These bound time.
@@ -43,7 +43,9 @@ class Suggestion:
     @property
     def flags(self) -> str:
         def text(value: Any) -> str:
-            return ",".join(f"{token}={i}" for token, i in value.items()) if isinstance(value, dict) else str(value)
+            if isinstance(value, dict):
+                return ",".join(f"{typed_token(token)}={i}" for token, i in value.items())
+            return str(value)
 
         return " ".join(f"--{key.replace('_', '-')} {shlex.quote(text(value))}" for key, value in self.options.items())
 

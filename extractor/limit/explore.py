@@ -22,7 +22,7 @@ from extractor.limit.row_set import RowSet
 from extractor.machines import FiniteMachine
 from extractor.machines.finite_minimize import Tick, hashed_rounds
 from extractor.threads import all_threads, callers_threads, one_thread
-from extractor.words import show_word
+from extractor.words import Word, show_word, word_over
 
 THREADED_STATES = 2**16  # a search that has found more is worth more than one thread
 LARGEST_FINITE = 32  # a unit that passes this is taken for a counter; twice it still fits a byte
@@ -150,7 +150,7 @@ class _TensorSearch:
         except EverFiner as error:
             state, symbol = divmod(error.row, runner.circuit.n_symbols)
             last = framing.alphabet[symbol : symbol + 1]  # none for a start or end symbol
-            raise ever_finer(error, [*self._word_to(rows.start + state), *last]) from None
+            raise ever_finer(error, word_over([*self._word_to(rows.start + state), *last], framing.alphabet)) from None
         if framing.head.predicts and (rows.start or framing.bos is not None):
             allowed = (codes[:, None] & runner.xp.indices(framing.token_bits)) > 0
             following = torch.where(allowed[..., None], following, start)  # those edges are cut later
@@ -166,7 +166,7 @@ class _TensorSearch:
         return tokens[::-1]
 
 
-def ever_finer(error: EverFiner, word: list[str]) -> UnsupportedModel:
+def ever_finer(error: EverFiner, word: Word) -> UnsupportedModel:
     problem = f"unit {error.unit} takes ever finer fractions, and is {error.value!r} after {show_word(word)}. "
     problem += "A tie in a gate that keeps old state does this, and so does a fixed leak"
     advice = 'The method "observed" finds the machine of the network itself.'

@@ -6,7 +6,7 @@ import numpy as np
 
 from extractor.circuit import Builder, Circuit, ExactEvaluator, Slot
 from extractor.machines.sampling import all_words, exhaustive_length
-from extractor.words import Word
+from extractor.words import Word, word_over
 
 MOST_NGRAMS = 20_000  # bounds the time: a filter with more possible windows is left out
 SETTLING = 50  # symbols after which no filter sees the start of the word
@@ -31,7 +31,7 @@ def filters(limit: Circuit, alphabet: tuple[str, ...]) -> dict[str, tuple[Word, 
             states = evaluator.step(states, symbols)
         for i, fires in enumerate(states[:, -limit.nodes[slot.node].width :].T > 0.5):
             grams = np.argwhere(_trimmed(fires.reshape((len(alphabet),) * length))).tolist()
-            found[f"{slot.name}[{i}]"] = tuple(tuple(alphabet[s] for s in gram) for gram in grams)
+            found[f"{slot.name}[{i}]"] = tuple(word_over((alphabet[s] for s in gram), alphabet) for gram in grams)
     return found
 
 

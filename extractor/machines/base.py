@@ -22,7 +22,7 @@ from extractor.machines.grammar import Grammar
 from extractor.machines.sampling import random_words
 from extractor.machines.stack_grammar import grammar_of
 from extractor.machines.stacked import Stacked
-from extractor.words import END, counted, show_tokens, symbols_of, unknown_token
+from extractor.words import END, counted, show_tokens, symbols_of, unknown_token, word_over
 
 NAMES = {"dfa": "DFA", "moore": "Moore machine", "mealy": "Mealy machine"}
 ROWS_AT_ONCE = 2**16  # of a table, between two looks at the clock
@@ -245,9 +245,10 @@ class Machine(ABC, Drawable):
     def draw(self, hide_dead: bool | None = None, word: Iterable[str] | None = None) -> Picture:
         """With the path of `word` marked. By default the dead state is hidden beside counters or a stack."""
         steps = [] if word is None else self.trace(word)
-        path = [(token, self.state_of(config)) for token, config, _ in steps]
+        marked = word_over((token for token, _, _ in steps if token), self.alphabet)
+        path = [self.state_of(config) for _, config, _ in steps]
         hide_dead = not self.is_finite if hide_dead is None else hide_dead
-        return machine_picture(self.sketch, self.summary(), path, hide_dead, fold_loops=self.is_finite)
+        return machine_picture(self.sketch, self.summary(), marked, path, hide_dead, fold_loops=self.is_finite)
 
     def save(self, path: PathLike) -> None:
         """Write versioned JSON, which `extractor.load` reads with no model and no torch.

@@ -11,10 +11,12 @@ import numpy as np
 from extractor.budget import Budget
 from extractor.circuit import Head
 from extractor.errors import InputError
+from extractor.formats.word_marks import ModelAlphabet, model_alphabet
 from extractor.machines import Machine
 from extractor.networks.network import Network
 from extractor.networks.oracles import LimitOracle, Oracle, fast_oracle, true_oracle
-from extractor.words import Symbols, Word, show_tokens
+from extractor.networks.special_ids import real_id
+from extractor.words import Symbols, Word, show_tokens, word_over
 
 DEFAULT_LENGTH = 12  # of the first test words: short enough that few networks have begun to drift
 MOST_PRODUCTS = 2**32  # symbols times weights for one word, about a second of a call that cannot be interrupted
@@ -104,7 +106,12 @@ class Task:
         return list(dict.fromkeys(word[:longest] for word in chosen))
 
     def tokens(self, symbols: Iterable[int]) -> Word:
-        return tuple(self.network.alphabet[s] for s in symbols)
+        return word_over((self.network.alphabet[s] for s in symbols), self.network.alphabet)
+
+
+def alphabet_with_ids(network: Network) -> ModelAlphabet:
+    """For reading words that hold their bos and eos. A next-symbol model has an eos that it is never fed."""
+    return model_alphabet(network.vocabulary.ids, network.vocabulary.bos, real_id(network.options.eos))
 
 
 def settle_first_tokens(task: Task) -> None:

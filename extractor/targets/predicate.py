@@ -8,7 +8,7 @@ import numpy as np
 from extractor.budget import keep_time, paced_closely
 from extractor.errors import InputError, first_line
 from extractor.labels import Label
-from extractor.words import show_word
+from extractor.words import show_word, word_over
 
 
 class Letters(tuple[str, ...]):
@@ -55,8 +55,9 @@ class Predicate:
                     raise
                 said = self.function("".join(word))  # as `re.fullmatch` needs
         except Exception as error:
+            shown = show_word(word_over(word, self.alphabet))
             raise InputError(
-                f"The predicate failed on {show_word(word)} with {first_line(error)}. It gets a tuple of tokens."
+                f"The predicate failed on {shown} with {first_line(error)}. It gets a tuple of tokens."
             ) from error
         said = said.item() if hasattr(said, "item") else said
         return said if isinstance(said, str | int | frozenset) else bool(said)

@@ -16,7 +16,7 @@ from extractor.verifying.divergence import compare_probabilities
 from extractor.verifying.equivalence import compare_machines
 from extractor.verifying.verdict import Names, Verdict
 from extractor.verifying.word_tests import compare_on_words, compare_with_labels, word_set
-from extractor.words import Alphabet, joint_alphabet
+from extractor.words import Alphabet, explaining_commas, joint_alphabet
 
 # A predicate is tested on so many words of each kind at two lengths, and on their prefixes. Each is a Python call.
 PREDICATE_WORDS, SHORT_LENGTH, PREDICATE_LENGTH = 300, 20, 64
@@ -40,7 +40,7 @@ def compare(
     `alphabet` adds tokens, which regexes and predicates may need. Words shorter than `min_length` are left
     out: by default none, or those that a result left out. `max_length` bounds the test of a predicate.
     """
-    with running(Budget(max_states, timeout)) as budget:
+    with running(Budget(max_states, timeout)) as budget, explaining_commas(alphabet):
         first, second = resolve_pair(a, b, alphabet, symbols, format)
         if min_length is None:
             min_length = max(getattr(side, "min_length", 0) for side in (a, b))

@@ -8,7 +8,7 @@ from extractor.budget import Budget
 from extractor.machines import ProbabilisticMachine
 from extractor.machines.crawl import Crawl
 from extractor.verifying.verdict import Names, Verdict, proved
-from extractor.words import END, counted, joint_alphabet, show_word
+from extractor.words import END, counted, joint_alphabet, show_word, word_over
 
 HORIZON = 10_000  # symbols. A word that goes on for longer, or for ever, counts only so far
 NOTHING_LEFT = 1e-12  # the probability of still going on, at which the sum stops
@@ -60,7 +60,7 @@ def compare_probabilities(a: ProbabilisticMachine, b: ProbabilisticMachine, name
     if gaps.max() < ROUNDING:
         return Verdict("agrees", None, f"{evidence} They differ only by rounding.", divergence=there)
     pair, symbol = divmod(int(gaps.argmax()), gaps.shape[1])
-    word = tuple(alphabet[s] for s in search.path_to(pair))
+    word = word_over((alphabet[s] for s in search.path_to(pair)), alphabet)
     digits = max(4, 2 - int(np.log10(gaps.max())))  # enough to tell the two apart
     evidence += (
         f" They differ most after {show_word(word)}, where {show_word(([*alphabet, END][symbol],))} has the "

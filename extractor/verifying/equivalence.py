@@ -15,7 +15,7 @@ from extractor.verifying.sides import Side
 from extractor.verifying.stack_product import StackSearched, search_stacks
 from extractor.verifying.verdict import Names, Verdict, different, from_length, proved
 from extractor.verifying.word_tests import find_witness, sampled_words
-from extractor.words import Word, counted, joint_alphabet
+from extractor.words import Word, counted, joint_alphabet, word_over
 
 # These keep a comparison that finds no proof to some seconds.
 FIRST_PAIRS = 20_000  # searched one at a time, where there may be no end to them
@@ -42,7 +42,7 @@ def compare_machines(
     left, right = Side(a, alphabet), Side(b, alphabet)
 
     def differ(word: Word, shortest: bool = True) -> Verdict:
-        return different(word, names, (left.run(word), right.run(word)), shortest)
+        return different(word_over(word, alphabet), names, (left.run(word), right.run(word)), shortest)
 
     has_stack = isinstance(a, PushdownMachine) or isinstance(b, PushdownMachine)
     stacks = search_stacks(a, b, min_length, budget) if has_stack else StackSearched()

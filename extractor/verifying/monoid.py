@@ -11,7 +11,7 @@ from extractor.verifying.effort import Effort
 from extractor.verifying.groups import Group, identify, show_count
 from extractor.verifying.permutations import Permutations
 from extractor.verifying.semigroup import Semigroup, side_by_side
-from extractor.words import Word, show_word
+from extractor.words import Word, show_word, word_over
 
 LISTING_COST = 4  # in products: to find a map, to store it, and to look at it afterwards
 LISTING_SHARE = 0.6  # of the time that is left, so that what has been listed can still be looked at
@@ -111,7 +111,7 @@ def describe(semigroup: Semigroup, alphabet: Sequence[str], work: int, aperiodic
     if not is_group and not aperiodic:
         with stage():
             if symbols := semigroup.first_cycle():
-                cycle, aperiodic = tuple(alphabet[symbol] for symbol in symbols), False
+                cycle, aperiodic = word_over((alphabet[symbol] for symbol in symbols), alphabet), False
             elif size:
                 aperiodic = True
     if not is_group and aperiodic is False:

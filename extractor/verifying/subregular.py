@@ -16,7 +16,7 @@ from extractor.machines.mealy import MealyMachine
 from extractor.targets.resolve import target
 from extractor.verifying.monoid import Monoid, describe
 from extractor.verifying.semigroup import Semigroup, has_cycle
-from extractor.words import Alphabet, Word, show_tokens, show_word, show_words
+from extractor.words import Alphabet, Word, show_tokens, show_word, show_words, word_over
 
 BEGINNING, ENDING = "⋊", "⋉"
 # These bound time and memory.
@@ -178,13 +178,13 @@ def _forbidden(dfa: FiniteMachine) -> tuple[Word, ...] | None:
             found.append((*gram, ENDING))
         if len(waiting) > MOST_FACTORS:
             return None
-    return tuple(sorted(found, key=len))
+    return tuple(word_over(gram, dfa.alphabet) for gram in sorted(found, key=len))
 
 
 def _counting(dfa: FiniteMachine, semigroup: Semigroup, most: int | None = None) -> Classification | None:
     for place, element in enumerate(islice(semigroup, most)):
         if has_cycle(element[None])[0]:
-            word = [dfa.alphabet[s] for s in semigroup.word(place)]
+            word = word_over((dfa.alphabet[s] for s in semigroup.word(place)), dfa.alphabet)
             why = f"Repeating {show_word(word)} goes round a cycle of states, which no star-free language allows."
             return Classification("regular", why)
     return None

@@ -14,9 +14,10 @@ from extractor.labels import same_output
 from extractor.machines import Machine
 from extractor.machines.sampling import all_words, distinct, exhaustive_length, random_words
 from extractor.targets.labelled_words import LabelledWords
+from extractor.targets.predicate import Predicate
 from extractor.verifying.sides import Responder, Side
 from extractor.verifying.verdict import Names, Verdict, different, from_length
-from extractor.words import Symbols, Word, counted, percent, show_word
+from extractor.words import Symbols, Word, counted, joint_alphabet, percent, show_word, word_over
 
 # All words of one length are tested if there are no more than this, or than the second if it is the last length.
 LISTED_WORDS, LISTED_TO_THE_END = 1024, 4096
@@ -102,7 +103,7 @@ def find_witness(
         if suspects and min(map(len, suspects)) <= short_enough:
             break
     words = (tuple(a.alphabet[s] for s in symbols) for symbols in by_length(suspects)[:MOST_CONFIRMATIONS])
-    return next((word for word in words if not same_output(a.run(word), b.run(word))), None)
+    return next((word_over(word, a.alphabet) for word in words if not same_output(a.run(word), b.run(word))), None)
 
 
 def compare_on_words(
@@ -119,15 +120,32 @@ def compare_with_labels(responder: Responder, labelled: LabelledWords, words: Se
     """`words` are those of the labelled ones that count, the shortest first."""
     if not words:
         raise InputError(f"There is no word to compare {names[0]} and {names[1]} on, at the lengths that count.")
-    said = zip(paced(words, f"running {len(words):,} labelled words"), Side(responder).run_batch(words))
+    if isinstance(responder, LabelledWords):
+        responder, labelled = _in_like_terms(responder, labelled, names)
+    outputs = Side(responder).run_batch(words)
+    if isinstance(responder, Machine | Predicate):  # a network's judge has done this, and knows all its classes
+        labelled = labelled.against({*(responder.labels if isinstance(responder, Machine) else outputs)}, names[0])
+    said = zip(paced(words, f"running {len(words):,} labelled words"), outputs)
     wrong = {word: output for word, output in said if not same_output(output, labelled.labels[word])}
     accuracy, left_out = 1 - len(wrong) / len(words), len(labelled.labels) - len(words)
     scope = counted(len(words), "labelled word") + (f" ({left_out:,} more left out)" if left_out else "")
     if not wrong:
         return Verdict("agrees", None, f"Right on all {scope}, up to length {len(words[-1])}.", accuracy=1.0)
-    first, *others = mistakes = tuple(wrong)[:MISTAKES_KEPT]
+    alphabet = joint_alphabet(responder.alphabet, labelled.alphabet)
+    first, *others = mistakes = tuple(word_over(word, alphabet) for word in list(wrong)[:MISTAKES_KEPT])
     verdict = different(first, names, (wrong[first], labelled.labels[first]), False)
     evidence = f"{verdict.evidence} Right on {len(words) - len(wrong):,} of {scope}: {percent(accuracy)}."
     if others:
         evidence += f" The next mistakes: {', '.join(map(show_word, others[:3]))}."
     return replace(verdict, evidence=evidence, accuracy=accuracy, mistakes=mistakes)
+
+
+def _in_like_terms(a: LabelledWords, b: LabelledWords, names: Names) -> tuple[LabelledWords, LabelledWords]:
+    """A file of 0 and 1 is an acceptor, unless the other has classes, of which those are some."""
+    if a.has_truth_values and not b.has_truth_values and a.spellings.isdisjoint(b.spellings):
+        b.require_truth_values(names[0])
+    if b.has_truth_values and not a.has_truth_values and a.spellings.isdisjoint(b.spellings):
+        a.require_truth_values(names[1])
+    if a.has_truth_values and not b.has_truth_values:
+        return a.against(b.firsts, names[1]), b
+    return a, b.against(a.firsts, names[0])
