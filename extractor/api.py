@@ -24,13 +24,13 @@ from extractor.networks.network import Network
 from extractor.networks.opening import checkpoint_from, open_network
 from extractor.networks.options import ModelOptions
 from extractor.networks.torch_modes import own_torch_modes
-from extractor.querying.task import Task, settle_first_tokens
+from extractor.querying.task import Task, alphabet_with_ids, settle_first_tokens
 from extractor.result import Result
 from extractor.routes.fitted import nearer_on_data
 from extractor.routes.methods import METHODS, method_for
 from extractor.targets.resolve import resolve_target
 from extractor.verifying.verdict import Verdict
-from extractor.words import Alphabet
+from extractor.words import Alphabet, explaining_commas
 
 MAX_LENGTH = 10_000  # that a user may ask for. Testing longer words would take hours
 MAX_FITTED_STATES = 1_000_000  # no sample has more prefixes than this
@@ -109,7 +109,7 @@ def extract(
     require_choice("method", method, METHODS)
     require_whole(states=(states, 1, MAX_FITTED_STATES))
     _require_lengths(min_length, max_length, seed)
-    with running(Budget(max_states, timeout), progress) as budget, own_torch_modes():
+    with running(Budget(max_states, timeout), progress) as budget, own_torch_modes(), explaining_commas(alphabet):
         # 1. Load the weights.
         budget.tick("loading and tracing the model")
         source = model if isinstance(model, torch.nn.Module) else checkpoint_from(model, options)
@@ -118,8 +118,8 @@ def extract(
         network = open_network(source, options)
         if hidden is not None:
             hidden_state(network)  # a wrong name is said before any long work begins
-        goal = None if target is None else resolve_target(target, network.alphabet, symbols, True, format)
-        words = () if data is None else read_words(data, network.alphabet, format)
+        goal = None if target is None else resolve_target(target, alphabet_with_ids(network), symbols, True, format)
+        words = () if data is None else read_words(data, alphabet_with_ids(network), format)
         task = replace(Task.of(network, budget, seed, min_length, max_length, words), states=states)
         route = method_for(task, method, certify)
         if goal:
@@ -192,7 +192,8 @@ def network_of(model: Any, alphabet: Alphabet | None, options: Mapping[str, Any]
     unknown = set(options) - {field.name for field in fields(ModelOptions)}
     if unknown:
         raise InputError(f"Only keywords that describe the model are taken here, and {min(unknown)} is not one.")
-    return open_network(model, ModelOptions(alphabet, **options))
+    with explaining_commas(alphabet):
+        return open_network(model, ModelOptions(alphabet, **options))
 
 
 def _require_lengths(min_length: int | None, max_length: int | None, seed: int) -> None:

@@ -19,7 +19,7 @@ from extractor.targets.files import read_language
 from extractor.targets.labelled_words import LabelledWords
 from extractor.targets.predicate import Predicate
 from extractor.targets.regex import has_wildcard, regex_machine, regex_tokens, wildcard_without_alphabet
-from extractor.words import Alphabet, joint_alphabet, token_ids
+from extractor.words import Alphabet, explaining_commas, joint_alphabet, token_ids
 
 Language = Machine | Predicate | LabelledWords
 LIKENESS = 0.75  # by difflib's ratio, from which a text is taken for a mistyped built-in name. Chosen by trial
@@ -60,7 +60,8 @@ def target(name: Any, alphabet: Alphabet | None = None, symbols: PathLike | None
 
 def language_of(name: Any, alphabet: Alphabet | None, symbols: PathLike | None = None) -> Machine | Predicate:
     tokens = tokens_named(name, [] if alphabet is None else list(token_ids(alphabet)))
-    language = resolve_target(name, tokens, symbols).language
+    with explaining_commas(alphabet):
+        language = resolve_target(name, tokens, symbols).language
     if isinstance(language, LabelledWords):
         raise InputError(f"{name} holds labelled words, and this needs a machine or a language.")
     return language

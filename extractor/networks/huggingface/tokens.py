@@ -1,7 +1,5 @@
 """A folder's alphabet, bos and eos: as the user gave them, or else from the tokenizer, or else from the config."""
 
-import re
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,14 +12,14 @@ from extractor.networks.huggingface.folder import ModelFolder
 from extractor.networks.huggingface.tokenizer import Tokenizer
 from extractor.networks.options import ModelOptions
 from extractor.networks.special_ids import NO_ID
-from extractor.words import Alphabet, show_word, token_ids
+from extractor.words import gives_ids, show_word, token_ids
 
 
 def with_tokens(folder: ModelFolder, options: ModelOptions) -> tuple[ModelOptions, list[str]]:
     """With what was assumed. The head has been settled."""
     tokenizer, assumed = folder.tokenizer, []
     if isinstance(tokenizer, InputError):
-        if not _gives_ids(options.alphabet):
+        if not gives_ids(options.alphabet):
             raise tokenizer
         tokenizer = None
         assumed.append("the tokenizer is passed over, as it cannot be read")
@@ -30,7 +28,7 @@ def with_tokens(folder: ModelFolder, options: ModelOptions) -> tuple[ModelOption
     if tokenizer:
         said = {mark: tokenizer.id_of(i) if isinstance(i, str) else i for mark, i in said.items()}
 
-    if options.alphabet is not None and _gives_ids(options.alphabet):
+    if options.alphabet is not None and gives_ids(options.alphabet):
         ids = token_ids(options.alphabet)
     elif tokenizer:
         ids = _by_tokenizer(folder, tokenizer, options, said)
@@ -43,12 +41,6 @@ def with_tokens(folder: ModelFolder, options: ModelOptions) -> tuple[ModelOption
             said[mark], how = _mark(mark, folder, tokenizer, ids, options.head in NEXT_SYMBOL_HEADS)
             assumed.append(how)
     return replace(options, alphabet=ids, **said), assumed
-
-
-def _gives_ids(alphabet: Alphabet | None) -> bool:
-    if isinstance(alphabet, str):
-        return all(re.fullmatch(r".+=\s*\d+\s*", part) for part in alphabet.split(","))
-    return isinstance(alphabet, Mapping)
 
 
 def _by_tokenizer(
