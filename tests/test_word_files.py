@@ -37,6 +37,10 @@ LAYOUTS = {
     "semicolons and a title": "Tomita 4, test set\n\nString;Accepted\n" + lines("{w};{y}", labels=("false", "true")),
     "a title and no header": "Tomita 4, test set\n" + lines("{w}\t{y}"),
     "more columns": ",label,length,sequence\n" + lines("7,{y},{n},{w}", True),
+    "TSV, all in quotes": lines('"{w}"\t"{y}"', labels="FT"),
+    "TSV, as R writes it": lines('"{w}"\t{y}'),
+    "the label first": lines("{y}\t{w}", labels="01"),
+    "the label first, and spaced tokens": lines("{y}\t{w}", True, "-+"),
     "spaced tokens": lines("{w}\t{y}", True, "01"),
     "JSON Lines": "".join(json.dumps({"word": w, "label": y}) + "\n" for w, y in WORDS.items()),
     "JSON tokens": "".join(json.dumps({"tokens": list(map(int, w)), "y": int(y)}) + "\n" for w, y in WORDS.items()),
@@ -269,6 +273,11 @@ def test_a_decimal_comma(row, tmp_path):
         assert read_language(written(tmp_path, header + lines(row, labels=("0,0", "1,0"))), "01").labels == DUE
 
 
+def test_a_comma_that_is_no_decimal_comma(tmp_path):
+    assert read_language(written(tmp_path, "1,0\n0,0\n"), "01").labels == {("0",): False, ("1",): False}
+    assert read_words(written(tmp_path, "0,\t1.0\n,\t0.0\n"), ["0", ","]) == [(0, 1), (1,)]
+
+
 def test_spellings_in_flare_and_abbadingo(tmp_path):
     written(tmp_path, lines("{y}", labels=("-1", "+1")), "labels.txt")
     assert read_language(written(tmp_path, lines("{w}", True), "main.tok"), "01").labels == DUE
@@ -340,6 +349,7 @@ def test_quoted_line_breaks(tmp_path):
     assert read_language(written(tmp_path, text), "01").labels == {tuple("01"): True, tuple("000"): False}
     with pytest.raises(InputError, match="line 10: expected"):
         read_language(written(tmp_path, text + "11\n"), "01")
+    assert read_language(written(tmp_path, lines('{w};{y};"of length\n{n} or so"')), "01").labels == DUE
     assert read_words(written(tmp_path, '"a\nb",1\nb,0\n'), "ab\n") == [(0, 2, 1), (1,)]
     assert read_words(written(tmp_path, '"a\tTRUE\na"\tFALSE\n'), 'a"') == [(1, 0), (0, 1)]
 

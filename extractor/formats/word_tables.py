@@ -6,82 +6,32 @@ from collections import Counter
 
 from extractor.budget import paced, paced_closely
 from extractor.formats.word_entries import LABEL_NAME, TITLE_LINES, WORD_NAME, Entry, Lines, Reading, WordFile, typed
-from extractor.formats.word_labels import NUMBER, TRUTH_PATTERN, normal_spelling, truth_values
+from extractor.formats.word_labels import NUMBER, normal_spelling, truth_values
 from extractor.formats.word_marks import is_word_of
-
-SEPARATORS = "\t;,|: "
-# Group 1 is a label after a separator. Group 2 is a label alone on its line, as the empty word's may be.
-ANY_LABEL, WITH_COMMA = TRUTH_PATTERN.format(r"\."), TRUTH_PATTERN.format(",")
-LAST_LABEL = re.compile(rf'(?i)[\t;,|: ]\s*"?({ANY_LABEL})"?[\t;, ]*$|^\s*({ANY_LABEL})\s*$')
-LAST_LABEL_WITH_COMMA = re.compile(rf'(?i)(?:[\t;]\s*"?|,")({WITH_COMMA})"?[\t;, ]*$|^\s*({WITH_COMMA})\s*$')
-LABEL_WIDTH = 40  # characters at a line's end that are searched for its label; bounds time on long words
-# A title is a comment, Excel's sep=, or prose that does not end in a mistyped TRUE or FALSE.
-TITLE = re.compile(r"(?i)^\s*#|^sep=|^(?!.*[\t:,;](tr|fa)\w*$).*[^\W\d]{3}.*[\t;, ]\w")
-TITLE_WIDTH = 2000  # characters; bounds the time that TITLE takes
-QUOTED_CELL = re.compile(r'(?<![^\t;,|\n]) ?"(?:[^"\t]++|"")*+"(?= *(?:[\t;,|\n]|\Z))')
-# Group 1 is the caption of a row of totals. Those that are common words fill their cell.
-TOTALS = re.compile(
-    r'(?i)[\t;,| ]*"?((?:grand )?total[se]?\b|(?:totaal|gesamt|summe|sum|count|average|mean)(?=[" ]*(?:[\t;,|:]|$)))'
+from extractor.formats.word_rows import (
+    LABEL_WIDTH,
+    LAST_LABEL,
+    LAST_LABEL_WITH_COMMA,
+    SEPARATORS,
+    TOTALS,
+    before_label,
+    rows_of_text,
+    without_titles,
+    without_totals,
 )
+
+SAMPLED_ROWS = 1000  # that are looked at to see which column has the words. It bounds time
 Row = tuple[int, list[str]]
 
 
 def read_table(file: WordFile) -> Reading | None:
     """Columns under a header, or else a word and its label on each line."""
-    whole = _rows_of_text(file)
-    lines = _without_totals(file, whole)
+    whole = rows_of_text(file)
+    lines = without_totals(file, whole)
     reading = _with_header(file, lines) or _without_header(file, lines)
     if reading and len(lines) < len(whole):
         return reading._replace(dialect=f"{reading.dialect}, without the totals from line {whole[len(lines)][0]}")
     return reading
-
-
-def _rows_of_text(file: WordFile) -> Lines:
-    """The lines that are not blank. Those that a cell in quotes runs over are joined."""
-    broken = {}  # for each line that ends inside such a cell, the line on which the cell ends
-    number, place = 1, 0
-    for cell in paced(QUOTED_CELL.finditer(file.text) if '"' in file.text else ()):
-        number += file.text.count("\n", place, cell.start())
-        place = cell.start()
-        if breaks := cell[0].count("\n"):
-            broken[number] = number + breaks
-    if not broken:
-        return file.filled
-    rows, last = [], 0
-    for number, _ in paced(file.filled):
-        if number > last:
-            last = number
-            while last in broken:
-                last = broken[last]
-            rows.append((number, "\n".join(line for _, line in file.lines[number - 1 : last])))
-    return rows
-
-
-def _without_totals(file: WordFile, lines: Lines) -> Lines:
-    """A spreadsheet may end in rows such as `Total,2`, where Total is no word of the alphabet."""
-    end = len(lines)
-    while end and (TOTALS.match(lines[end - 1][1]) or not lines[end - 1][1].strip(SEPARATORS)):
-        end -= 1
-    captions = [(i, match[1]) for i in paced(range(end, len(lines))) if (match := TOTALS.match(lines[i][1]))]
-    # A caption that other rows have too is data: a token, or a class.
-    if not end or not captions or any(TOTALS.match(line) for _, line in paced(lines[:end])):
-        return lines
-    place, caption = captions[0]
-    if _is_word(file, caption, lines[1:end]):
-        return lines
-    return lines[:place] if all(re.search(r"[\d=]|^\W*\w+\W*$", lines[i][1]) for i, _ in captions) else lines
-
-
-def _is_word(file: WordFile, text: str, others: Lines) -> bool:
-    """With no alphabet, a word is what has only characters that the other lines have, apart from their labels."""
-    if file.alphabet:
-        return is_word_of(text, file.alphabet)
-    return set(text) <= {character for _, line in paced_closely(others) for character in _before_label(line)}
-
-
-def _before_label(line: str) -> str:
-    found = LAST_LABEL.search(line, max(len(line) - LABEL_WIDTH, 0))
-    return line[: found.start()] if found else line
 
 
 def _name(separator: str) -> str:
@@ -152,64 +102,72 @@ def _ends_in_sum(entries: list[Entry]) -> bool:
 
 def _without_header(file: WordFile, lines: Lines) -> Reading | None:
     lines = [(number, line) for number, line in paced(lines) if line.strip(" \t;,")]
-    has_columns = file.labelled or file.stated or all(line.count("\t") == 1 for _, line in paced(lines))
-    if not has_columns and all(is_word_of(line.strip(), file.alphabet) for _, line in paced_closely(file.filled)):
+    expects_labels = file.labelled or file.stated
+    has_tabs = all(line.count("\t") == 1 for _, line in paced(lines))
+    may_be_bare = not expects_labels and all(
+        is_word_of(line.strip(), file.alphabet) for _, line in paced_closely(file.filled)
+    )
+    if may_be_bare and not has_tabs:
         return None
-    lines = _without_titles(file, lines)
-    separator, rows = _two_columns(lines)
-    dialect = f"{_name(separator)} with no header"
-    is_table = bool(rows) and (has_columns or file.name.lower().endswith(".csv"))
-    if is_table and _label_is_first(file, rows, separator):
-        entries = [_entry(file, number, word, label) for number, (label, word) in paced(rows)]
-        return typed(file, entries, f"{dialect}, the label first")
-    has_classes = is_table and _has_classes(file, rows, separator)
-    if not has_classes and (reading := _labels_last(file, lines)):
+    lines = without_titles(file, lines)
+    may_be_table = expects_labels or has_tabs or file.name.lower().endswith(".csv")
+    separator, rows = _two_columns(lines) if may_be_table else ("", [])
+    if may_be_bare and not any(truth_values(_column_of(rows, i)) for i in (0, 1)):
+        return None
+    if rows and _label_is_first(file, rows, separator):
+        swapped = [(number, cells[::-1]) for number, cells in paced(rows)]
+        return _word_and_label(file, swapped, separator, ", the label first")
+    if rows and _has_column_of_labels(file, rows, separator):
+        return _word_and_label(file, rows, separator)
+    if reading := _labels_last(file, lines):
         return reading
-    if has_classes or (is_table and separator == "\t"):
-        return typed(file, [_entry(file, number, word, label) for number, (word, label) in paced(rows)], dialect)
+    if separator == "\t":
+        return _word_and_label(file, rows, separator)
+    return _with_more_columns(file, lines) if may_be_table else None
+
+
+def _column_of(rows: list[Row], place: int) -> list[str]:
+    return [cells[place] for _, cells in paced(rows)]
+
+
+def _word_and_label(file: WordFile, rows: list[Row], separator: str, remark: str = "") -> Reading | None:
+    for number, cells in paced(rows):
+        if not cells[1]:
+            raise file.error(number, "there is no label beside this word.")
+    entries = [Entry(cells[0], cells[1], number) for number, cells in paced(rows)]
+    return typed(file, entries, f"{_name(separator)} with no header{remark}")
+
+
+def _with_more_columns(file: WordFile, lines: Lines) -> Reading | None:
+    """A word, a truth value, and then notes."""
+    for separator in "\t;,":
+        if lines and all(separator in line for _, line in paced(lines)):
+            rows = [(number, [*_cells(line, separator), ""]) for number, line in paced_closely(lines)]
+            if truth_values(_column_of(rows, 1)) and _mostly_words(file, _column_of(rows, 0)):
+                return _word_and_label(file, rows, separator, ", by its first two columns")
     return None
 
 
-def _has_classes(file: WordFile, rows: list[Row], separator: str) -> bool:
-    """In the second column. A tab is sign enough, but many a text has a comma or a colon on each line."""
-    words, labels = ([cells[i] for _, cells in paced(rows)] for i in (0, 1))
-    if separator == " " or "" in labels or truth_values(labels):
+def _has_column_of_labels(file: WordFile, rows: list[Row], separator: str) -> bool:
+    """A tab is sign enough, but many a text has a comma or a colon on each line."""
+    words, labels = _column_of(rows, 0), _column_of(rows, 1)
+    if separator == " " or "" in labels:
         return False
     return separator == "\t" or (_are_names(labels) and _mostly_words(file, words))
 
 
 def _are_names(labels: list[str]) -> bool:
-    return all(re.fullmatch(r"[\w.+−-]+", label) for label in paced(labels))
-
-
-def _entry(file: WordFile, line: int, word: str, label: str) -> Entry:
-    if not label:
-        raise file.error(line, "there is no label beside this word.")
-    return Entry(word, label, line)
-
-
-def _without_titles(file: WordFile, lines: Lines) -> Lines:
-    """A few first lines of prose, unless they may be a word and its label."""
-    start = next((i for i, (_, line) in enumerate(lines[: TITLE_LINES + 1]) if not _is_prose(line)), 0)
-    for i, (_, line) in enumerate(lines[:start]):
-        cells = re.split(r"[\t;,]", line.strip())
-        if len(cells) == 2 and any(cell and _is_word(file, cell, lines[start:]) for cell in cells):
-            return lines[i:]
-    return lines[start:]
-
-
-def _is_prose(line: str) -> bool:
-    if len(line) > TITLE_WIDTH or _before_label(line) != line:
-        return False
-    return bool(TITLE.search(line)) and not truth_values(re.split(r"[\t;,|:]", line)[:1])
+    return all(re.fullmatch(r"[\w.+−-]+", label) for label in paced(set(paced(labels))))
 
 
 def _two_columns(lines: Lines) -> tuple[str, list[Row]]:
     """The separator that gives each line two cells, and those cells. No rows if there is none."""
+    all_quoted = all(line.startswith('"') or line.endswith('"') for _, line in paced(lines))
     for separator in SEPARATORS:
         rows = []
         for number, line in paced_closely(lines):
-            cells = _cells(line, separator) if separator in ",;" else [cell.strip() for cell in line.split(separator)]
+            uses_quotes = '"' in line and (separator in ",;" or all_quoted or "\n" in line)  # or else it is a token
+            cells = _cells(line, separator) if uses_quotes else [cell.strip() for cell in line.split(separator)]
             if len(cells) == 1 and separator in " \t":  # white space at the end of a line may have gone missing
                 cells.append("")
             if len(cells) < 2 or any(cells[2:]):
@@ -222,11 +180,13 @@ def _two_columns(lines: Lines) -> tuple[str, list[Row]]:
 
 def _label_is_first(file: WordFile, rows: list[Row], separator: str) -> bool:
     """The word comes first, unless the other order makes more sense."""
-    first, second = ([cells[i] for _, cells in paced(rows)] for i in (0, 1))
+    first, second = _column_of(rows, 0), _column_of(rows, 1)
     if "" in first or (separator == " " and not (file.labelled and truth_values(first))):
         return False
     if separator != "\t" and not (_are_names(first) or truth_values(first)):
         return False
+    if separator != "\t" and all(before_label(cell) != cell and cell[-1].isalpha() for cell in paced(second)):
+        return False  # as in `1,0 TRUE`, where the comma is in the word
     if truth_values(filter(None, second)) and _mostly_words(file, first):
         return False
     usual, other = _sense(file, first, second), _sense(file, second, first)
@@ -244,6 +204,7 @@ def _sense(file: WordFile, words: list[str], labels: list[str]) -> tuple[bool, b
 
 def _mostly_words(file: WordFile, cells: list[str]) -> bool:
     """With no alphabet, anything may be a word but a truth value that is written in letters."""
+    cells = cells[:SAMPLED_ROWS]
     if file.alphabet:
         return 2 * sum(is_word_of(cell, file.alphabet) for cell in paced_closely(cells)) > len(cells)
     return not (truth_values(cells) and all(cell.isalpha() for cell in paced(cells)))
@@ -251,8 +212,8 @@ def _mostly_words(file: WordFile, cells: list[str]) -> bool:
 
 def _labels_last(file: WordFile, lines: Lines) -> Reading | None:
     """Each line ends in a truth value. The word before it may have separators of its own."""
-    found = _last_labels(lines, LAST_LABEL_WITH_COMMA) if "," in file.text else [None]
-    if not all(found):
+    found = _last_labels(lines, LAST_LABEL_WITH_COMMA) if "," in file.text else []
+    if not all(found) or not any(match and match[1] for match in paced(found)):
         found = _last_labels(lines, LAST_LABEL)
     separators = Counter(match[0][0] for match in paced(found) if match and match[1])
     if 2 * separators.total() < max(len(lines), 1):
