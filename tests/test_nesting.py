@@ -1,5 +1,7 @@
 """Counters that depend on the state, and stacks, learned from models that can only be called."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -209,6 +211,8 @@ def test_a_short_try_at_hardening_stops_when_it_makes_no_progress(monkeypatch):
     task.network.module.weight = nn.Parameter(torch.ones(1))
 
     class Stuck:
+        xp = SimpleNamespace(device=torch.device("cpu"))
+
         def __init__(self, task, table, recipe, seed):
             self.train = lambda: iter(range(0, recipe.steps + 1, 20))
 

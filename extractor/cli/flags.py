@@ -11,6 +11,7 @@ from typer import Argument, Option
 from extractor.cli.console import handled
 from extractor.networks.options import parse_inputs
 from extractor.networks.special_ids import parse_id
+from extractor.words import explaining_commas
 
 MODEL, LIMITS = "The model", "Lengths and limits"
 
@@ -107,7 +108,7 @@ def command(*groups: dict[str, Any]) -> Callable[[Callable[..., None]], Callable
 
         @functools.wraps(function)
         def run(**given: Any) -> None:
-            with handled():
+            with handled(), explaining_commas(given.get("alphabet")):
                 given = {name: value for name, value in given.items() if name not in shared or value is not None}
                 given |= {name: parse_id(given[name]) for name in ("bos", "eos") if name in shared and name in given}
                 if "inputs" in given:

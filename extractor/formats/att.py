@@ -24,7 +24,8 @@ from extractor.formats.word_files import WORD_ENDINGS
 
 TABLE_ENDINGS = (".syms", ".sym", ".isyms")
 FIRST_ARC = re.compile(r"(?m)(?:\s*\d+[ \t]*\n)*\s*\d+[ \t]+\d+[ \t]+(\S+)([ \t]+\S+)?([ \t]+\S+)?[ \t]*$")
-LABELLED_WORD = re.compile(r"(?m)^[^\t\n]*\S [^\t\n]*\t[^\t\n]+$")  # tokens apart, a tab, and a label
+# Tokens apart, and a label that a tab parts from them, at either end.
+LABELLED_WORD = re.compile(r"(?m)^[^\t\n]*\S [^\t\n]*\t[^\t\n]+$|^\S+\t[^\t\n]*\S \S[^\t\n]*$")
 EPSILONS = ("<eps>", "<epsilon>", "@0@", "@_epsilon_symbol_@")
 ESCAPES = {" ": "@_SPACE_@", "\t": "@_TAB_@"}  # as HFST writes them
 

@@ -58,7 +58,7 @@ def read_file(
 ) -> tuple[Language, str]:
     """With a remark on what the file was taken for, to follow the word "file"."""
     name = str(path)
-    require_format(format)
+    format_of_words = word_format(format)
     if Path(path).suffix.lower() in CHECKPOINT_ENDINGS or is_checkpoint(path):
         raise InputError(f"{name} is a checkpoint. Make a machine of it with `extractor extract -o machine.json`.")
     file = TextFile(name, Path(path).expanduser(), read_text(path), symbols, format)
@@ -66,9 +66,10 @@ def read_file(
     may_be_machine = format not in WORD_FORMATS or file.ending in WRITERS
     if may_be_machine and (reading := read_automaton(file)) is not None:
         return _language(reading, name)
-    words = read_labelled(path, alphabet, strict, word_format(format))
+    words = read_labelled(path, alphabet, strict, format_of_words)
     if words is not None:
-        return words, " of labelled words"
+        log.info(f"Read {name} as labelled words: {words.dialect}.")
+        return words, f" of labelled words: {words.dialect}"
     if re.fullmatch(r"(?i)<eps\w*>\s+0", file.head.partition("\n")[0].strip()):
         raise InputError(f"{name} is a symbol table. Give it with --symbols, beside its .att file.")
     raise InputError(
@@ -77,13 +78,10 @@ def read_file(
     )
 
 
-def require_format(format: str | None) -> None:
-    if format is not None:
-        require_choice("format", format, [*WORD_FORMATS, *MACHINE_CHOICES])
-
-
 def word_format(format: str | None) -> str | None:
     """One `format` serves all the files of a call, and bears on those that it can."""
+    if format is not None:
+        require_choice("format", format, [*WORD_FORMATS, *MACHINE_CHOICES])
     return None if format in MACHINE_CHOICES else format
 
 
