@@ -117,6 +117,10 @@ def require_whole(**ranges: tuple[object, int, int]) -> None:
             raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
 
 
+def require_seed(seed: object) -> None:
+    require_whole(seed=(seed, 0, MAX_SEED))
+
+
 def require_choice(name: str, value: object, choices: Collection[str]) -> None:
     if value not in list(choices):
         raise InputError(f"The {name} is one of {', '.join(choices)}, not {value!r}.")

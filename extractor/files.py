@@ -5,8 +5,10 @@ import itertools
 import json
 import os
 import shutil
+import stat
 import uuid
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,18 +21,36 @@ CHARACTERS_AT_ONCE = 2**20  # between two looks at the clock
 CHECKPOINT_ENDINGS = (".pt", ".pth", ".ckpt", ".safetensors", ".npz")
 
 
+def expanded(path: PathLike) -> Path:
+    """With ~ for the home folder. As in a shell, a ~name that is no user's stays as it is."""
+    try:
+        if b"\0" not in os.fsencode(path):
+            return Path(os.path.expanduser(path))
+    except (TypeError, UnicodeEncodeError):
+        pass
+    raise InputError(f"{str(path)!r:.80} cannot be the name of a file. Check the path.")
+
+
+@contextmanager
+def os_errors(what_failed: str) -> Iterator[None]:
+    """A bad path, a missing permission or a full disk is for the user to mend."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{what_failed}: {error.strerror or error}.") from None
+
+
 def readable(path: PathLike) -> Path:
     """The path, once it is known to be a file with real content."""
-    file = Path(path).expanduser()
-    try:
-        if file.is_dir():
+    file = expanded(path)
+    with os_errors(f"{path} cannot be read"):
+        mode = _mode_of(file)
+        if stat.S_ISDIR(mode):
             raise InputError(f"{path} is a folder. Name a file in it.")
-        if not file.is_file():
+        if not stat.S_ISREG(mode):
             raise InputError(f"{path}: no such file. Check the path.")
         with file.open("rb") as stream:
             head = stream.read(64)
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
     if not head:
         raise InputError(f"{path} is empty. Save or download it again.")
     if head.startswith(b"version https://git-lfs"):
@@ -43,7 +63,8 @@ def read_text(path: PathLike) -> str:
     file = readable(path)
     if file.stat().st_size > MAX_TEXT_BYTES:
         raise TooLarge(f"{path} is larger than {MAX_TEXT_BYTES >> 20} MB, the limit for a text file.")
-    raw = file.read_bytes()
+    with os_errors(f"{path} cannot be read"):
+        raw = file.read_bytes()
     utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = raw.decode("utf-16" if utf16 else "utf-8-sig")
@@ -57,11 +78,9 @@ def read_text(path: PathLike) -> str:
 
 def write_atomically(path: PathLike, content: str | bytes) -> None:
     """A failed or interrupted write leaves the old file as it was."""
-    file = Path(path).expanduser().resolve()
-    if file.exists() and not file.is_file():
-        raise InputError(f"{path} cannot be written: it is not an ordinary file.")
+    file = require_writable(path)
     draft = file.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
+    with os_errors(f"{path} cannot be written"):
         try:
             with draft.open("xb") as stream:
                 stream.write(content.encode() if isinstance(content, str) else content)
@@ -72,19 +91,40 @@ def write_atomically(path: PathLike, content: str | bytes) -> None:
             draft.replace(file)
         finally:
             draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"{path} cannot be written: {error.strerror}.") from None
 
 
-def require_writable(path: Path, inputs: Iterable[object] = ()) -> None:
-    file = path.expanduser()
-    if not file.resolve().parent.is_dir():
-        raise InputError(f"{path} cannot be written: there is no folder {path.parent}.")
-    if file.is_dir():
+def require_writable(path: PathLike, inputs: Iterable[PathLike] = ()) -> Path:
+    """The file that a write would replace, at the end of any links. It may be none of the `inputs`."""
+    with os_errors(f"{path} cannot be written"):
+        file = Path(os.path.realpath(expanded(path)))
+        mode = _mode_of(file)
+    if not file.parent.is_dir():
+        raise InputError(f"{path} cannot be written: there is no folder {Path(path).parent}.")
+    if stat.S_ISDIR(mode):
         raise InputError(f"{path} is a folder. Name a file.")
-    for given in inputs:
-        if isinstance(given, str | Path) and file.exists() and os.path.exists(given) and file.samefile(given):
-            raise InputError(f"{path} is one of the inputs, and would be overwritten. Choose another name.")
+    if mode and not stat.S_ISREG(mode):
+        raise InputError(f"{path} cannot be written: it is not an ordinary file.")
+    if any(is_same_file(file, given) for given in inputs):
+        raise InputError(f"{path} is one of the inputs, and would be overwritten. Choose another name.")
+    if not os.access(file.parent, os.W_OK) or (mode and not os.access(file, os.W_OK)):
+        raise InputError(f"{path} cannot be written: it or its folder is read-only.")
+    return file
+
+
+def is_same_file(a: PathLike, b: PathLike) -> bool:
+    """False unless both exist. Either may be any text, such as a regex."""
+    try:
+        return os.path.samefile(os.path.expanduser(a), os.path.expanduser(b))
+    except (OSError, ValueError):
+        return False
+
+
+def _mode_of(file: Path) -> int:
+    """0 if nothing is there. Unlike `Path.exists`, this hides no other cause, such as a loop of links."""
+    try:
+        return file.stat().st_mode
+    except FileNotFoundError:
+        return 0
 
 
 def pieces_of(text: str) -> Iterator[str]:

@@ -1,6 +1,9 @@
+import configparser
 import json
+import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import models as m
@@ -9,12 +12,27 @@ import torch
 from typer.testing import CliRunner
 
 import extractor
-from extractor.cli.main import app
+from extractor.cli.main import app, main
 from extractor.demo import CHECKPOINT
+
+posix = pytest.mark.skipif(sys.platform == "win32", reason="it needs links, signals or limits of POSIX")
 
 
 def run(*arguments, **options):
     return CliRunner().invoke(app, [str(argument) for argument in arguments], **options)
+
+
+@contextmanager
+def largest_file(size):
+    """A write past this size fails, as on a full disk."""
+    import resource
+
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def test_demo(tmp_path):
@@ -150,3 +168,120 @@ def test_the_status_says_whether_more_states_could_prove_a_scale(arch, flags, st
     done = run("scale", tmp_path / "model.pt", "--length", 3, "--json", "-o", tmp_path / "scaled.pt", *flags)
     assert done.exit_code == status and "was not written" in done.stderr
     assert list(json.loads(done.stdout)) == ["length", "agreement", "sufficient", "proved", "margin", "why_unproved"]
+
+
+@pytest.fixture(params=["x" * 300, "~nobody0/x", "a\0b", "~a\0b/x", "loop", "loop/x", "file/x"], ids=range(7))
+def bad_path(request, tmp_path, monkeypatch):
+    """With no ending."""
+    monkeypatch.chdir(tmp_path)
+    Path("file").write_text("x")
+    for ending in ("", ".json", ".csv", ".pt", ".py", ".tok"):
+        os.symlink("loop" + ending, "loop" + ending)
+    return request.param
+
+
+@posix
+def test_a_bad_path_is_bad_input(bad_path):
+    for command in (
+        "convert tomita4 -o BAD.json",
+        "example xor -o BAD.pt",
+        "extract MODEL -o BAD.json",
+        "check BAD.json MODEL",
+        "reproduce counting --quick -o BAD.csv",
+        "sweep BAD.pt -o rows.csv",
+        "sweep BAD.csv -o rows.csv",
+        "sweep MODEL -o BAD.csv",
+        "sweep MODEL -o rows.csv --machines BAD",
+        "sweep MODEL -o rows.csv --data BAD.csv",
+        "sweep MODEL -o rows.csv --module BAD.py:Net",
+    ):
+        done = run(*(CHECKPOINT if part == "MODEL" else part.replace("BAD", bad_path) for part in command.split()))
+        assert done.exit_code == 2, command
+    with pytest.raises(extractor.InputError):
+        extractor.target("parity").save(bad_path + ".json")
+
+
+def test_a_missing_permission_is_said_before_the_work(tmp_path, monkeypatch):
+    monkeypatch.setattr("os.access", lambda _, mode, **__: mode != os.W_OK)  # root may write anywhere
+    done = run("extract", CHECKPOINT, "-o", tmp_path / "m.json")
+    assert (done.exit_code, done.stdout) == (2, "") and "read-only" in done.stderr
+
+
+@pytest.mark.parametrize("seed", [-1, 2**63])
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["extract", CHECKPOINT],
+        ["complexity", CHECKPOINT],
+        ["compare", "tomita4", "parity"],
+        ["train", "--language", "parity", "-o", "m.pt"],
+        ["sweep", CHECKPOINT, "-o", "rows.csv"],
+    ],
+    ids=lambda command: command[0],
+)
+def test_a_seed_out_of_range(command, seed, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    done = run(*command, "--seed", seed)
+    assert done.exit_code == 2 and "seed must be a whole number from 0" in done.stderr
+
+
+@posix
+def test_a_full_disk_leaves_the_old_file(tmp_path):
+    (tmp_path / "m.json").write_text("old")
+    with largest_file(20):
+        done = run("convert", "tomita4", "-o", tmp_path / "m.json")
+    assert done.exit_code == 2 and [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="there is no /dev/full")
+@pytest.mark.parametrize("python_flags", [[], ["-u"]])
+def test_stdout_on_a_full_disk(python_flags):
+    with open("/dev/full", "w") as full:
+        command = [sys.executable, *python_flags, "-m", "extractor", "run", "parity", "1"]
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr) == (2, "error: The output cannot be written: No space left on device.\n")
+
+
+@pytest.mark.parametrize("name", ["m.att", "m.txt"])
+def test_the_symbol_table_beside_an_input_is_never_overwritten(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path(name).write_text("0 0 1 1\n0 0 2 2\n0\n")
+    Path("m.syms").write_text(table := "<eps> 0\na 1\nb 2\n")
+    for command in (["convert", name], ["extract", CHECKPOINT, "--target", name]):
+        done = run(*command, "-o", tmp_path / "m.syms")
+        assert done.exit_code == 2 and "symbol table" in done.stderr and Path("m.syms").read_text() == table
+    assert run("convert", name, "-o", "m.json").exit_code == 0
+    assert run("convert", "m.json", "-o", "m.syms").exit_code == 0
+
+
+def test_windows_is_not_asked_to_expand_a_regex(monkeypatch):
+    asked = {}
+    monkeypatch.setattr("typer.core.TyperGroup.main", lambda _, **given: asked.update(given))
+    monkeypatch.setattr("sys.excepthook", sys.excepthook)  # which typer replaces
+    main()
+    assert asked["windows_expand_args"] is False
+
+
+INTERRUPTED_IMPORT = """
+import pkgutil, runpy, signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)
+class Finder:
+    def find_spec(self, name, *_):
+        if name == {module!r}:
+            try:
+                signal.raise_signal(signal.SIGINT)
+            except KeyboardInterrupt:
+                raise ImportError("as a compiled module may say") from None
+sys.meta_path.insert(0, Finder())
+"""
+
+
+@pytest.mark.parametrize(("as_script", "module"), [(True, "typer"), (False, "typer"), (False, "torch")])
+def test_ctrl_c_during_an_import(as_script, module):
+    setup = configparser.ConfigParser()
+    setup.read(Path(__file__).parents[1] / "setup.cfg")
+    entry = setup["options.entry_points"]["console_scripts"].split()[-1]
+    start = f"pkgutil.resolve_name({entry!r})()" if as_script else "runpy.run_module('extractor', run_name='__main__')"
+    command = [sys.executable, "-c", INTERRUPTED_IMPORT.format(module=module) + start, "demo"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 130 and done.stderr.endswith("Interrupted.\n") and "Traceback" not in done.stderr

@@ -1,21 +1,28 @@
 import csv
 import functools
 import json
+import os
 import re
 import shutil
+import signal
+import subprocess
+import sys
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
-from test_cli import run
+from test_cli import largest_file, posix, run
 
 import extractor
-from extractor import InputError
+from extractor import InputError, TooLarge
 from extractor.demo import CHECKPOINT
+from extractor.experiments import workers
 from extractor.experiments.sweeps import sweep as sweeping
 from extractor.experiments.sweeps.identity import by_digest
+from extractor.experiments.sweeps.manifest import jobs_of
 
 
 @pytest.fixture
@@ -63,7 +70,16 @@ def test_a_manifest_with_options_for_each_file(study):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("file,colour\na.pt,red", "line 2: 'colour'"),
+        ("file,traget\na.pt,parity", "line 2: 'traget' .* Did you mean target"),
+        ("file,Sede\na.pt,1", "Did you mean seed"),
+        ("file,max_len\na.pt,5", "Did you mean max_length"),
+        ("file,certify\na.pt,true", "cannot give certify"),
+        ("file,seed,Seed\na.pt,1,2", "two columns"),
+        ("path,checkpoint\na.pt,b.pt", "both path and checkpoint"),
+        ("file,seed\na.pt,1.5", "line 2: seed must be a whole number"),
+        ("file,seed\na.pt,1.23457E+18", "seed must be a whole number"),
+        ("file,seed\na.pt,-1", "line 2: seed must be a whole number from 0"),
+        ('{"file": "a\\u0000.pt"}', "line 1: .* cannot be the name of a file"),
         ("file,bos\na.pt,x", "line 2: bos"),
         ("file,module\na.pt,m.py:M", "--trust"),
     ],
@@ -209,3 +225,143 @@ def test_only_a_machine_that_explains_the_network_gives_it_a_first_fault(stand_i
     assert extractor.sweep("a.pt", workers=0).rows[0]["first_fault"] == 2
     stand_in.explained = False
     assert extractor.sweep("a.pt", workers=0).rows[0]["first_fault"] is None
+
+
+def rows_in(name):
+    with open(name, newline="") as stream:
+        return list(csv.DictReader(stream) if name.endswith(".csv") else map(json.loads, stream))
+
+
+@pytest.mark.parametrize("source", ["runs", "runs/**/*.pt", "runs/*"])
+def test_numbers_in_names_are_in_natural_order(tmp_path, source):
+    names = ["seed9/epoch2.pt", "seed9/epoch10.pt", "seed9/last.pt", "seed10/7.pt", "seed10/epoch1.pt"]
+    files = [tmp_path / "runs" / name for name in names]
+    for file in files:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.touch()
+    assert [Path(file) for file, _ in jobs_of([tmp_path / source], {})] == files
+
+
+def test_the_file_ends_up_in_the_order_of_the_checkpoints(stand_in):
+    for epoch in (10, 2):
+        shutil.copy("a.pt", f"epoch{epoch}.pt")
+        extractor.sweep("epoch*.pt", "rows.csv", workers=0)
+    assert [row["file"] for row in rows_in("rows.csv")] == ["epoch2.pt", "epoch10.pt"]
+
+
+def test_a_pattern_of_manifests(study):
+    Path("list1.csv").write_text("file\nb.pt\n")
+    Path("list2.csv").write_text("file\na.pt\n")
+    assert [file for file, _ in jobs_of(["list*.csv"], {})] == ["b.pt", "a.pt"]
+    with pytest.raises(InputError, match="overwritten"):
+        extractor.sweep("list*.csv", "list2.csv")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ",file,seed,bos,max_states\n0,a.pt,1.0,2.0,1000000.0\n1,b.pt,,,\n",
+        "Unnamed: 0,File,Seed,BOS,Max states,,\n0,a.pt,1.00,2,1E+06,,\n1,b.pt,#N/A\n",
+        '"","file","seed","bos","max_states"\n"1","a.pt",1,2,1e+06\n"2","b.pt",NA,NA,NA\n',
+        '{"file":"a.pt","seed":1.0,"bos":2.0,"max_states":1e6}\n{"file":"b.pt","seed":null,"bos":NaN}\n',
+    ],
+    ids=["pandas", "spreadsheet", "R", "JSON"],
+)
+def test_whole_numbers_and_gaps_as_tables_write_them(study, text):
+    Path("list.csv").write_text(text)
+    jobs = [("a.pt", {"seed": 1, "bos": 2, "max_states": 1_000_000}), ("b.pt", {"seed": 7})]
+    assert repr(jobs_of(["list.csv"], {"seed": 7})) == repr(jobs)  # since 1.0 == 1
+
+
+@pytest.mark.parametrize("name", ["rows.csv", "rows.jsonl"])
+def test_other_columns_are_copied_and_redo_nothing(stand_in, name):
+    extractor.sweep("c.pt", name, workers=0)
+    Path("list.csv").write_text("file,Val loss,score,n_hidden,group\na.pt,-0.5,=1,8,x\nb.pt,0.25,,16,y\n")
+    found = extractor.sweep("list.csv", name, workers=0)
+    assert [(row["score"], row["manifest_group"]) for row in found.rows] == [("=1", "x"), (None, "y")]
+    assert len(found.groups) == 1 and "Val loss, score, n_hidden, manifest_group" in repr(found)
+    assert [row["Val loss"] or None for row in rows_in(name)] == [None, "-0.5", "0.25"]
+    Path("list.csv").write_text("file,n_hidden,date\na.pt,32,today\n")
+    again = extractor.sweep("list.csv", name, workers=0)
+    assert again.resumed == 1 and again.rows == [found.rows[0] | {"n_hidden": "32", "date": "today"}]
+    assert [row["n_hidden"] or None for row in rows_in(name)] == [None, "16", "32"]
+
+
+def test_a_second_sweep_on_one_journal_is_refused_while_the_first_runs(stand_in, monkeypatch):
+    before, second = set(os.listdir()), []
+
+    def extract(*_, **__):
+        second.append(run("sweep", "c.pt", "-o", Path("rows.csv").resolve(), "--workers", 0))
+        return stand_in
+
+    with monkeypatch.context() as during:
+        during.setattr("extractor.api.extract", extract)
+        extractor.sweep(["a.pt", "b.pt"], "rows.csv", workers=0)
+    assert [(done.exit_code, "Another run" in done.stderr) for done in second] == [(2, True)] * 2
+    extractor.sweep("c.pt", "rows.csv", workers=0)
+    assert [row["file"] for row in rows_in("rows.csv")] == ["a.pt", "b.pt", "c.pt"]
+    assert set(os.listdir()) == before | {"rows.csv"}
+
+
+@posix
+def test_a_full_disk_stops_a_sweep_at_a_whole_row(stand_in):
+    run("sweep", "a.pt", "-o", "rows.csv", "--workers", 0)
+    before = Path("rows.csv").read_bytes()
+    with largest_file(len(before) + 20):
+        done = run("sweep", "?.pt", "-o", "rows.csv", "--workers", 0)
+    assert done.exit_code == 2 and "rows.csv cannot be written" in done.stderr
+    assert Path("rows.csv").read_bytes() == before
+    with largest_file(20), pytest.raises(InputError, match=r"\.json cannot be written"):
+        extractor.sweep("a.pt", machines="machines", workers=0)
+    assert os.listdir("machines") == []
+
+
+@pytest.mark.parametrize("when", ["during a job", "between jobs"])
+def test_a_dask_scheduler_that_goes_away(when, monkeypatch):
+    from distributed import LocalCluster
+
+    monkeypatch.setattr(workers, "CONNECT_SECONDS", 0.5)
+    results = []
+    quiet = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50, "protocol": "tcp"}
+    with LocalCluster(n_workers=int(when == "between jobs"), processes=False, **quiet) as cluster:
+
+        def tick():
+            if results or cluster.scheduler.tasks:
+                cluster.close()
+
+        with pytest.raises(TooLarge, match="went away"):
+            for _, result in workers.finishing(abs, [-1, -2], None, cluster.scheduler_address, tick):
+                results.append(result)
+    assert results == ([1] if when == "between jobs" else [])
+
+
+def test_an_orphan_ends_even_if_it_keeps_its_parents_id_as_on_windows(monkeypatch):
+    died, ended = threading.Event(), threading.Event()
+    monkeypatch.setattr("multiprocessing.parent_process", lambda: SimpleNamespace(sentinel=4, join=died.wait))
+    monkeypatch.setattr(workers, "os", SimpleNamespace(getppid=lambda: 7, _exit=lambda _: ended.set()))
+    threading.Thread(target=workers._end_with, args=(7,), daemon=True).start()
+    assert not ended.wait(0.05)
+    died.set()
+    assert ended.wait(10)
+
+
+@posix
+def test_a_worker_does_not_hear_ctrl_c_while_it_starts():
+    def held_back(_):
+        return signal.SIGINT in signal.pthread_sigmask(signal.SIG_BLOCK, [])
+
+    assert list(workers.finishing(held_back, [0], 1, None, lambda: None)) == [(0, True)] and not held_back(0)
+
+
+@posix
+def test_a_worker_ends_when_its_parent_is_killed():
+    script = """
+import os, time
+from extractor.experiments.workers import finishing
+def job(parent):
+    os.kill(parent, 9)
+    time.sleep(60)
+list(finishing(job, [os.getpid()], 1, None, lambda: None))
+"""
+    # The pipes stay open for as long as the worker lives.
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=30).returncode == -signal.SIGKILL

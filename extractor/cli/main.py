@@ -12,6 +12,7 @@ from extractor.cli import (
     model_commands as models,
     proof_commands as proofs,
 )
+from extractor.cli.console import flushed
 from extractor.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -42,6 +43,9 @@ def _common(
 
 
 def main() -> None:
+    sys.stdout, sys.stderr = sys.stdout or io.StringIO(), sys.stderr or io.StringIO()  # None if they were closed
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for consoles that cannot show ε
-    app(prog_name="extractor")
+    with flushed():
+        # On Windows, click would take the regex a* for a glob, and expand ~, $NAME and %NAME%.
+        app(prog_name="extractor", windows_expand_args=False)

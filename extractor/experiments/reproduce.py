@@ -9,7 +9,7 @@ from extractor.display.progress import running
 from extractor.display.tables import as_grid, as_html_grid
 from extractor.errors import TooLarge, require_choice
 from extractor.experiments import counting_table, reversal_table
-from extractor.experiments.journal import Journal, Row
+from extractor.experiments.journal import Journal, Row, locked
 from extractor.experiments.workers import Lost, finishing
 from extractor.files import PathLike
 from extractor.networks.torch_modes import own_torch_modes
@@ -48,14 +48,14 @@ def reproduce(
     """
     require_choice("table", table, TABLES)
     experiment = TABLES[table]
-    done = Journal(journal, "extractor-trial 1", COLUMNS)
     seeds = range(1 if quick else experiment.TRIALS)
     jobs = [(table, name, seed, quick) for seed in seeds for name in experiment.PAPER]
 
     def trials() -> dict[tuple[Any, ...], Row]:
         return {job: row for row in done.rows if (job := tuple(row[key] for key in JOB)) in jobs}
 
-    with running(Budget(), progress) as budget:
+    with locked(journal), running(Budget(), progress) as budget:
+        done = Journal(journal, "extractor-trial 1", COLUMNS)
 
         def tick() -> None:
             budget.tick(f"training: {len(trials())} of {len(jobs)} trials done", len(trials()) / len(jobs))

@@ -1,19 +1,25 @@
 """Runs jobs in this process, in local worker processes or on a Dask cluster, and gives each result as it comes."""
 
+import logging
+import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Future, wait
+from contextlib import contextmanager
 from dataclasses import dataclass
+from multiprocessing import resource_tracker
 from typing import Any
 
-from extractor.errors import InputError, first_line, require_whole
+from extractor.errors import InputError, TooLarge, first_line, require_whole
 
 Tick = Callable[[], None]
 CONNECT_SECONDS = 10  # so that a wrong address fails soon
+SILENT_SECONDS = 60  # after which a scheduler that does not answer is taken to be gone
 TICK_SECONDS = 0.2  # so that the progress line keeps moving
 
 
@@ -63,7 +69,8 @@ def _locally(
             pool = loky.ProcessPoolExecutor(1, initializer=_begin, initargs=(os.getpid(),), env=env)
             pools.append(pool)
         job = waiting.pop()
-        running[pool.submit(function, job)] = job, pool, sees_gpu
+        with _ctrl_c_held_back():  # the first job starts the worker
+            running[pool.submit(function, job)] = job, pool, sees_gpu
 
     warnings.filterwarnings("ignore", "A worker was restarted")  # loky frees a worker's memory that way
     try:
@@ -81,17 +88,35 @@ def _locally(
             pool.shutdown(kill_workers=True)
 
 
+@contextmanager
+def _ctrl_c_held_back() -> Iterator[None]:
+    """A worker inherits this. Otherwise a Ctrl-C while it is starting, before `_begin`, would give a traceback."""
+    if sys.platform == "win32":
+        yield
+        return
+    resource_tracker.ensure_running()  # or else loky starts it, and that lets Ctrl-C through again
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 def _begin(parent: int) -> None:
     """The parent deals with Ctrl-C, and a worker does not outlive it."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
 
-    def watch() -> None:
+
+def _end_with(parent: int) -> None:
+    # On Windows an orphan keeps its parent's id. There loky gives it a handle to wait on, and elsewhere none.
+    process = multiprocessing.parent_process()
+    if process is not None and process.sentinel is not None:
+        process.join()
+    else:
         while os.getppid() == parent:
             time.sleep(1)
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if os.getppid() == parent:
-        threading.Thread(target=watch, daemon=True).start()
+    os._exit(1)
 
 
 def _on_dask(function: Callable[[Any], Any], jobs: Sequence[Any], scheduler: str, tick: Tick) -> Iterator[Any]:
@@ -104,19 +129,36 @@ def _on_dask(function: Callable[[Any], Any], jobs: Sequence[Any], scheduler: str
     except (OSError, ValueError) as error:
         cause = first_line(error, 80)
         raise InputError(f"No Dask scheduler answers at {scheduler} ({cause}). Check the address.") from None
-    with client, client.as_current():
-        waiting = list(reversed(jobs))
-        running: dict[Any, Any] = {}
-        while waiting or running:
-            tick()
-            # Dask blames every job that a dying worker holds, so none is given more than it can begin.
-            while waiting and len(running) < max(len(client.nthreads()), 1):
-                future = client.submit(function, waiting[-1], pure=False)
-                running[future] = waiting.pop()
-            try:
-                done = distributed.wait(list(running), TICK_SECONDS, "FIRST_COMPLETED").done
-            except TimeoutError:
-                continue
-            for future in done:
-                failure = future.exception()
-                yield running.pop(future), Lost(first_line(failure)) if failure else future.result()
+    log = logging.getLogger("distributed.client")
+    was_disabled, log.disabled = log.disabled, True  # it would log a traceback for each try to connect again
+    try:
+        with client, client.as_current():
+            yield from _submitted(client, function, jobs, tick)
+    except (OSError, CancelledError, distributed.client.ClosedClientError):
+        raise TooLarge(
+            f"The Dask scheduler at {scheduler} went away. Once it is back, run the same command again to go on."
+        ) from None
+    finally:
+        log.disabled = was_disabled
+
+
+def _submitted(client: Any, function: Callable[[Any], Any], jobs: Sequence[Any], tick: Tick) -> Iterator[Any]:
+    import distributed
+
+    waiting = list(reversed(jobs))
+    running: dict[Any, Any] = {}
+    while waiting or running:
+        tick()
+        # Asked each time, since a scheduler that is cut off leaves its jobs pending for ever.
+        n_workers = len(client.nthreads(callback_timeout=SILENT_SECONDS))
+        # Dask blames every job that a dying worker holds, so none is given more than it can begin.
+        while waiting and len(running) < max(n_workers, 1):
+            future = client.submit(function, waiting[-1], pure=False)
+            running[future] = waiting.pop()
+        try:
+            done = distributed.wait(list(running), TICK_SECONDS, "FIRST_COMPLETED").done
+        except TimeoutError:
+            continue
+        for future in done:
+            failure = future.exception()
+            yield running.pop(future), Lost(first_line(failure)) if failure else future.result(SILENT_SECONDS)

@@ -7,7 +7,7 @@ import numpy as np
 
 from extractor.budget import Budget
 from extractor.display.progress import running
-from extractor.errors import InputError
+from extractor.errors import InputError, require_seed
 from extractor.files import PathLike
 from extractor.machines import Machine, ProbabilisticMachine
 from extractor.targets.labelled_words import LabelledWords
@@ -40,6 +40,7 @@ def compare(
     `alphabet` adds tokens, which regexes and predicates may need. Words shorter than `min_length` are left
     out: by default none, or those that a result left out. `max_length` bounds the test of a predicate.
     """
+    require_seed(seed)
     with running(Budget(max_states, timeout)) as budget:
         first, second = resolve_pair(a, b, alphabet, symbols, format)
         if min_length is None:

@@ -17,7 +17,7 @@ from functools import cache
 from numbers import Number
 from typing import Any
 
-from extractor.experiments.sweeps.manifest import Job
+from extractor.experiments.sweeps.manifest import NOTES, Job
 from extractor.formats.att import TABLE_ENDINGS
 from extractor.machines import FiniteMachine, Machine
 from extractor.networks.huggingface.layout import files_of_model
@@ -40,6 +40,7 @@ def by_digest(jobs: Iterable[Job]) -> dict[str, Job]:
         return known[id(value)][1]
 
     def digest(file: str, options: dict[str, Any]) -> str:
+        options = {key: value for key, value in options.items() if key != NOTES}
         stamps = [stamp for stamp in map(_file_stamp, _files_read(file, options)) if stamp]
         return _digest([os.path.abspath(file), stamps, options], plain)
 

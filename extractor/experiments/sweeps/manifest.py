@@ -7,25 +7,19 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from extractor.errors import InputError
-from extractor.files import CHECKPOINT_ENDINGS, PathLike, read_text
+from extractor.experiments.sweeps.columns import FILE_COLUMN, FILE_KEYWORDS, KEYWORDS, parts_of
+from extractor.files import CHECKPOINT_ENDINGS, PathLike, expanded, os_errors, read_text
 from extractor.networks.huggingface import layout
-from extractor.networks.options import ModelOptions, parse_inputs
-from extractor.networks.special_ids import parse_id
 
 Job = tuple[str, dict[str, Any]]
-WHOLE = ("padding", "accept_class", "min_length", "max_length", "seed", "max_states", "states")
-READERS: dict[str, Any] = {**dict.fromkeys(WHOLE, int), "threshold": float, "timeout": float, "inputs": parse_inputs}
-READERS |= dict.fromkeys(("bos", "eos"), lambda text: int(parse_id(text)))
-READERS["trust"] = lambda text: text.lower() in ("true", "1", "yes")
-FILE_KEYWORDS = ("target", "data", "symbols", "module")  # those that may name a file
-KEYWORDS = {*(field.name for field in fields(ModelOptions)), *READERS, *FILE_KEYWORDS, "method", "format"}
+Record = tuple[int, list[tuple[str, Any]]]  # a line of a manifest, with each column's name and cell
+NOTES = "notes"  # among a job's options: the manifest's other columns, which go to its row and not to `extract`
+MANIFEST_ENDINGS = (".csv", ".tsv", ".jsonl")
 HEADER_LINES = 10  # searched for the header, since a title may come first
-FILE_COLUMN = re.compile(r"(?i)file|path|checkpoint")
 
 
 def jobs_of(sources: Iterable[PathLike], options: dict[str, Any]) -> list[Job]:
@@ -36,24 +30,48 @@ def jobs_of(sources: Iterable[PathLike], options: dict[str, Any]) -> list[Job]:
         raise InputError(f"{min(unknown)} is not a keyword of extract.")
     common = {key: value for key, value in options.items() if value is not None}
     jobs = []
-    for source in map(os.path.expanduser, sources):
-        if Path(source).suffix.lower() in (".csv", ".tsv", ".jsonl"):
-            found = [(file, common | own) for file, own in _manifest(source, bool(options.get("trust")))]
-        elif os.path.isdir(source):
-            paths = sorted(Path(source).rglob("*"), key=lambda path: Path(_by_step(str(path))))
-            found = [(str(path), common) for path in paths if _is_checkpoint(path)]
-        else:
-            files = [source] if os.path.exists(source) else sorted(glob.glob(source, recursive=True), key=_by_step)
-            found = [(file, common) for file in dict.fromkeys(map(_model_at, files)) if file]
+    for source in sources:
+        expanded(source)  # which refuses what cannot be a path. Rows keep the spelling that the user gave
+        with os_errors(f"{source} cannot be read"):
+            found = _jobs_at(os.path.expanduser(source), bool(options.get("trust")))
         if not found:
             raise InputError(f"No checkpoint was found at {source}. Check the path or the pattern.")
-        jobs += found
+        jobs += [(file, common | own) for file, own in found]
     return jobs
 
 
-def _by_step(path: str) -> str:
-    """Sorts the folders of transformers' Trainer by their step."""
-    return re.sub(r"(?<=checkpoint-)\d+(?=[/\\]|$)", lambda step: step[0].zfill(20), path)
+def manifests_at(source: PathLike) -> list[str]:
+    """Empty unless the source is a manifest, or a pattern for some."""
+    if expanded(source).suffix.lower() not in MANIFEST_ENDINGS:
+        return []
+    return _matches(os.path.expanduser(source)) or [os.fspath(source)]
+
+
+def _matches(source: str) -> list[str]:
+    return [source] if os.path.exists(source) else _in_order(glob.glob(source, recursive=True))
+
+
+def _jobs_at(source: str, trusted: bool) -> list[Job]:
+    """A pattern stands for the models that it matches, or else for all that is in the folders that it matches."""
+    if manifests := manifests_at(source):
+        return [job for path in manifests for job in _manifest(path, trusted)]
+    matches = _matches(source)
+    files = [] if os.path.isdir(source) else list(filter(None, map(_model_at, matches)))
+    if not files:
+        within = (path for folder in filter(os.path.isdir, matches) for path in Path(folder).rglob("*"))
+        files = _in_order(str(path) for path in within if _is_checkpoint(path))
+    if files == [source]:
+        os.stat(source)  # a link that leads nowhere matches its own name
+    return [(file, {}) for file in dict.fromkeys(files)]
+
+
+def _in_order(paths: Iterable[str]) -> list[str]:
+    """Folder by folder, with runs of digits as numbers: epoch2 comes before epoch10."""
+
+    def key(name: str) -> list[Any]:
+        return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"([0-9]+)", name))]
+
+    return sorted(paths, key=lambda path: [(key(name), name) for name in Path(path).parts])
 
 
 def _is_checkpoint(path: Path) -> bool:
@@ -78,31 +96,29 @@ def _manifest(path: str, trusted: bool) -> Iterator[Job]:
     text = read_text(path)
     records = _json_records if text.lstrip().startswith("{") else _csv_records
     for line, record in records(text.split("\n"), path):
-        filled = [(key.strip(), value) for key, value in record.items() if value not in ("", None)]
-        given = {key.lstrip("-").replace("-", "_").lower(): value for key, value in filled}
-        file = given.pop(next(filter(FILE_COLUMN.fullmatch, given), ""), None)
-        if not isinstance(file, str):
-            raise InputError(f'{path}, line {line}: each row needs a checkpoint\'s path, under "file".')
-        own = {key: _typed(key, value, f"{path}, line {line}") for key, value in given.items()}
+        try:
+            file, own, notes = parts_of(record)
+        except InputError as error:
+            raise InputError(f"{path}, line {line}: {error}") from None
         if (own.get("trust") or "module" in own) and not trusted:
             raise InputError(f"{path}, line {line}: module and trust run code. If you trust the manifest, add --trust.")
         for key in own.keys() & FILE_KEYWORDS:
-            beside = os.path.join(folder, str(own[key]))
+            beside = os.path.join(folder, str(own[key] if key == "target" else expanded(str(own[key]))))
             if key != "target" or os.path.isfile(beside):
                 own[key] = beside
-        yield os.path.join(folder, os.path.expanduser(file)), own
+        yield os.path.join(folder, os.path.expanduser(file)), own | ({NOTES: notes} if notes else {})
 
 
-def _json_records(lines: list[str], name: str) -> Iterator[tuple[int, dict[str, Any]]]:
+def _json_records(lines: list[str], name: str) -> Iterator[Record]:
     for number, line in enumerate(lines, 1):
         try:
             if line.strip():
-                yield number, dict(json.loads(line))
-        except (ValueError, TypeError, RecursionError):
+                yield number, list(json.loads(line).items())
+        except (ValueError, AttributeError, RecursionError):
             raise InputError(f"{name}, line {number}: this is not a JSON object.") from None
 
 
-def _csv_records(lines: list[str], name: str) -> Iterator[tuple[int, dict[str, Any]]]:
+def _csv_records(lines: list[str], name: str) -> Iterator[Record]:
     for start, delimiter in itertools.product(range(min(len(lines), HEADER_LINES)), ",;\t|"):
         if any(FILE_COLUMN.fullmatch(cell.strip(' "')) for cell in lines[start].split(delimiter)):
             break
@@ -115,15 +131,6 @@ def _csv_records(lines: list[str], name: str) -> Iterator[tuple[int, dict[str, A
             if any(cells[len(names) :]):
                 raise csv.Error(f"there are more cells than columns. Quote a cell that holds {delimiter!r}")
             if any(cells):
-                yield start + reader.line_num, dict(zip(names, cells))
+                yield start + reader.line_num, list(itertools.zip_longest(names, cells[: len(names)], fillvalue=""))
     except csv.Error as error:
         raise InputError(f"{name}, line {start + reader.line_num}: {error}.") from None
-
-
-def _typed(key: str, value: Any, place: str) -> Any:
-    if key not in KEYWORDS - {"forward"}:
-        raise InputError(f"{place}: {key!r} is not a keyword of extract. Rename that column, or take it out.")
-    try:
-        return READERS[key](value) if key in READERS and isinstance(value, str) else value
-    except ValueError:
-        raise InputError(f"{place}: {key} must be a number, not {value!r}.") from None

@@ -1,6 +1,7 @@
 """Extracts from many checkpoints, and groups those that are the same machine."""
 
 import os
+import re
 import threading
 import time
 from collections.abc import Iterable
@@ -11,12 +12,14 @@ from typing import Any
 from extractor.budget import Budget
 from extractor.display.progress import running
 from extractor.display.tables import as_grid, as_html_grid
-from extractor.errors import ExtractorError, InputError, first_line, require_choice
-from extractor.experiments.journal import Journal, Row
+from extractor.errors import ExtractorError, first_line, require_choice, require_seed
+from extractor.experiments.journal import Journal, Row, locked
+from extractor.experiments.sweeps.columns import FILE_KEYWORDS
 from extractor.experiments.sweeps.identity import by_digest, fingerprint
-from extractor.experiments.sweeps.manifest import FILE_KEYWORDS, Job, jobs_of
+from extractor.experiments.sweeps.manifest import NOTES, Job, jobs_of, manifests_at
 from extractor.experiments.workers import Lost, finishing
-from extractor.files import PathLike, require_writable
+from extractor.files import PathLike, expanded, os_errors, readable, require_writable, write_atomically
+from extractor.formats.machine_files import machine_text
 from extractor.formats.word_files import WORD_FORMATS
 from extractor.targets.builtin import find_language
 from extractor.targets.resolve import tokens_named
@@ -26,6 +29,7 @@ VERDICTS = ("machine_vs_target", "network_vs_target", "machine_vs_network", "lim
 COLUMNS: dict[str, type] = {"file": str, "status": str, "group": str, "kind": str, "n_states": int, "n_counters": int}
 COLUMNS |= {"method": str, "explained": bool, **dict.fromkeys(VERDICTS, str), "witness": str, "first_fault": int}
 COLUMNS |= {"error": str, "seconds": float, "job": str}
+FORMAT = "extractor-sweep 1"
 ONE_AT_A_TIME = threading.Lock()  # tracing sets torch's global flags, and a Dask worker may have several threads
 LISTED_GROUPS, LISTED_ERRORS = 20, 5  # so that it fits on a screen
 
@@ -54,6 +58,8 @@ class Sweep:
             lines[0] += f", {self.resumed:,} done before"
         if cut_short:
             lines[0] += f", {len(cut_short):,} cut short"
+        if notes := [name for name in self.rows[0] if name not in (*COLUMNS, "format")]:
+            lines.append(f"Columns that were copied, and are no options: {', '.join(notes)}")
         if self.groups:
             lines.append(as_grid(self._listed()))
         return "\n".join(lines + [f"{row['file']}: {row['error']}" for row in [*failed, *cut_short][:LISTED_ERRORS]])
@@ -88,25 +94,17 @@ def sweep(
     """
     sources = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
     if output is not None:
-        require_writable(Path(output), sources)
+        require_writable(output, [*sources, *(path for source in sources for path in manifests_at(source))])
     _require_sense(options)
     jobs = by_digest(jobs_of(sources, options))
+    notes = {key: _notes_of(job) for key, job in jobs.items()}
     folder = None if machines is None else _folder(machines)
-    journal = Journal(output, "extractor-sweep 1", COLUMNS)
-    files = {file for file, _ in jobs.values()}
-
-    def stands(row: Row) -> bool:
-        if row["job"] not in jobs:
-            return row["file"] not in files
-        unsaved = folder and row["group"] and not Path(folder, row["group"] + ".json").exists()
-        failed = row["status"] == "lost" or (retry and (row["status"] != "ok" or row["error"]))
-        return not (failed or unsaved)
-
-    journal.rewrite(list(filter(stands, journal.rows)))
-    done = {row["job"]: row for row in journal.rows if row["job"] in jobs}
-    resumed = len(done)
-    left = [(key, *_with_whole_paths(*job), folder) for key, job in jobs.items() if key not in done]
-    with running(Budget(), progress) as budget:
+    with locked(output), running(Budget(), progress) as budget:
+        journal = Journal(output, FORMAT, COLUMNS, (name for own in notes.values() for name in own))
+        journal.rewrite(row | notes.get(row["job"], {}) for row in _standing(journal.rows, jobs, folder, retry))
+        done = {row["job"]: row for row in journal.rows if row["job"] in jobs}
+        resumed = len(done)
+        left = [(key, *_for_worker(*job), bool(folder)) for key, job in jobs.items() if key not in done]
 
         def tick() -> None:
             budget.tick(f"sweeping: {len(done):,} of {len(jobs):,} checkpoints done", len(done) / len(jobs))
@@ -116,10 +114,34 @@ def sweep(
         finished = finishing(_row, left, workers, scheduler, tick, on_gpu) if left else []
         for (key, *_), row in finished:
             row = {"status": "lost", "error": row.cause} if isinstance(row, Lost) else row
-            journal.add(row | {"file": jobs[key][0], "job": key})
+            if folder and "machine" in row:
+                write_atomically(folder / f"{row['group']}.json", row["machine"])
+            journal.add(row | notes[key] | {"file": jobs[key][0], "job": key})
             done[key] = journal.rows[-1]
             tick()
-    return Sweep([done[key] for key in jobs], resumed)
+        rows = [done[key] for key in jobs]
+        journal.rewrite([*(row for row in journal.rows if row["job"] not in jobs), *rows])  # workers end in any order
+    return Sweep(rows, resumed)
+
+
+def _notes_of(job: Job) -> Row:
+    """A manifest's own columns, apart from any of ours that have the same name."""
+    notes = job[1].get(NOTES, {})
+    return {f"manifest_{name}" if name in COLUMNS else name: value for name, value in notes.items()}
+
+
+def _standing(rows: list[Row], jobs: dict[str, Job], folder: Path | None, retry: bool) -> list[Row]:
+    """The rows of other files, and those that need not be redone."""
+    files = {file for file, _ in jobs.values()}
+
+    def stands(row: Row) -> bool:
+        if row["job"] not in jobs:
+            return row["file"] not in files
+        unsaved = folder and row["group"] and not os.path.exists(folder / f"{row['group']}.json")
+        failed = row["status"] == "lost" or (retry and (row["status"] != "ok" or row["error"]))
+        return not (failed or unsaved)
+
+    return list(filter(stands, rows))
 
 
 def _require_sense(options: dict[str, Any]) -> None:
@@ -130,14 +152,22 @@ def _require_sense(options: dict[str, Any]) -> None:
         require_choice("method", options["method"], METHODS)
     if options.get("format"):
         require_choice("format", options["format"], WORD_FORMATS)
+    require_seed(options.get("seed"))
+    for key in FILE_KEYWORDS:
+        path = options.get(key)
+        if key == "target" and isinstance(path, os.PathLike):
+            expanded(path)
+        elif key != "target" and isinstance(path, str | os.PathLike):
+            readable(re.sub(r"(?s)(?<=\.py):.*", "", os.fspath(path)))  # a module is FILE.py:CLASS
     tokens = [] if options.get("alphabet") is None else list(token_ids(options["alphabet"]))
     tokens_named(options.get("target"), tokens)
 
 
-def _row(task: tuple[str, str, dict[str, Any], str | None]) -> Row:
+def _row(task: tuple[str, str, dict[str, Any], bool]) -> Row:
+    """With the text of its machine, if that is to be saved. A failure to write it is no fault of the checkpoint."""
     from extractor.api import extract
 
-    _, file, options, folder = task
+    _, file, options, with_machine = task
     began = time.perf_counter()
     try:
         with ONE_AT_A_TIME:
@@ -153,8 +183,8 @@ def _row(task: tuple[str, str, dict[str, Any], str | None]) -> Row:
         # Where the machine does not explain the network, a difference between them may be the machine's own error.
         if result.explained and result.faults is not None and result.faults.shortest is not None:
             row["first_fault"] = len(result.faults.shortest)
-        if folder:
-            machine.save(Path(folder, row["group"] + ".json"))
+        if with_machine:
+            row["machine"] = machine_text(machine, ".json")
     except ExtractorError as error:
         row = {"status": "error", "error": " ".join(str(error).split())}
     except Exception as error:
@@ -162,9 +192,9 @@ def _row(task: tuple[str, str, dict[str, Any], str | None]) -> Row:
     return row | {"seconds": round(time.perf_counter() - began, 3)}
 
 
-def _with_whole_paths(file: str, options: dict[str, Any]) -> Job:
-    """A worker may run in another folder."""
-    options = dict(options)
+def _for_worker(file: str, options: dict[str, Any]) -> Job:
+    """With whole paths, since a worker may run in another folder."""
+    options = {key: value for key, value in options.items() if key != NOTES}
     for key in FILE_KEYWORDS:
         path = options.get(key)
         if not isinstance(path, str | os.PathLike):
@@ -174,9 +204,11 @@ def _with_whole_paths(file: str, options: dict[str, Any]) -> Job:
     return os.path.abspath(file), options
 
 
-def _folder(path: PathLike) -> str:
-    try:
-        Path(path).expanduser().mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"The folder {path} cannot be made: {error.strerror}.") from None
-    return str(Path(path).expanduser().resolve())
+def _folder(path: PathLike) -> Path:
+    folder = expanded(path)
+    with os_errors(f"The folder {path} cannot be made"):
+        if str(folder).startswith("~") and not os.path.isdir(folder.parts[0]):
+            raise OSError(f"there is no user {folder.parts[0][1:]}")
+        folder.mkdir(parents=True, exist_ok=True)
+    require_writable(folder / "GROUP.json")
+    return folder.resolve()
