@@ -111,6 +111,11 @@ def require_writable(path: PathLike, inputs: Iterable[PathLike] = ()) -> Path:
     return file
 
 
+def is_file(path: PathLike) -> bool:
+    """For any text, such as a regex. `Path.is_file` raises an error for one that is too long."""
+    return "\0" not in os.fspath(path) and os.path.isfile(os.path.expanduser(path))
+
+
 def is_same_file(a: PathLike, b: PathLike) -> bool:
     """False unless both exist. Either may be any text, such as a regex."""
     try:

@@ -18,6 +18,7 @@ from numbers import Number
 from typing import Any
 
 from extractor.experiments.sweeps.manifest import NOTES, Job
+from extractor.files import is_file
 from extractor.formats.att import TABLE_ENDINGS
 from extractor.machines import FiniteMachine, Machine
 from extractor.networks.huggingface.layout import files_of_model
@@ -64,8 +65,10 @@ def _digest(content: Any, plain: Callable[[Any], Any]) -> str:
 
 def _file_stamp(path: str | os.PathLike[str]) -> tuple[int, int] | None:
     """The size and time of a file, if there is one."""
-    file = os.path.expanduser(path)
-    return (os.stat(file).st_size, os.stat(file).st_mtime_ns) if os.path.isfile(file) else None
+    if not is_file(path):
+        return None
+    status = os.stat(os.path.expanduser(path))
+    return status.st_size, status.st_mtime_ns
 
 
 def _files_read(file: str, options: dict[str, Any]) -> list[str]:

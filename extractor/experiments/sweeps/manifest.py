@@ -12,7 +12,7 @@ from typing import Any
 
 from extractor.errors import InputError
 from extractor.experiments.sweeps.columns import FILE_COLUMN, FILE_KEYWORDS, KEYWORDS, parts_of
-from extractor.files import CHECKPOINT_ENDINGS, PathLike, expanded, os_errors, read_text
+from extractor.files import CHECKPOINT_ENDINGS, PathLike, expanded, is_file, os_errors, read_text
 from extractor.networks.huggingface import layout
 
 Job = tuple[str, dict[str, Any]]
@@ -104,7 +104,7 @@ def _manifest(path: str, trusted: bool) -> Iterator[Job]:
             raise InputError(f"{path}, line {line}: module and trust run code. If you trust the manifest, add --trust.")
         for key in own.keys() & FILE_KEYWORDS:
             beside = os.path.join(folder, str(own[key] if key == "target" else expanded(str(own[key]))))
-            if key != "target" or os.path.isfile(beside):
+            if key != "target" or is_file(beside):
                 own[key] = beside
         yield os.path.join(folder, os.path.expanduser(file)), own | ({NOTES: notes} if notes else {})
 
