@@ -129,15 +129,23 @@ def _on_dask(function: Callable[[Any], Any], jobs: Sequence[Any], scheduler: str
     except (OSError, ValueError) as error:
         cause = first_line(error, 80)
         raise InputError(f"No Dask scheduler answers at {scheduler} ({cause}). Check the address.") from None
-    log = logging.getLogger("distributed.client")
-    was_disabled, log.disabled = log.disabled, True  # it would log a traceback for each try to connect again
-    try:
-        with client, client.as_current():
+    with _unlogged("distributed.client"), client, client.as_current():  # it logs each try to connect again
+        try:
             yield from _submitted(client, function, jobs, tick)
-    except (OSError, CancelledError, distributed.client.ClosedClientError):
-        raise TooLarge(
-            f"The Dask scheduler at {scheduler} went away. Once it is back, run the same command again to go on."
-        ) from None
+        except Exception as error:
+            if client.status == "running" and not isinstance(error, OSError | CancelledError):
+                raise
+            raise TooLarge(
+                f"The Dask scheduler at {scheduler} went away. Once it is back, run the same command again to go on."
+            ) from None
+
+
+@contextmanager
+def _unlogged(name: str) -> Iterator[None]:
+    log = logging.getLogger(name)
+    was_disabled, log.disabled = log.disabled, True
+    try:
+        yield
     finally:
         log.disabled = was_disabled
 

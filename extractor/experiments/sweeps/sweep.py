@@ -18,7 +18,7 @@ from extractor.experiments.sweeps.columns import FILE_KEYWORDS
 from extractor.experiments.sweeps.identity import by_digest, fingerprint
 from extractor.experiments.sweeps.manifest import NOTES, Job, jobs_of, manifests_at
 from extractor.experiments.workers import Lost, finishing
-from extractor.files import PathLike, expanded, os_errors, readable, require_writable, write_atomically
+from extractor.files import PathLike, expanded, is_file, os_errors, readable, require_writable, write_atomically
 from extractor.formats.machine_files import machine_text
 from extractor.formats.word_files import WORD_FORMATS
 from extractor.targets.builtin import find_language
@@ -155,10 +155,12 @@ def _require_sense(options: dict[str, Any]) -> None:
     require_seed(options.get("seed"))
     for key in FILE_KEYWORDS:
         path = options.get(key)
-        if key == "target" and isinstance(path, os.PathLike):
-            expanded(path)
-        elif key != "target" and isinstance(path, str | os.PathLike):
+        if not isinstance(path, str | os.PathLike):
+            continue
+        if key != "target":
             readable(re.sub(r"(?s)(?<=\.py):.*", "", os.fspath(path)))  # a module is FILE.py:CLASS
+        elif _is_target_file(path):
+            readable(path)
     tokens = [] if options.get("alphabet") is None else list(token_ids(options["alphabet"]))
     tokens_named(options.get("target"), tokens)
 
@@ -199,9 +201,13 @@ def _for_worker(file: str, options: dict[str, Any]) -> Job:
         path = options.get(key)
         if not isinstance(path, str | os.PathLike):
             continue
-        if key != "target" or (os.path.isfile(path) and not find_language(str(path))):
+        if key != "target" or _is_target_file(path):
             options[key] = os.path.join(os.getcwd(), os.path.expanduser(path))
     return os.path.abspath(file), options
+
+
+def _is_target_file(target: PathLike) -> bool:
+    return is_file(target) and not find_language(str(target))
 
 
 def _folder(path: PathLike) -> Path:
