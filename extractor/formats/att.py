@@ -3,12 +3,11 @@
 import math
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 from extractor.budget import paced
 from extractor.errors import InputError
-from extractor.files import PathLike, numbered_lines, pieces_of, read_text
+from extractor.files import PathLike, is_file, numbered_lines, pieces_of, read_text
 from extractor.formats.automata import (
     MachineFormat,
     Nfa,
@@ -118,7 +117,7 @@ def _lines(file: TextFile) -> Iterator[Line]:
 def _tokens(file: TextFile, arcs: list[Line]) -> tuple[dict[str, str | None], str]:
     """The token for each label, and a remark on where they come from."""
     labels = dict.fromkeys(arc.fields[2] for arc in paced(arcs))
-    symbols = file.symbols or next(filter(Path.is_file, map(file.path.with_suffix, TABLE_ENDINGS)), None)
+    symbols = file.symbols or next(filter(is_file, map(file.path.with_suffix, TABLE_ENDINGS)), None)
     table = {} if symbols is None else _symbol_table(symbols)
     if not table:
         remark = ", with no symbol table, so that 0 is a token" if "0" in labels else ""

@@ -1,12 +1,11 @@
 """A reader for each format of word file but tables. Each gives None if it finds nothing of its kind."""
 
 import re
-from pathlib import Path
 from typing import Any
 
 from extractor.budget import paced, paced_closely
 from extractor.errors import InputError
-from extractor.files import numbered_lines, paced_json, read_text
+from extractor.files import expanded, numbered_lines, paced_json, read_text
 from extractor.formats.word_entries import LABEL_NAME, TITLE_LINES, WORD_NAME, Entry, Reading, WordFile, typed
 from extractor.formats.word_labels import normal_spelling, truth_values
 from extractor.words import counted
@@ -22,7 +21,7 @@ def read_flare(file: WordFile) -> Reading | None:
     if not file.labelled:
         entries = [Entry(tuple(line.split()), None, number) for number, line in paced_closely(file.lines)]
         return Reading(entries, "FLaRe")
-    path = Path(file.name).expanduser()
+    path = expanded(file.name)
     beside = path.with_name("labels.txt")
     if not beside.is_file():
         raise InputError(f"{path} has words, and their labels belong in {beside}, which is not there.")

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from extractor.errors import ExtractorError, InputError, UnsupportedModel, tolerating
-from extractor.files import PathLike
+from extractor.files import PathLike, expanded
 from extractor.networks.architectures import Architecture, RecurrentAcceptor, StackAcceptor
 from extractor.networks.calling.convention import EVERY, LAST, Convention
 from extractor.networks.calling.probing import find_convention
@@ -102,7 +102,7 @@ def checkpoint_from(source: Any, options: ModelOptions) -> Checkpoint:
     code = None if options.module is None else user_code(options.module)
     if isinstance(source, Mapping):
         return replace(checkpoint_of(source, "the state dict", options.key), user_code=code)
-    path = Path(os.path.expanduser(source))
+    path = expanded(source)
     if os.path.isdir(path):
         return load_folder(path, options, code)
     if os.path.isfile(path) and path.name in (layout.CONFIG, layout.ADAPTER_CONFIG):

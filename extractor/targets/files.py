@@ -3,11 +3,10 @@
 import logging
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 from extractor.budget import keep_time
 from extractor.errors import InputError, require_choice
-from extractor.files import CHECKPOINT_ENDINGS, PathLike, read_text
+from extractor.files import CHECKPOINT_ENDINGS, PathLike, expanded, read_text
 from extractor.formats.automata import Pda, Reading, TextFile
 from extractor.formats.checkpoints import is_checkpoint
 from extractor.formats.machine_files import MACHINE_CHOICES, WRITERS, read_automaton
@@ -59,9 +58,9 @@ def read_file(
     """With a remark on what the file was taken for, to follow the word "file"."""
     name = str(path)
     format_of_words = word_format(format)
-    if Path(path).suffix.lower() in CHECKPOINT_ENDINGS or is_checkpoint(path):
+    if expanded(path).suffix.lower() in CHECKPOINT_ENDINGS or is_checkpoint(path):
         raise InputError(f"{name} is a checkpoint. Make a machine of it with `extractor extract -o machine.json`.")
-    file = TextFile(name, Path(path).expanduser(), read_text(path), symbols, format)
+    file = TextFile(name, expanded(path), read_text(path), symbols, format)
     keep_time(f"reading {name}")
     may_be_machine = format not in WORD_FORMATS or file.ending in WRITERS
     if may_be_machine and (reading := read_automaton(file)) is not None:

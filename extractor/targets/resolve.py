@@ -9,7 +9,7 @@ from typing import Any
 
 from extractor.budget import keep_time, paced
 from extractor.errors import InputError
-from extractor.files import PathLike
+from extractor.files import PathLike, is_file
 from extractor.formats.automata import Nfa
 from extractor.machines import Machine
 from extractor.machines.determinize import determinized
@@ -77,7 +77,7 @@ def is_result(target: object) -> bool:
 
 
 def is_regex(target: object) -> bool:
-    return isinstance(target, str) and find_language(target) is None and not os.path.isfile(os.path.expanduser(target))
+    return isinstance(target, str) and find_language(target) is None and not is_file(target)
 
 
 def _needs_alphabet(target: object) -> bool:
@@ -164,7 +164,7 @@ def _reject_misspelling(text: str, alphabet: Sequence[str]) -> None:
     """A mistyped name or path would often pass as a regex."""
     if all(_is_spelt_with(alphabet, word) for word in re.findall(r"\w+", text)):
         return
-    if re.search(r"(?i)\.(json|dot|gv|att|jff|jflap|txt|csv|tsv|jsonl|pt|pth)$|^(\.{0,2}|~)/\w", text):
+    if re.search(r"(?i)\.(json|dot|gv|att|jff|jflap|txt|csv|tsv|tok|jsonl|pt|pth)$|^(\.{0,2}|~)/\w", text):
         raise InputError(f"{text}: no such file. Check the path.")
     close = difflib.get_close_matches(text.lower(), LANGUAGES, n=1, cutoff=LIKENESS)
     if close and re.fullmatch(r"[\w -]+", text):

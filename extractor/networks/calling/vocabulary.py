@@ -79,8 +79,12 @@ def vocabulary_of(options: ModelOptions, width: int | None) -> Vocabulary:
             raise InputError("The model's tokens cannot be told from its layers. Give them, as in --alphabet 01.")
         alphabet = {str(i): i for i in range(width) if i not in (options.bos, options.eos)}
     ids = token_ids(alphabet)
-    if len(ids) > MAX_SYMBOLS or max(ids.values()) > MAX_ID:
-        raise InputError(f"An alphabet can have {MAX_SYMBOLS:,} tokens. Choose some, as in --alphabet a=4,b=5.")
+    if len(ids) > MAX_SYMBOLS:
+        raise InputError(
+            f"There are {len(ids):,} tokens, and the limit is {MAX_SYMBOLS:,}. Choose some, as in --alphabet a=4,b=5."
+        )
+    if max(ids.values()) > MAX_ID:
+        raise InputError(f"The alphabet has the id {max(ids.values()):,}, and the limit is {MAX_ID:,}. Check the ids.")
     clash = [token for token, i in ids.items() if i in (options.bos, options.eos)]
     if clash:
         raise InputError(

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from extractor.errors import ExtractorError, InputError, tolerating
-from extractor.files import CHECKPOINT_ENDINGS, PathLike, read_text
+from extractor.files import CHECKPOINT_ENDINGS, PathLike, os_errors, read_text
 
 CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
 # In the order in which transformers looks for them. An index lists the shards.
@@ -77,4 +77,6 @@ def files_of_model(path: PathLike) -> list[Path]:
     if not holds_model(folder):
         return []
     named = (CONFIG, *TOKENIZER_FILES)
-    return [f for f in sorted(folder.iterdir()) if f.name in named or is_weights_name(f.name) or f.suffix == ".py"]
+    with os_errors(f"{folder} cannot be read"):
+        files = sorted(folder.iterdir())
+    return [f for f in files if f.name in named or is_weights_name(f.name) or f.suffix == ".py"]

@@ -5,13 +5,13 @@ import contextlib
 import importlib.util
 import re
 import sys
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from extractor.errors import InputError, first_line
+from extractor.files import expanded, is_file
 from extractor.networks.architectures import VERSION, Architecture
 from extractor.networks.loading.checkpoint import Checkpoint, StateDict
 from extractor.networks.redirecting import script_on_cpu
@@ -26,9 +26,9 @@ def user_code(spec: Any) -> Any:
         return sys.modules.get(getattr(spec, "__module__", ""))
     match = SPEC.fullmatch(spec)
     file = match[1] if match else spec
-    path = Path(file).expanduser()
+    path = expanded(file)
     location = importlib.util.spec_from_file_location(f"_extractor_user_{path.stem}", path)
-    if not path.is_file() or location is None or location.loader is None:
+    if not is_file(path) or location is None or location.loader is None:
         raise InputError(f"{file}: no such Python file. {FORM}")
     code = sys.modules[location.name] = importlib.util.module_from_spec(location)
     folder, argv = str(path.resolve().parent), sys.argv
