@@ -365,3 +365,9 @@ list(finishing(job, [os.getpid()], 1, None, lambda: None))
 """
     # The pipes stay open for as long as the worker lives.
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=30).returncode == -signal.SIGKILL
+
+
+def test_a_folder_gives_its_checkpoints_under_any_ending(tmp_path):
+    shutil.copy(CHECKPOINT, tmp_path / "best.pth.tar")
+    (tmp_path / "notes.tar").write_text("no weights")
+    assert [Path(row["file"]).name for row in extractor.sweep(tmp_path, workers=0).rows] == ["best.pth.tar"]
