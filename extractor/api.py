@@ -18,6 +18,7 @@ from extractor.explain.layers import hidden_state
 from extractor.files import PathLike
 from extractor.formats.word_files import read_words
 from extractor.graph.graph import Graph
+from extractor.judging.call import Call
 from extractor.judging.judge import Findings, Judge, require_comparable
 from extractor.judging.probabilities import ProbabilityJudge
 from extractor.networks.network import Network
@@ -112,6 +113,8 @@ def extract(
     require_choice("method", method, METHODS)
     require_whole(states=(states, 1, MAX_FITTED_STATES))
     _require_lengths(min_length, max_length, seed)
+    beside = {"target": target, "data": data, "symbols": symbols, "format": format, "seed": seed or None}
+    lengths = {"min_length": min_length, "max_length": max_length}
     with running(Budget(max_states, timeout), progress) as budget, own_torch_modes(), explaining_commas(alphabet):
         # 1. Load the weights.
         budget.tick("loading and tracing the model")
@@ -133,6 +136,7 @@ def extract(
             settle_first_tokens(task)
             answer = nearer_on_data(task, route.find(task))
         spent = budget.elapsed
+    call = Call.of(model, vars(options) | beside | lengths | {"device": None, "hidden": None})
 
     def finish() -> Findings:
         budget.resume(spent)
@@ -148,7 +152,7 @@ def extract(
                     refined = route.refine(task, answer, judge.own_fidelity)
             if certify and not refined.repair:
                 judge.certify(refined)
-        return judge.findings(refined)
+        return replace(judge.findings(refined), _call=call)
 
     # Those two wait until a verdict is read, unless one was asked for, or a timeout must cover them.
     if goal or certify or timeout or not (route.may_wait(answer) and network.may_run_later):

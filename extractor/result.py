@@ -15,7 +15,7 @@ from extractor.budget import Budget
 from extractor.display.page import html_page
 from extractor.display.pictures import Picture, picture_or_hint
 from extractor.display.progress import running
-from extractor.display.tables import Shown, as_html
+from extractor.display.tables import Shown, as_html, as_text
 from extractor.errors import DIFFERENT, ExtractorError, InputError, TooLarge
 from extractor.explain.hidden import Hidden
 from extractor.explain.intervention import Intervention, intervene
@@ -33,15 +33,17 @@ from extractor.judging.judge import Findings
 from extractor.machines import FiniteMachine, Machine, ProbabilisticMachine
 from extractor.networks.network import Network
 from extractor.networks.torch_modes import own_torch_modes
+from extractor.report.next_steps import next_steps
+from extractor.report.rows import detail_rows, evidence_rows, lead_rows
+from extractor.report.trust import Trust, trust_in
 from extractor.routes.answer import Answer
 from extractor.verifying.verdict import Verdict
 from extractor.version import __version__
-from extractor.words import END, counted, show_words
+from extractor.words import END, counted
 
 REPORT_VERSION = 1
 VERDICTS = ("machine_vs_network", "machine_vs_target", "network_vs_target", "machine_vs_limit", "limit_vs_network")
 FINDINGS = frozenset(field.name for field in fields(Findings))
-LISTED_FILTERS = 16
 STEPPED_TRANSITIONS = 400_000  # the most that the HTML report holds, for stepping through words
 LISTED_STATES = 1000  # `to_dict` leaves out the tables of a larger machine
 
@@ -135,6 +137,8 @@ class Result(Findings, Shown):
             **{key: getattr(self, key) for key in ("method", "reason", "explained", "hardened", "repaired", "target")},
             "machine": {**size, "alphabet": list(machine.alphabet), **tables},
             **{key: None if (v := getattr(self, key)) is None else v.to_dict() for key in (*VERDICTS, "certified")},
+            "trust": self.trust.to_dict(),
+            "next": [step._asdict() for step in next_steps(self, self.trust)],
             "movement": self.movement.to_dict() if self.movement else None,
             "suggestion": self.suggestion.options if self.suggestion else None,
             "agreement": self.agreement.to_dict() if self.agreement else None,
@@ -147,59 +151,30 @@ class Result(Findings, Shown):
             **{key: getattr(self, key) for key in ("min_length", "max_length", "states", "seed")},
         }
 
-    def rows(self) -> list[tuple[str, str]]:
-        """The report, as headings and texts."""
-        machine, has_probabilities = self.machine.summary(), isinstance(self.machine, ProbabilisticMachine)
-        if (self.agreement or self.nearness) and not self.explained:
-            caveat = "does not explain the network" if self.method == "limit" else "is only an approximation"
-            machine += f", which {caveat}"
-        if not has_probabilities and self.language is not self.machine:
-            machine += f"; the language that it allows has {counted(self.language.n_states, 'state')}"
-        rows = [
-            ("network", self._network.name),
-            ("assumed", "; ".join(self.assumed)),
-            ("machine", machine),
-            *self.machine.details(),
-            ("stack", self._stack_story.summary() if self.explained and self.machine.kind == "pushdown" else None),
-            *self._architecture(),
-            ("recurrence", self._eigenvalues),
-            ("method", f"{self.method}: {self.reason}"),
-            ("cut short", "\n".join(self.cut_short) or None),
-            ("note", "\n".join(self.notes) or None),
-            ("target", self.target),
-            ("machine vs target", self.machine_vs_target),
-            ("proof", self.machine_vs_target.proof or None if self.machine_vs_target else None),
-            ("network vs target", self.network_vs_target),
-            ("try", self.suggestion),
-            ("error", None if has_probabilities else self.nearness),
-            ("agreement", self.agreement),
-            ("machine vs network", self.machine_vs_network),
-            ("machine vs hardened limit" if self.hardened else "machine vs limit", self.machine_vs_limit),
-            ("limit vs network", None if has_probabilities else self.fidelity),
-            (
-                "machine's errors" if self._machine_errs else "network's faults",
-                None if has_probabilities else self.faults,
-            ),
-            ("machine vs repaired copy" if self.repaired else "certified", self.certified),
-            ("rests on", self.certified.proof or None if self.certified is not None else None),
-            ("weights moved", self.movement),
-        ]
-        return [(heading, str(text)) for heading, text in rows if text is not None]
+    @property
+    def trust(self) -> Trust:
+        """Whether the network is proved to be the machine, has a fault, or was only tested, and to what length."""
+        return trust_in(self)
 
-    def _architecture(self) -> list[tuple[str, str | None]]:
-        """What the limit's filters detect, and whether its attention ever takes a mean."""
-        if self.method != "limit":
-            return []
-        graph, unique = self.graph, None
-        if graph.circuit.having("attend"):
-            unique = "different values can share the maximum, and their mean is taken"
-            if graph.attention.unique:
-                unique = "the maximum is always unique, up to equal values"
-        filters = graph.filters().items()
-        fired = [f"{name}: {show_words(grams) or 'never fires inside a word'}" for name, grams in filters]
-        if len(fired) > LISTED_FILTERS:
-            fired[LISTED_FILTERS:] = [f"… {len(fired)} in all, in result.graph.filters()"]
-        return [("filters", "\n".join(fired) or None), ("attention", unique)]
+    def rows(self, verbose: bool = False) -> list[tuple[str, str]]:
+        """The report, as headings and texts. With `verbose`, it has every verdict in full."""
+        return [row for section in self._sections(verbose) for row in section]
+
+    def report(self, verbose: bool = False, width: int = 110) -> str:
+        """As the command prints it."""
+        lead, evidence, details = self._sections(verbose)
+        return as_text([*lead, *evidence, *details], width, len(lead))
+
+    def __repr__(self) -> str:
+        return self.report()
+
+    def _sections(self, verbose: bool = True) -> list[list[tuple[str, str]]]:
+        remark = ""
+        if not isinstance(self.machine, ProbabilisticMachine) and self.language is not self.machine:
+            remark = f"; the language that it allows has {counted(self.language.n_states, 'state')}"
+        stack = self._stack_story.summary() if self.explained and self.machine.kind == "pushdown" else None
+        evidence = evidence_rows(self, {"stack": stack, "recurrence": self._eigenvalues})
+        return [lead_rows(self, remark), evidence, detail_rows(self) if verbose else []]
 
     @cached_property
     def _eigenvalues(self) -> str | None:
@@ -300,10 +275,11 @@ class Result(Findings, Shown):
         tables = machine.page_tables() if steppable else None
         tables = None if tables is None else {"alphabet": machine.alphabet, **tables}
         facts = [("seed", str(self.seed)), ("lengths", lengths)]
-        write_atomically(path, html_page(machine.summary(), machine, self.rows(), charts, facts, tables))
+        write_atomically(path, html_page(machine.summary(), machine, self._sections(), charts, facts, tables))
 
     def _repr_html_(self) -> str:
-        return picture_or_hint(self) + as_html(self.rows())
+        lead, evidence, details = map(as_html, self._sections())
+        return f"{lead}{picture_or_hint(self)}{evidence}<details><summary>Every verdict</summary>{details}</details>"
 
 
 @contextmanager

@@ -168,7 +168,7 @@ def test_a_machine_that_memorizes_or_approximates_is_not_said_to_explain(languag
     result = played(machine, max_states=60)
     assert not result.explained or extractor.compare(result, machine)
     if not result.explained:
-        rows = dict(result.rows())
+        rows = dict(result.rows(verbose=True))
         assert "machine's errors" in rows and "network's faults" not in rows and "counting" not in str(result)
 
 
@@ -223,7 +223,7 @@ def test_the_network_is_not_blamed_where_the_target_sides_with_it():
     secret = "0110110010111010011"
     target = extractor.target(f"(0*10*1)*0*|{secret}", "01")
     result = observed(target.accepts, target=target)
-    assert result.faults.shortest == tuple(secret) and "machine's errors" in dict(result.rows())
+    assert result.faults.shortest == tuple(secret) and "machine's errors" in dict(result.rows(verbose=True))
 
 
 def test_an_unfaithful_limit_is_not_said_to_explain():

@@ -38,7 +38,7 @@ def largest_file(size):
 def test_demo(tmp_path):
     done = run("demo", "-o", tmp_path / "m.json", "-o", tmp_path / "m.dot", "-o", tmp_path / "m.svg")
     assert done.exit_code == 0
-    assert all(text in done.stdout for text in ("DFA with 4 states", "equal:", "limit vs network"))
+    assert all(text in done.stdout for text in ("DFA with 4 states", "equal:", "leaves the network on"))
     assert (tmp_path / "m.svg").read_text().startswith("<?xml")
     assert run("compare", tmp_path / "m.json", tmp_path / "m.dot").exit_code == 0
     assert run("run", tmp_path / "m.json", "0010", "000").stdout == "0010\taccept\n000\treject\n"

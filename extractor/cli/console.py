@@ -5,8 +5,9 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import typer
@@ -17,7 +18,11 @@ from extractor.errors import ExtractorError, InputError, TooLarge, debugging, fi
 UNFINISHED, BUG, INTERRUPTED, CLOSED_PIPE = TooLarge.exit_status, 4, 130, 141  # exit statuses. The last is SIGPIPE's
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)  # a full disk, a full quota, or a limit on a file's size
 WIDEST_REPORT = 120  # columns, since longer lines are hard to read
-STYLES = {r"(?m)^\S+( \S+)*": "bold", r"  (equal|agrees):": "green", r"  different:": "red"}
+STYLES = {
+    r"(?m)^\S+( \S+)*": "bold",
+    r"  (equal:|agrees:|proved for every length)": "green",
+    r"  (different:|first fault)": "red",
+}
 
 
 @contextmanager
@@ -62,13 +67,18 @@ def flushed() -> Iterator[None]:
 
 
 def show_rows(rows: Sequence[tuple[str, str]]) -> None:
+    _show_text(partial(as_text, rows))
+
+
+def _show_text(laid_out: Callable[[int], str]) -> None:
+    """Given a width. Only a terminal gets colours and wrapped lines."""
     if not sys.stdout.isatty():
-        print(as_text(rows, sys.maxsize))
+        print(laid_out(sys.maxsize))
         return
     from rich.console import Console
     from rich.text import Text
 
-    text = Text(as_text(rows, min(shutil.get_terminal_size().columns, WIDEST_REPORT)))
+    text = Text(laid_out(min(shutil.get_terminal_size().columns, WIDEST_REPORT)))
     for pattern, style in STYLES.items():
         text.highlight_regex(pattern, style)
     Console(soft_wrap=True).print(text)
@@ -79,6 +89,13 @@ def show(report: Any, as_json: bool) -> None:
         show_json(report.to_dict())
     else:
         show_rows(report.rows())
+
+
+def show_result(result: Any, as_json: bool, verbose: bool) -> None:
+    if as_json:
+        show_json(result.to_dict())
+    else:
+        _show_text(partial(result.report, verbose))
 
 
 def show_json(content: Any) -> None:

@@ -47,6 +47,7 @@ Target = Annotated[str | None, option("A built-in name, a file or a regex to com
 Symbols = Annotated[Path | None, option("The symbol table of an .att file.", "FILE")]
 Format = Annotated[str | None, option("How to read a file, where it does not say: csv, mealy, aalpy, …", "NAME")]
 Json = Annotated[bool, switch("--json", "Print the report as JSON.")]
+Verbose = Annotated[bool, option("Print every verdict in full, the limit's too.", None, None, "--verbose", "-v")]
 Trust = Annotated[bool, switch("--trust", "Run the code in a pickled module, TorchScript or a model's folder.", MODEL)]
 Outputs = Annotated[
     list[Path] | None, output("Write .json, .dot, .att, .jff, .svg, .png, .pdf or an .html report. Can be repeated.")

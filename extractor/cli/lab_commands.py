@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import extractor
 from extractor.cli import flags as f
-from extractor.cli.console import note, show, show_json, show_rows
+from extractor.cli.console import note, show, show_json, show_result, show_rows
 from extractor.cli.outputs import WEIGHTS, check_outputs, write_plot, write_weights
 from extractor.display.pictures import IMAGES
 from extractor.errors import InputError, TooLarge
@@ -70,7 +70,7 @@ def example(
         check_outputs([output], WEIGHTS, [])
         write_weights(extractor.example(name), output)
     else:
-        show_rows(extractor.extract(extractor.example(name)).rows())
+        show_result(extractor.extract(extractor.example(name)), as_json=False, verbose=True)
 
 
 @f.command(f.MODEL_FLAGS, f.LIMIT_FLAGS, {"seed": f.Seed})

@@ -7,7 +7,7 @@ import typer
 
 import extractor
 from extractor.cli import flags as f
-from extractor.cli.console import UNFINISHED, note, show, show_json, show_rows
+from extractor.cli.console import UNFINISHED, note, show, show_json, show_result, show_rows
 from extractor.cli.outputs import MACHINE_ENDINGS, WEIGHTS, check_outputs, write_all, write_weights
 from extractor.demo import ALPHABET, CHECKPOINT, TARGET
 from extractor.networks.options import ModelOptions
@@ -25,6 +25,7 @@ def extract(
     certify: Annotated[bool, f.switch("--certify", "Also try to prove the network right at every length.")] = False,
     output: f.Outputs = None,
     as_json: f.Json = False,
+    verbose: f.Verbose = False,
     **options: Any,
 ) -> None:
     """Say which automaton a checkpoint is, and compare it with a target."""
@@ -37,7 +38,7 @@ def extract(
         raise
     if mealy:
         result = result.mealy()
-    show(result, as_json)
+    show_result(result, as_json, verbose)
     write_all(result, output)
     if method == "hardened" and not result.hardened:
         raise typer.Exit(result.exit_status or UNFINISHED)
@@ -49,6 +50,7 @@ def harden(
     checkpoint: f.Checkpoint,
     output: Annotated[Path, f.output("Where to write the hardened state dict.")],
     as_json: f.Json = False,
+    verbose: f.Verbose = False,
     **options: Any,
 ) -> None:
     """Tune a copy of the weights until their own limit is the machine that the network learned.
@@ -57,7 +59,7 @@ def harden(
     """
     check_outputs([output], WEIGHTS, [checkpoint, *options.values()])
     result = extractor.extract(checkpoint, method="hardened", **options)
-    show(result, as_json)
+    show_result(result, as_json, verbose)
     if not result.hardened:
         note(f"Hardening did not get there, so {output} was not written. Another --seed may.")
         raise typer.Exit(UNFINISHED)
@@ -110,8 +112,8 @@ def sweep(
     print(extractor.sweep(sources, output, states=states, **options))
 
 
-def demo(output: f.Outputs = None, as_json: f.Json = False) -> None:
+def demo(output: f.Outputs = None, as_json: f.Json = False, verbose: f.Verbose = False) -> None:
     """Run the whole pipeline on a small network that ships with extractor."""
     note('A GRU that was trained on "no 000":')
     note(f"  extractor extract {CHECKPOINT} --alphabet {ALPHABET} --target {TARGET}\n")
-    extract(checkpoint=CHECKPOINT, alphabet=ALPHABET, target=TARGET, output=output, as_json=as_json)
+    extract(checkpoint=CHECKPOINT, alphabet=ALPHABET, target=TARGET, output=output, as_json=as_json, verbose=verbose)

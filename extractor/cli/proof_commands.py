@@ -8,7 +8,7 @@ import typer
 
 import extractor
 from extractor.cli import flags as f
-from extractor.cli.console import note, show, show_json, show_rows
+from extractor.cli.console import note, show_json, show_result, show_rows
 from extractor.cli.model_commands import EVERY_FLAG
 from extractor.cli.outputs import WEIGHTS, check_outputs, write_all, write_plot, write_weights
 from extractor.display.pictures import IMAGES
@@ -22,12 +22,13 @@ def certify(
     checkpoint: f.Checkpoint,
     output: Annotated[list[Path] | None, f.output(f"Write {PROOF_FILES}")] = None,
     as_json: f.Json = False,
+    verbose: f.Verbose = False,
     **options: Any,
 ) -> None:
     """Prove that a network, as it is, is its automaton at every length, or find a word on which it is not."""
     check_outputs(output, PROOF_ENDINGS, [checkpoint, *options.values()], "matplotlib")
     result = extractor.extract(checkpoint, certify=True, **options)
-    show(result, as_json)
+    show_result(result, as_json, verbose)
     _write_proof(result, output)
     raise typer.Exit(result.exit_status)
 
@@ -65,13 +66,14 @@ def repair(
     output: Annotated[Path, f.output("Where to write the repaired state dict.")],
     certificate: Annotated[list[Path] | None, f.option(f"Also write {PROOF_FILES}", "FILE")] = None,
     as_json: f.Json = False,
+    verbose: f.Verbose = False,
     **options: Any,
 ) -> None:
     """Retrain a copy of the weights until, as they are written, they are proved to be the network's machine."""
     check_outputs([output], WEIGHTS, [checkpoint, *options.values()])
     check_outputs(certificate, PROOF_ENDINGS, [checkpoint, *options.values()], "matplotlib")
     result = extractor.extract(checkpoint, method="repaired", **options)
-    show(result, as_json)
+    show_result(result, as_json, verbose)
     if result.repaired:
         write_weights(result.model, output)
     else:

@@ -4,7 +4,7 @@ import base64
 import html
 import json
 import platform
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from importlib import metadata, resources
 from string import Template
@@ -20,18 +20,20 @@ from extractor.version import __version__
 def html_page(
     title: str,
     picture: Drawable,
-    rows: Rows,
+    sections: Sequence[Rows],
     charts: Iterable[partial[Any]],
     facts: Rows,
     tables: dict[str, Any] | None,
 ) -> str:
-    """Each chart draws on the axes `ax`, and is described by its docstring. report.js steps through `tables`."""
+    """`sections` are the answer, its evidence and the details.
+
+    Each chart draws on the axes `ax`, and is described by its docstring. report.js steps through `tables`."""
     versions = [f"extractor {__version__}", *(f"{name} {metadata.version(name)}" for name in ("torch", "numpy"))]
     files = resources.files("extractor.display")
     return Template(files.joinpath("report.html").read_text("utf-8")).substitute(
         title=html.escape(title),
         picture=picture_or_hint(picture),
-        verdicts=as_html(rows),
+        **dict(zip(("lead", "evidence", "details"), map(as_html, sections))),
         plots=_images(charts) if installed("matplotlib") else f"<p>For plots: {html.escape(EXTRA)}</p>",
         facts=as_html([("versions", ", ".join([*versions, f"Python {platform.python_version()}"])), *facts]),
         machine=json.dumps(tables).replace("<", "\\u003c"),

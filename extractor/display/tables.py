@@ -24,12 +24,16 @@ class Shown:
         return as_html(self.rows())
 
 
-def as_text(rows: Rows, width: int = 110) -> str:
+def as_text(rows: Rows, width: int = 110, lead: int = 0) -> str:
+    """A blank line follows the `lead` first rows. A command is kept on one line, so that it can be copied."""
     indent = max(len(heading) for heading, _ in rows) + 2
     room, lines = max(width - indent, LEAST_WIDTH), []
-    for heading, text in rows:
+    for number, (heading, text) in enumerate(rows):
+        if lead and number == lead:
+            lines.append("")
         for line in text.split("\n"):
-            for part in textwrap.wrap(line, room, break_long_words=False, break_on_hyphens=False):
+            parts = textwrap.wrap(line, room, break_long_words=False, break_on_hyphens=False)
+            for part in [line] if line.startswith("extractor ") else parts:
                 lines.append(heading.ljust(indent) + part)
                 heading = ""
     return "\n".join(lines)

@@ -1,16 +1,18 @@
 """The verdicts on an answer. No route to an answer sees the target."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from extractor.budget import Budget
 from extractor.certifying.certify import Certification, certify
 from extractor.certifying.checking.certificate import Certificate
 from extractor.circuit.heads import NEXT_SYMBOL_HEADS, Head
 from extractor.errors import InputError
 from extractor.fitting.nearness import Nearness
 from extractor.hardening.repair import Movement
+from extractor.judging.call import Call
 from extractor.judging.notes import notes_on
 from extractor.judging.suggestions import Suggestion, other_reading
 from extractor.labels import Label, same_output, show_output
@@ -20,7 +22,7 @@ from extractor.machines.pushdown_building import prefixes_of
 from extractor.networks.network import Network
 from extractor.networks.oracles import AllowedWords
 from extractor.querying.agreement import Agreement
-from extractor.querying.faults import Faults, find_faults
+from extractor.querying.faults import Faults, find_faults, recounted
 from extractor.querying.fidelity import TEST_WORDS, Fidelity, measure_fidelity, verdict_words
 from extractor.querying.task import Task
 from extractor.routes.answer import Answer
@@ -72,6 +74,7 @@ class Findings:
     movement: Movement | None  # of the weights in a repair
     nearness: Nearness | None  # of a machine that was fitted, on words that were held out
     states: int | None  # the most that were allowed
+    _call: Call = field(default_factory=Call)
 
 
 def require_comparable(network: Network, target: Target, min_length: int) -> None:
@@ -145,6 +148,9 @@ class Judge:
         verdict, target = self.certification.verdict, self.target
         if verdict.witness is not None and not self.faults.words:
             self.faults = replace(self.faults, words=(verdict.witness,))
+            if len(verdict.witness) <= self.faults.length:
+                with Budget().running():  # these words have been asked before, and a timeout must not leave 100%
+                    self.faults = recounted(self.task, answer.machine, self.faults)
         if target and self.network_vs_target is not None and self.network_vs_target.status == "agrees":
             at_every_length = self._certified_against(target, verdict)
             if at_every_length is not None:
@@ -244,7 +250,7 @@ class Judge:
 
     def _find_faults(self) -> None:
         task, answer, target = self.task, self.answer, self.target
-        faults = find_faults(task, answer.machine, self._suspects, answer.explained)
+        faults = find_faults(task, answer.machine, [*self._suspects, *answer.mistakes], answer.explained)
         first = faults.shortest
         if first is not None and len(first) <= answer.length:
             self._suspects += [tuple(symbols_of(word, task.network.alphabet)) for word in faults.words]

@@ -1,7 +1,6 @@
 """Where a network misses its target: would another reading of the same weights match? It is only suggested."""
 
 import itertools
-import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from extractor.errors import ExtractorError, tolerating
+from extractor.judging.call import as_flag
 from extractor.labels import Label, same_output
 from extractor.machines import FiniteMachine, Machine
 from extractor.networks.calling.signature import input_widths
@@ -24,7 +24,7 @@ from extractor.targets.labelled_words import LabelledWords
 from extractor.targets.resolve import Language, Target
 from extractor.verifying.sides import Side
 from extractor.verifying.word_tests import word_set
-from extractor.words import END, Symbols, symbols_of, typed_token
+from extractor.words import END, Symbols, symbols_of
 
 TESTED_LENGTHS = 10  # a network that is read rightly has not drifted by then
 # These bound time.
@@ -42,12 +42,7 @@ class Suggestion:
 
     @property
     def flags(self) -> str:
-        def text(value: Any) -> str:
-            if isinstance(value, dict):
-                return ",".join(f"{typed_token(token)}={i}" for token, i in value.items())
-            return str(value)
-
-        return " ".join(f"--{key.replace('_', '-')} {shlex.quote(text(value))}" for key, value in self.options.items())
+        return " ".join(filter(None, (as_flag(key, value) for key, value in self.options.items())))
 
     def __str__(self) -> str:
         return f"{self.flags}: read that way, the network agrees with the target on {self.words:,} test words."

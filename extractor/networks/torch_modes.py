@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
+import numpy as np
 import torch
 
 from extractor.errors import GpuFailed, is_gpu_failure
@@ -19,6 +20,7 @@ def own_torch_modes() -> Iterator[None]:
         torch.autocast("cuda", enabled=False) if torch.is_autocast_enabled("cuda") else nullcontext(),
         torch.device("cpu") if torch.get_default_device().type != "cpu" else nullcontext(),
         torch.random.fork_rng([]),
+        np.errstate(all="ignore"),  # as in torch, a model may overflow or take log 0 with no warning
     ):
         try:
             yield

@@ -134,9 +134,14 @@ def _confusion_on_data(task: Task, machine: Machine, rng: np.random.Generator) -
     return confusion
 
 
+def as_noun(output: str) -> str:
+    """Before a figure, a class that is a number would read as part of it."""
+    return f"class {output}" if output.isdigit() else output
+
+
 def _listed(shares: dict[str, Share]) -> str:
     """The worst first, where there are too many to show."""
     if len(shares) <= SHOWN_OUTPUTS:
-        return ", ".join(f"{name} {share}" for name, share in shares.items())
+        return ", ".join(f"{as_noun(name)} {share}" for name, share in shares.items())
     worst = sorted(shares.items(), key=lambda item: item[1].share)[:SHOWN_OUTPUTS]
     return f"{_listed(dict(worst))}, and {len(shares) - SHOWN_OUTPUTS} more that are no lower"

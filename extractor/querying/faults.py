@@ -1,6 +1,6 @@
 """Where the network itself leaves the machine, on words of any length."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -8,12 +8,13 @@ import numpy as np
 from extractor.machines import CounterMachine, FiniteMachine, Machine, PushdownMachine
 from extractor.machines.sampling import distinct, random_words
 from extractor.querying.beam_search import beam_counterexamples
+from extractor.querying.by_length import Accuracy, LengthCounts
 from extractor.querying.counting import first_miscount
 from extractor.querying.evidence import Evidence, confirmed_faults
 from extractor.querying.pumping import pumped_faults
 from extractor.querying.task import Task
 from extractor.verifying.word_tests import by_length
-from extractor.words import Symbols, Word, percent, show_word
+from extractor.words import Symbols, Word, show_word, symbols_of
 
 # These bound time, and were chosen by trial.
 LONG_WORDS = 96  # random ones, and as many that the machine guides
@@ -35,36 +36,45 @@ class Faults:
     counts_tested: int = 0  # the greatest such n that was tried
     pumped_to: int = 0  # the length to which cycles were repeated, which is done where shorter words show no fault
     of_stack: bool = False  # n is the depth of a stack
+    by_length: dict[int, Accuracy] = field(default_factory=dict)  # the counts behind `accuracy_by_length`
 
     @property
     def shortest(self) -> Word | None:
         return self.words[0] if self.words else None
 
     def __str__(self) -> str:
-        if not self.length:
+        if self.shortest is not None:
+            text = f"from length {len(self.shortest):,}, on {show_word(self.shortest)}"
+        elif not self.length:
             return "not known, as the search was cut short"
-        if self.shortest is None:
+        else:
             text = f"none found, on words up to length {self.length:,}"
             if self.pumped_to:
                 text += f", nor on cycles repeated to length {self.pumped_to:,}"
-        else:
-            text = f"from length {len(self.shortest):,}, on {show_word(self.shortest)}"
-            shown = sorted({self.length // part for part in (8, 4, 2, 1)} & self.accuracy_by_length.keys())
-            if shown and len(self.shortest) <= self.length:
-                shares = ", ".join(f"{percent(self.accuracy_by_length[n])} at {n}" for n in shown)
-                text += f". Accuracy by length: {shares}"
+        return f"{text}. {self.show_counting()}" if self.show_counting() else text
+
+    def show_lengths(self) -> str:
+        """A line for the length of the first fault, and for some others."""
+        first = len(self.words[0]) if self.words else 0
+        if first > self.length:  # every length that was measured would show 100%
+            return ""
+        shown = sorted({first, *(self.length // part for part in (4, 2, 1))} & self.by_length.keys())
+        return "\n".join(f"at {length}, {self.by_length[length]}" for length in shown if length >= first)
+
+    def show_counting(self) -> str:
         if self.stops_counting_at:
             stops = "stops following the stack at depth" if self.of_stack else "stops counting at n ="
-            text += f". Straight up and down, it {stops} {self.stops_counting_at:,}"
-        elif self.counts_tested:
+            return f"Straight up and down, it {stops} {self.stops_counting_at:,}"
+        if self.counts_tested:
             goes = "follows the stack at every depth" if self.of_stack else "counts rightly at every n"
-            text += f". Straight up and down, it {goes} tried, up to {self.counts_tested:,}"
-        return text
+            return f"Straight up and down, it {goes} tried, up to {self.counts_tested:,}"
+        return ""
 
     def to_dict(self) -> dict[str, Any]:
         return {
             "words": [list(word) for word in self.words],
             "accuracy_by_length": {str(length): share for length, share in self.accuracy_by_length.items()},
+            "by_length": {str(length): accuracy.to_dict() for length, accuracy in self.by_length.items()},
             "searched_to_length": self.length,
             "pumped_to_length": self.pumped_to,
             "stops_counting_at": self.stops_counting_at,
@@ -96,25 +106,45 @@ def find_faults(task: Task, machine: Machine, known: list[Symbols], explained: b
     length = search_length(task, machine)
     evidence = Evidence(task, task.truth)
     evidence.add(long_words(task, machine))
-    accuracy = 1 - evidence.wrong(machine)[0].mean(0)
     suspects = [*known, *evidence.counterexamples(machine), *beam_counterexamples(task, machine, length)]
-    found = confirmed_faults(task, machine, suspects)
+    found, counts = confirmed_faults(task, machine, suspects), LengthCounts(evidence, machine)
+    counts.add([*found, *known])
+
+    def joined(more: list[Symbols]) -> list[Symbols]:
+        counts.add(more)  # first, so that a timeout cannot leave a fault that its length does not show
+        return by_length([*found, *more])
+
     miscount, tried, pumped_to = None, 0, 0
     if explained and isinstance(machine, CounterMachine | PushdownMachine):
         with task.budget.attempt("testing how far the network counts"):
             miscount, tried, miscounted = first_miscount(task, machine)
-            found = by_length([*found, *miscounted])
+            found = joined(miscounted)
     if not found or len(found[0]) > length:
         with task.budget.attempt("repeating the machine's cycles"):
             pumped, pumped_to = pumped_faults(task, machine, length)
-            found = by_length([*found, *pumped])
+            found = joined(pumped)
     if found:
         with task.budget.attempt("shortening the faults"):
-            found = shortened_faults(task, machine, found)
-    shares = {n: float(accuracy[n]) for n in range(task.min_length, length + 1)}
-    return Faults(
-        tuple(map(task.tokens, found)), shares, length, miscount, tried, pumped_to, isinstance(machine, PushdownMachine)
-    )
+            shortened = shortened_faults(task, machine, found)
+            counts.add(shortened)
+            found = shortened
+    words, of_stack = tuple(map(task.tokens, found)), isinstance(machine, PushdownMachine)
+    return _with_counts(Faults(words, {}, length, miscount, tried, pumped_to, of_stack), counts)
+
+
+def recounted(task: Task, machine: Machine, faults: Faults) -> Faults:
+    """After another search has added to `faults.words`."""
+    evidence = Evidence(task, task.truth)
+    evidence.add(long_words(task, machine))
+    counts = LengthCounts(evidence, machine)
+    counts.add([tuple(symbols_of(word, machine.alphabet)) for word in faults.words])
+    return _with_counts(faults, counts)
+
+
+def _with_counts(faults: Faults, counts: LengthCounts) -> Faults:
+    accuracies = counts.accuracies()
+    shares = {length: accuracy.overall.share for length, accuracy in accuracies.items()}
+    return replace(faults, accuracy_by_length=shares, by_length=accuracies)
 
 
 def shortened_faults(task: Task, machine: Machine, faults: list[Symbols]) -> list[Symbols]:

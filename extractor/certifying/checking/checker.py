@@ -62,8 +62,8 @@ def check(certificate: Certificate, network: Network) -> Verdict:
     return _equal(certificate, network, _tie_to_module(network))
 
 
-def images_of(network: Network) -> Images:
-    """Or an error that says why no proof can be about this network."""
+def require_provable(network: Network) -> None:
+    """An error says why no proof can be about this network."""
     if not network.graph.steps:
         raise UnsupportedModel("The model's state has no fixed size: it has attention or a stack, or reads backwards")
     if network.graph.scanned:
@@ -74,6 +74,10 @@ def images_of(network: Network) -> Images:
         raise UnsupportedModel(
             "The model's weights have 16 bits, and a proof holds for float32 or finer", advice=advice
         )
+
+
+def images_of(network: Network) -> Images:
+    require_provable(network)
     # A set is a matrix, so a proof repays a GPU at fewer units than words do.
     products = USUAL_SETS * len(network.alphabet) * len(network.graph.circuit.units) ** 3 / OPERATIONS_PER_PRODUCT
     device = device_for(network.options.device, products)
