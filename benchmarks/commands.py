@@ -27,7 +27,7 @@ def starting(options):
     torch_alone = python("-c", "import torch")
     with TemporaryDirectory() as folder:
         extractor.target("tomita4").save(saved := Path(folder, "m.json"))
-        for arguments in (["--help"], ["run", saved, "0110"], ["compare", saved, saved]):
+        for arguments in (["--help"], ["run", saved, "0110"], ["compare", saved, saved], ["extract", CHECKPOINT]):
             yield Ratio(
                 f"`extractor {arguments[0]}`", "`import torch`", python("-m", "extractor", *arguments), torch_alone
             )

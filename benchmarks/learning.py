@@ -34,9 +34,15 @@ TRAINED = {
     "counters": [("anbn", "lstm"), ("dyck1", "lstm")],
     "nested": [("dyck2", "lstm")],
 }
+MULTIPLYING = """import torch
+torch.set_num_threads({})
+x = torch.ones(256, 256)
+print(flush=True)
+while True: (x @ x).tanh()"""
 OTHER_WORK = {
     "a Python loop": "print(flush=True)\nwhile True: pass",
-    "a torch process": "import torch\nx = torch.ones(256, 256)\nprint(flush=True)\nwhile True: (x @ x).tanh()",
+    "a torch process of one thread": MULTIPLYING.format(1),
+    "a torch process of all threads": MULTIPLYING.format(os.cpu_count()),
 }
 
 
@@ -220,13 +226,15 @@ def busy(options):
                 clean_up.callback(other.kill)
             for other in others:
                 other.stdout.readline()
-            runs = []
+            runs, theirs = [], []
             for network, order in itertools.product(some, (signal.SIGSTOP, signal.SIGCONT)):
                 for other in others:
                     other.send_signal(order)
                 runs.append(ours(*network, "auto", options.device))
+                theirs.append(kv(*network)[0])
         idle, loaded = Run(*medians(runs[::2])), Run(*medians(runs[1::2]))
-        remark = f"with the report, {loaded.with_report / idle.with_report:.2f} times as long"
+        slowdowns = loaded.with_report / idle.with_report, median(theirs[1::2]) / median(theirs[::2])
+        remark = "with the report, {:.2f} times as long; KV takes {:.2f} times as long".format(*slowdowns)
         work = f"`extract`, median of {len(some)}, with {name} on every core"
         yield Ratio(work, "an idle machine", loaded.seconds, idle.seconds, remark)
 
