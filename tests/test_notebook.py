@@ -5,6 +5,8 @@ import json
 import re
 import shutil
 import sys
+from dataclasses import replace
+from pathlib import Path
 from xml.etree import ElementTree
 
 import models as m
@@ -22,6 +24,8 @@ from test_linear_recurrences import Fading
 import extractor
 from extractor import FiniteMachine, InputError, plots
 from extractor.demo import CHECKPOINT
+from extractor.labels import show_output
+from extractor.words import show_word
 
 HOSTILE = ["</script><img src=x onerror=document.title='run'>", '$a$"&amp;\\']
 
@@ -200,17 +204,44 @@ def test_the_reader_steps_through_a_word(page, report):
     assert page.locator("#steps button").nth(1).inner_text() == HOSTILE[0] and page.title() != "run"
 
 
+class Bigrams(torch.nn.Embedding):
+    """A language model over a and b, with the end as its third id and bos as its fourth."""
+
+    def __init__(self):
+        super().__init__(4, 3, _weight=torch.tensor([[0.0, 1, 0], [1, 0, 1], [0, 0, 0], [1, 1, 0]]))
+
+
+RESULTS = {
+    "dfa": lambda: extractor.extract(CHECKPOINT, "ab"),
+    "moore": lambda: extractor.extract(extractor.compile(FiniteMachine("ab", [[1, 0], [2, 1], [0, 2]], "xyz"))),
+    "mealy": lambda: extractor.extract(CHECKPOINT, "ab").mealy(),
+    "counter": lambda: extractor.extract(extractor.compile("majority", "lstm")),
+    "pushdown": lambda: extractor.extract(m.randomized(extractor.StackAcceptor(2, 2), 3), "ab", method="limit"),
+    "probabilistic": lambda: extractor.extract(Bigrams(), "ab", bos=3, eos=2, head="probabilities"),
+}
+
+
 @pytest.mark.browser
-@pytest.mark.parametrize("stack", [False, True])
-def test_counters_and_stacks_step_as_in_python(page, majority, stack, tmp_path):
-    result = (
-        extractor.extract(m.randomized(extractor.StackAcceptor(2, 2), 3), "ab", method="limit") if stack else majority
-    )
+@pytest.mark.parametrize("kind", RESULTS)
+def test_every_kind_of_machine_is_shown_and_steps_as_in_python(page, kind, tmp_path):
+    result, errors = RESULTS[kind](), []
     result.save(tmp_path / "report.html")
+    page.on("pageerror", lambda error: errors.append(error))
     page.goto((tmp_path / "report.html").as_uri())
-    for word in m.words_up_to(4, "ab"):
-        page.fill("#word", "".join(word))
-        _, config, accepts = result.machine.trace(word)[-1]
-        assert page.inner_text("#status").endswith(
-            f"{result.machine.show_config(config)}, {'accept' if accepts else 'reject'}"
-        )
+    assert result.machine.kind == kind and page.locator("#s0").is_visible()
+    assert str(result.trust) in page.inner_text("#answer")
+    for word in [*m.words_up_to(3, "ab"), ("b", *"a" * 70)]:
+        page.fill("#word", show_word(word))
+        _, config, output = result.machine.trace(word)[-1]
+        assert page.inner_text("#status").endswith(f"{result.machine.show_config(config)}, {show_output(output)}")
+    assert not errors
+
+
+@pytest.mark.browser
+def test_an_unreduced_limit_is_shown_as_its_circuit(page, no_000, tmp_path):
+    unreduced = extractor.load(Path(__file__).parent / "saved/exact_counter_v1.json")
+    replace(no_000, machine=unreduced).save(tmp_path / "report.html")
+    page.goto((tmp_path / "report.html").as_uri())
+    assert "drawn as its circuit" in page.get_attribute("svg", "aria-label") and "--trace" in page.inner_text(
+        "#stepper"
+    )

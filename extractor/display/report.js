@@ -45,12 +45,31 @@ const KINDS = {
 
 let configs = [], position = 0, timer;
 
+const MOST_SYMBOLS = 100000;
+const PIECE = /("(?:[^"\\]|\\.)*"|\S+?)(?:\^([0-9]+))?(?!\S)/g;
+
+// As words are printed: tokens apart, each perhaps in quotes and with a count, as in 1 0^185.
+function writtenOut(text) {
+  const word = [];
+  for (const [, piece, count] of text.matchAll(PIECE)) {
+    if (word.length + Number(count ?? 1) > MOST_SYMBOLS) return undefined;
+    if (["ε", '""'].includes(piece)) continue;
+    let token = piece;
+    try {
+      if (piece.startsWith('"')) token = JSON.parse(piece);
+    } catch { /* the quote is part of the token */ }
+    for (let i = 0; i < Number(count ?? 1); i++) word.push(token);
+  }
+  return word;
+}
+
 function parse(text) {
   const known = (token) => machine.alphabet.includes(token);
-  if (known(text)) return [text];
-  if (["", "ε"].includes(text.trim())) return [];
-  return [[...text], text.trim().split(/\s+/), text.split(",").map((part) => part.trim())]
-    .find((word) => word.every(known));
+  const readings = [[...text], text.trim().split(/\s+/), text.split(",").map((part) => part.trim()), writtenOut(text)];
+  if (text.startsWith("ε ")) readings.unshift(writtenOut(text));
+  else if (known(text)) return [text];
+  else if (["", "ε"].includes(text.trim())) return [];
+  return readings.find((word) => word?.every(known));
 }
 
 function show(wanted) {
