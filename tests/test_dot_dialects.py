@@ -221,6 +221,7 @@ def test_flexfringe_counts_the_words_that_end_in_a_state(load, states, options, 
         (drawn('s0 [label="q|x"]; s0 -> s0 [label="a/y"];'), "both on its states and on its edges", "mealy", "y"),
         (drawn('s0 [shape=doublecircle]; s0 -> s0 [label="a/y"];'), "outputs or moves of a stack", "mealy", "y"),
         (drawn('s0 [shape=doublecircle]; s0 -> s0 [label="a, Z → A"];'), "moves of a stack", "acceptor", True),
+        (drawn('s0 [peripheries=2]; s0 -> s0 [label=a]; s0 -> s0 [label="b, Z / A"];'), "a stack", "acceptor", True),
         (drawn('s0 -> s0 [label="a/x:1"];'), "stochastic", "mealy", "x:1"),
         (by_flexfringe("1:2 ,", edges='0 -> 0 [label="a 12 "];'), "probabilistic", "acceptor", True),
         (by_learnlib('s0 [shape="doublecircle"]; s0 -> s0 [style="bold" label="a"];'), "procedural", "acceptor", True),
@@ -279,6 +280,7 @@ def test_entities_are_those_that_graphviz_shows(label):
     ("text", "said"),
     [
         (drawn("s0 -> s1 [label=a];"), "No state accepts"),
+        (drawn('s0 [peripheries=2]; s0 -> s0 [label="a|b"];'), "is one token"),
         ("strict " + drawn("s0 [peripheries=2]; s0 -> s0 [label=a]; s0 -> s0 [label=b];"), "strict"),
     ],
 )

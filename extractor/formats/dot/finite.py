@@ -18,6 +18,7 @@ EPSILONS = {"ε", "ɛ", "ϵ"}
 MAYBE_EPSILONS = {"λ", "eps", "epsilon", "<eps>", "<epsilon>"}
 STATE_NAME = re.compile(r"[^\W\d]*[ _]?\d+|")
 HAS_TWO_SIDES = re.compile(r"[^\s,<]\s*(/|->|→)\s*[^\s,>]")
+LIKE_A_REGEX = re.compile(r"\w+( ?\| ?\w+)+|\[\w-\w\]")
 PROBABILITY = re.compile(r"(.*:)?\s*([01](?:\.\d+)?|\d(?:\.\d+)?e-\d+)", re.DOTALL)
 ROUNDING = 0.1  # by which rounded probabilities may miss a sum of 1
 
@@ -34,7 +35,10 @@ def read_finite(diagram: Diagram, format: str | None) -> Reading:
         return Reading(diagram.moore(arcs, outputs), f"a Moore machine {drawn}{remark}")
     if empty := _empty_moves(diagram, arcs):
         remark += f", with {' and '.join(empty)} as the empty move"
-    return acceptor_reading(diagram.nfa(arcs, diagram.finals, empty), f"an acceptor {drawn}{remark}")
+    nfa = diagram.nfa(arcs, diagram.finals, empty)
+    odd = None if diagram.writer else next(filter(LIKE_A_REGEX.fullmatch, paced(nfa.alphabet)), None)
+    caveats = [f"The label {odd[:40]!r} is one token. For several, write a,b or a-c."] if odd else []
+    return acceptor_reading(nfa, f"an acceptor {drawn}{remark}", caveats)
 
 
 def _kind(diagram: Diagram) -> str:
@@ -42,9 +46,9 @@ def _kind(diagram: Diagram) -> str:
     if diagram.writer == PYFORMLANG:
         return "acceptor"
     if diagram.finals:
-        if not diagram.writer and labels and all(HAS_TWO_SIDES.search(whole(label)) for label in paced(labels)):
+        if not diagram.writer and (odd := _with_two_sides(labels)):
             raise InputError(
-                f"{diagram.name} has accepting states, and labels such as {whole(labels[0])[:40]!r} that look like "
+                f"{diagram.name} has accepting states, and labels such as {odd[:40]!r} that look like "
                 "outputs or moves of a stack. Give --format acceptor if they are tokens, or --format mealy."
             )
         return "acceptor"
@@ -60,6 +64,13 @@ def _kind(diagram: Diagram) -> str:
         return "moore" if on_states else "mealy"
     _require_blank_states(diagram)
     return "acceptor"
+
+
+def _with_two_sides(labels: list[str]) -> str | None:
+    """A token may have a slash, as </a> and GET/1 do. Seldom do all, and seldom has one an arrow or a spaced slash."""
+    texts = [whole(label) for label in paced(dict.fromkeys(labels))]
+    divided = [text for text in paced(texts) if HAS_TWO_SIDES.search(text)]
+    return next((text for text in divided if len(divided) == len(texts) or re.search("→|->| / ", text)), None)
 
 
 def _refuse_probabilities(diagram: Diagram) -> None:
@@ -159,10 +170,10 @@ def _mealy_arcs(diagram: Diagram) -> tuple[list[Arc], str]:
         if _is_two_lines(label):
             inputs, output = lines_of(label)
             return [Arc(edge, unescaped(token.strip()), unescaped(output)) for token in inputs.split(" | ")]
-        for line in lines_of(label) or [label]:
+        for line in lines_of(label) or (label,):
             if not (sides := split_at_slash(line, slash)):
                 raise diagram.error(edge, f"{line[:40]!r} has no output. Label each edge input/output.")
-            tokens = listed(sides[0]) if as_lists else [unescaped(sides[0])]
+            tokens = listed(sides[0]) if as_lists else (unescaped(sides[0]),)
             arcs += [Arc(edge, token, unescaped(sides[1])) for token in tokens]
         return arcs
 

@@ -1,6 +1,7 @@
 """The parts of a label that someone else wrote: its lines, the tokens in a list, an input and an output."""
 
 import re
+from functools import lru_cache
 
 from extractor.budget import paced
 from extractor.formats.dot.syntax import Attributes, Html
@@ -8,15 +9,17 @@ from extractor.formats.dot.text import unescaped
 
 BREAK = re.compile(r"(?i)<(br\b[^<>]*|/tr\s*)>")
 RANGE = re.compile(r"[a-z]-[a-z]|[A-Z]-[A-Z]|[0-9]-[0-9]")
+REMEMBERED = 1024  # labels. A large machine has the same few on many edges
 CLOSING = {")": "(", "]": "[", "}": "{"}
 
 
-def lines_of(label: str) -> list[str]:
+@lru_cache(REMEMBERED, typed=True)
+def lines_of(label: str) -> tuple[str, ...]:
     """Those that are not blank, without markup. Their entities and backslashes are still escaped."""
     if isinstance(label, Html):
         label = re.sub(r"<[^<>]*>", "", BREAK.sub("\n", re.sub(r"\s+", " ", label))).replace("\\", "\\\\")
     label = re.sub(r"\\(.)", lambda escape: "\n" if escape[1] in "nlr" else escape[0], label)
-    return [line.strip() for line in label.split("\n") if line.strip()]
+    return tuple(line.strip() for line in label.split("\n") if line.strip())
 
 
 def whole(label: str) -> str:
@@ -31,10 +34,11 @@ def state_label(state: str, node: Attributes) -> str:
     return state if label == "\\N" else label
 
 
-def listed(text: str) -> list[str]:
+@lru_cache(REMEMBERED)
+def listed(text: str) -> tuple[str, ...]:
     """The tokens of `a`, `b,d`, `a-c` or `put(x,y), get`."""
     if len(text) == 1:
-        return [text]
+        return (text,)
     parts = _split_at_commas(text)
     if not all(parts):  # the comma is itself the token
         parts = [text]
@@ -44,7 +48,7 @@ def listed(text: str) -> list[str]:
             tokens += map(chr, range(ord(part[0]), ord(part[2]) + 1))
         else:
             tokens.append(unescaped(part))
-    return tokens
+    return tuple(tokens)
 
 
 def split_at_slash(text: str, slash: str = "/") -> tuple[str, str] | None:

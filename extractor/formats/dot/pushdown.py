@@ -10,9 +10,11 @@ from extractor.formats.dot.diagram import AALPY, LEARNLIB, PYFORMLANG, Diagram
 from extractor.formats.dot.labels import whole
 from extractor.formats.dot.syntax import Edge
 
-CALL_OR_RETURN = re.compile(r"(.+?) / (push|pop)\((.*)\)")
-SINGLE_ENTRY_RETURN = re.compile(r"""(.+?) / \((['"]?)(.+?)\2, (['"]?)(.+)\4\)""")  # it pops a state and a call
-LEARNLIB_RETURN = re.compile(r"/\(L\d+,.+\)$")
+CALL_OR_RETURN = re.compile(r"(?>(.+?) / )(push|pop)\((.*)\)")
+SINGLE_ENTRY_RETURN = re.compile(
+    r"""(?>(.+?) / )\((['"]?)([^,'"]++)\2, (['"]?)(.+)\4\)"""
+)  # it pops a state and a call
+LEARNLIB_RETURN = re.compile(r"/\(L\d+,")
 PYFORMLANG_STACK = "INITIAL_STACK_HIDDEN"
 
 
