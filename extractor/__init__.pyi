@@ -3,6 +3,8 @@
 from . import plots as plots
 from .api import attend as attend, check as check, extract as extract, trace as trace
 from .certifying.checking.certificate import Certificate as Certificate
+from .display.pictures import Picture as Picture
+from .display.transitions import TransitionTable as TransitionTable
 from .errors import (
     CertificateError as CertificateError,
     ExtractorError as ExtractorError,

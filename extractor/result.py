@@ -207,11 +207,14 @@ class Result(Findings, Shown):
             return spectrum_of(self._original.graph).summary()
         return None
 
-    def draw(self, hide_dead: bool | None = None, word: Iterable[str] | None = None) -> Picture:
-        """The machine, by default with the path of any word on which it differs from the target."""
+    def draw(self, hide_dead: bool | None = None, word: Iterable[str] | None = None, **style: Any) -> Picture:
+        """The machine, by default with the path of any word on which it differs from the target.
+
+        It takes `layout`, `names` and `caption`, as `machine.draw` does.
+        """
         witness = None if self.machine_vs_target is None else self.machine_vs_target.witness
         runnable = witness is not None and set(witness) <= set(self.machine.alphabet)
-        return self.machine.draw(hide_dead, witness if word is None and runnable else word)
+        return self.machine.draw(hide_dead, witness if word is None and runnable else word, **style)
 
     def mealy(self) -> "Result":
         """The same findings about the minimal Mealy machine, which has the same output on every non-empty word."""

@@ -48,7 +48,8 @@ Format = Annotated[str | None, option("How to read a file, where it does not say
 Json = Annotated[bool, switch("--json", "Print the report as JSON.")]
 Trust = Annotated[bool, switch("--trust", "Run the code in a pickled module, TorchScript or a model's folder.", MODEL)]
 Outputs = Annotated[
-    list[Path] | None, output("Write .json, .dot, .att, .jff, .svg, .png, .pdf or an .html report. Can be repeated.")
+    list[Path] | None,
+    output("Write .json, .dot, .att, .jff, .svg, .png, .pdf, .tex (TikZ), .md (table) or .html (report). Repeatable."),
 ]
 States = Annotated[int | None, option("Give the nearest machine of at most this many states.", "N")]
 Mealy = Annotated[bool, switch("--mealy", "Give the minimal Mealy machine, whose outputs are on its edges.")]

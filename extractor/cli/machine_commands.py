@@ -11,16 +11,18 @@ from extractor.cli import flags as f
 from extractor.cli.console import show, show_json, show_rows
 from extractor.cli.dialects import noting_dialects
 from extractor.cli.outputs import MACHINE_ENDINGS, check_outputs, write_all
-from extractor.display.pictures import IMAGES
-from extractor.errors import DIFFERENT, InputError
+from extractor.display.pictures import PICTURES
+from extractor.errors import DIFFERENT, InputError, require_choice
 from extractor.labels import label_to_json, show_output
 from extractor.words import parse_word, show_tokens, show_word
 
 LANGUAGE_FLAGS = {"alphabet": f.MoreTokens, "symbols": f.Symbols, "format": f.Format}
 COMPARISON_LIMITS = {"min_length": f.MinLength, "seed": f.Seed, "max_states": f.MaxStates, "timeout": f.Timeout}
 Converted = Annotated[
-    list[Path], f.output("Write .json, .dot, .att, .syms, .jff, .svg, .png or .pdf. Can be repeated.")
+    list[Path] | None,
+    f.output("Write .json, .dot, .att, .syms, .jff, .svg, .png, .pdf, .tex (TikZ) or .md (table). Can be repeated."),
 ]
+TABLE_STYLES = ("text", "markdown", "latex")
 
 
 @f.command(LANGUAGE_FLAGS, COMPARISON_LIMITS)
@@ -76,19 +78,52 @@ def classify(
 @f.command(LANGUAGE_FLAGS)
 def convert(
     language: f.Language,
-    output: Converted,
+    style: Annotated[str | None, typer.Argument(hidden=True, metavar="")] = None,  # an option's value can't be optional
+    output: Converted = None,
+    regex: Annotated[bool, f.switch("--regex", "Print a short regular expression for a DFA.")] = False,
+    table: Annotated[
+        bool,
+        f.switch("--table", "Print the transition table: --table, --table markdown, --table latex. With -o, write it."),
+    ] = False,
+    layout: Annotated[str | None, f.option("Of pictures: auto, horizontal, vertical, circle or table.", "NAME")] = None,
+    names: Annotated[
+        str | None, f.option("For states: even,odd or s0=even, or shortest for the words that reach them.", "NAMES")
+    ] = None,
     hide_dead: Annotated[bool, f.switch("--hide-dead", "Leave the dead state out of pictures.")] = False,
+    no_caption: Annotated[bool, f.switch("--no-caption", "Leave the caption out of pictures.")] = False,
     mealy: f.Mealy = False,
     **options: Any,
 ) -> None:
-    """Write a machine or a target in another format, or draw it."""
-    check_outputs(output, MACHINE_ENDINGS, [language, *options.values()])
+    """Write a machine or a target in another format, draw it, or print its regex or its transition table."""
+    if style is not None and not table:
+        raise InputError(f"convert takes one machine. To write a file, give -o {style}.")
+    if style is not None and language in TABLE_STYLES:  # --table latex MACHINE
+        language, style = style, language
+    require_choice("style of a table", style or "text", TABLE_STYLES)
+    if not (output or regex or table):
+        raise InputError("Say what to give: -o FILE, --regex or --table.")
+    check_outputs(output, (*MACHINE_ENDINGS, *[".txt"] * table), [language, *options.values()])
+    endings = {path.suffix.lower() for path in output or ()}
+    table_endings = {".md", ".tex", ".txt"} if table else {".md"}
+    drawn, tabled = (endings & set(PICTURES)) - table_endings, endings & table_endings
+    if layout and not drawn:
+        raise InputError("--layout is for pictures. Give -o with a name that ends in .svg, .png, .pdf or .tex.")
+    if names and not (drawn or tabled or table):
+        raise InputError("--names is for pictures and tables. Give --table, or -o with .svg, .png, .pdf, .tex or .md.")
     with noting_dialects():
         machine = extractor.target(language, **options)
     if mealy:
         machine = machine.mealy()
-    for path in output:
-        write_all(machine.draw(True) if hide_dead and path.suffix.lower() in IMAGES else machine, [path])
+    sources: dict[str, Any] = dict.fromkeys(tabled, machine.table(names)) if tabled else {}
+    if drawn:
+        picture = machine.draw(hide_dead or None, layout=layout or "auto", names=names, caption=not no_caption)
+        sources |= dict.fromkeys(drawn, picture)
+    if regex:
+        print(machine.regex())
+    if table and (style or not tabled):
+        print(getattr(machine.table(names), style or "text")())
+    for path in output or ():
+        write_all(sources.get(path.suffix.lower(), machine), [path])
 
 
 @f.command()

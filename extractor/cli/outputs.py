@@ -15,7 +15,7 @@ from extractor.formats.machine_files import WRITERS
 from extractor.networks.huggingface.layout import files_of_model
 
 WEIGHTS = (".pt", ".pth", ".ckpt", ".bin")
-MACHINE_ENDINGS = (*WRITERS, *IMAGES)
+MACHINE_ENDINGS = (*WRITERS, *IMAGES, ".tex", ".md")
 
 
 def check_outputs(

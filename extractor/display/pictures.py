@@ -6,9 +6,9 @@ import html
 import importlib.util
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from extractor.files import PathLike, write_atomically
 from extractor.formats.dot.text import quoted
 
 IMAGES = (".svg", ".png", ".pdf")
+PICTURES = (*IMAGES, ".tex")  # TikZ needs no Graphviz
 DPI = 144
 EXTRA = 'pip install "automaton-extractor[notebook]"'
 # Okabe and Ito's colours, which colour-blind readers tell apart. Pictures lie on their own white, in any theme.
@@ -54,19 +55,24 @@ class Drawable:
 class Picture(Drawable):
     dot: str
     caption: str
+    write_tex: Callable[[], str] | None = field(default=None, compare=False)
 
     @classmethod
-    def of(cls, statements: list[str], caption: list[str]) -> Picture:
+    def of(cls, statements: list[str], caption: list[str], write_tex: Callable[[], str] | None = None) -> Picture:
         head = [
             f"graph [rankdir=LR, bgcolor=white, pad=0.2, nodesep=0.35, ranksep=0.4, label={quoted(' ', *caption)},",
             'fontname=Helvetica, fontsize=11, fontcolor="#444444"];',
             f'node [fontname=Helvetica, fontsize=12, style=filled, fillcolor="{PALE_GREY}"];',
             "edge [fontname=Helvetica, fontsize=12, arrowsize=0.8];",
         ]
-        return cls("\n".join(["digraph picture {", *head, *statements, "}\n"]), " ".join(caption))
+        return cls("\n".join(["digraph picture {", *head, *statements, "}\n"]), " ".join(caption), write_tex)
 
     def draw(self) -> Picture:
         return self
+
+    def without_caption(self) -> Picture:
+        """`caption` still has its text, which also describes the SVG to a screen reader."""
+        return replace(self, dot=self.dot.removesuffix("}\n") + 'graph [label=""];\n}\n')
 
     def image(self, format: str) -> bytes:
         require_installed("pygraphviz", "A picture")
@@ -75,8 +81,9 @@ class Picture(Drawable):
         graph = pygraphviz.AGraph(string=self.dot)
         if format == "png":
             graph.graph_attr["dpi"] = DPI
+        graph.has_layout = graph.graph_attr.get("layout") == "nop2"
         with _quietly():
-            return graph.draw(format=format, prog="dot")
+            return graph.draw(format=format, prog=None if graph.has_layout else "dot")
 
     @cached_property
     def svg(self) -> str:
@@ -85,11 +92,21 @@ class Picture(Drawable):
         described = f'<svg role="img" aria-label="{html.escape(self.caption)}" style="max-width: 100%; height: auto"'
         return described + text.partition("<svg")[2]
 
+    @property
+    def tex(self) -> str:
+        """A LaTeX file with the picture in TikZ. It compiles alone, and can be \\input."""
+        if self.write_tex is None:
+            raise InputError("Only a machine's picture can be written as TikZ. Save this one as .pdf.")
+        return self.write_tex()
+
     def save(self, path: PathLike) -> None:
         suffix = Path(path).suffix.lower()
-        if suffix not in (*IMAGES, ".dot", ".gv"):
-            raise InputError(f"{path}: end the name of a picture in .svg, .png, .pdf or .dot.")
-        write_atomically(path, self.image(suffix[1:]) if suffix in IMAGES else self.dot)
+        if suffix in IMAGES:
+            write_atomically(path, self.image(suffix[1:]))
+        elif suffix in (".tex", ".dot", ".gv"):
+            write_atomically(path, self.tex if suffix == ".tex" else self.dot)
+        else:
+            raise InputError(f"{path}: end the name of a picture in .svg, .png, .pdf, .tex or .dot.")
 
     def __repr__(self) -> str:
         return f"<Picture: {self.caption}>"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -11,17 +11,21 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from extractor.budget import Budget, paced_closely, paced_if_long
-from extractor.display.machines import Sketch, machine_picture, sketched_dot
-from extractor.display.pictures import IMAGES, Drawable, Picture
-from extractor.errors import InputError
+from extractor.display.figures import Subject, machine_picture
+from extractor.display.machines import Sketch, sketched_dot
+from extractor.display.pictures import PICTURES, Drawable, Picture
+from extractor.display.transitions import Row, TransitionTable
+from extractor.errors import InputError, TooLarge, require_whole
 from extractor.files import PathLike, write_atomically
 from extractor.formats.automata import Pda, Table
 from extractor.formats.machine_files import machine_text
 from extractor.labels import Label, allows, refusal_among
 from extractor.machines.grammar import Grammar
+from extractor.machines.regex_search import LONGEST_DRAFT
 from extractor.machines.sampling import random_words
 from extractor.machines.stack_grammar import grammar_of
 from extractor.machines.stacked import Stacked
+from extractor.machines.state_names import SHORTEST, Names, given_names, shortest_words
 from extractor.words import END, counted, show_tokens, symbols_of, unknown_token
 
 NAMES = {"dfa": "DFA", "moore": "Moore machine", "mealy": "Mealy machine"}
@@ -79,6 +83,30 @@ class Machine(ABC, Drawable):
     def sketch(self, state: int) -> Sketch:
         """The texts of a state and of its edges, for pictures and DOT."""
         raise InputError(f"The states of an {self.summary()} are not listed.")
+
+    def drawn_sketch(self, state: int) -> Sketch:
+        """For pictures, which may say in short what a DOT file has to spell out."""
+        return self.sketch(state)
+
+    def table_rows(self, state: int) -> list[Row]:
+        """A state's part of the transition table. There is none if the kind has no table."""
+        return []
+
+    def state_name(self, state: int) -> str:
+        return f"s{state}"
+
+    @property
+    def state_numbers(self) -> Sequence[int]:
+        return range(self.n_states)
+
+    @property
+    def is_group(self) -> bool:
+        """Whether it has no memory but its state, and each token permutes its states."""
+        return False
+
+    def regex_within(self, max_length: int) -> str | None:
+        """For an acceptor. None if no regex that short was found."""
+        raise self._no_regex()
 
     @cached_property
     def labels(self) -> tuple[Label, ...]:
@@ -243,29 +271,91 @@ class Machine(ABC, Drawable):
             )
         return grammar_of(stacked, self.alphabet)
 
+    def regex(self, max_length: int = 200) -> str:
+        """A short regular expression for the words that a DFA accepts, or that a next-symbol machine allows.
+
+        `compare` reads it back. `max_length` is in characters, roughly: a token counts as one.
+        """
+        require_whole(max_length=(max_length, 1, LONGEST_DRAFT))
+        machine = self.allowed_language() if self.predicts and self.is_finite else self
+        if not machine.is_acceptor:
+            raise self._no_regex()
+        text = machine.regex_within(max_length)
+        if text is None:
+            raise TooLarge(
+                f"No short regex was found for this {machine.summary()}: none of up to {max_length:,} characters. "
+                "Use its table or its picture."
+            )
+        return text
+
+    def table(self, names: Names = None) -> TransitionTable:
+        """The transition table. It shows itself, and has `markdown()`, `latex()` and `save(path)`."""
+        if not self.table_rows(0):
+            raise InputError(f"This {self.summary()} has no transition table. Save it as .json, or draw it.")
+        return self._table(self._naming(names))
+
     def to_dot(self) -> str:
         return sketched_dot(self.kind, [self.sketch(state) for state in range(self.n_states)])
 
-    def draw(self, hide_dead: bool | None = None, word: Iterable[str] | None = None) -> Picture:
-        """With the path of `word` marked. By default the dead state is hidden beside counters or a stack."""
+    def draw(
+        self,
+        hide_dead: bool | None = None,
+        word: Iterable[str] | None = None,
+        *,
+        layout: str = "auto",
+        names: Names = None,
+        caption: bool = True,
+    ) -> Picture:
+        """With the path of `word` marked. By default the dead state is hidden beside counters or a stack.
+
+        `layout` is auto, horizontal, vertical, circle or table. `names` is a list, a mapping from states, or
+        "shortest" for the shortest word that reaches each state.
+        """
         steps = [] if word is None else self.trace(word)
         path = [(token, self.state_of(config)) for token, config, _ in steps]
-        hide_dead = not self.is_finite if hide_dead is None else hide_dead
-        return machine_picture(self.sketch, self.summary(), path, hide_dead, fold_loops=self.is_finite)
+        name_of = self._naming(names)
+
+        def sketch(state: int) -> Sketch:
+            own = self.drawn_sketch(state)
+            return own if names is None else own._replace(lines=[name_of(state), *own.lines[1:]])
+
+        table = self._table(name_of) if self.table_rows(0) else None
+        subject = Subject(self.summary(), sketch, table, self.is_finite, self.is_group)
+        picture = machine_picture(subject, path, hide_dead, layout, caption)
+        return picture if caption else picture.without_caption()
 
     def save(self, path: PathLike) -> None:
         """Write versioned JSON, which `extractor.load` reads with no model and no torch.
 
-        A name that ends in .dot, .att, .syms, .jff, .svg, .png or .pdf gets that format.
+        A name that ends in .dot, .att, .syms, .jff, .svg, .png or .pdf gets that format. .tex gets the picture in
+        TikZ, and .md the transition table.
         """
         ending = Path(path).suffix.lower()
-        if ending in IMAGES:
+        if ending in PICTURES:
             self.draw().save(path)
+        elif ending == ".md":
+            self.table().save(path)
         else:
             write_atomically(path, machine_text(self, ending))
 
     def __repr__(self) -> str:
         return f"<{self.summary()} over {show_tokens(self.alphabet)}>"
+
+    def _no_regex(self) -> InputError:
+        way_out = "machine.support().regex()" if self.kind == "probabilistic" else "its picture"
+        return InputError(f"This {self.summary()} has no regex: that takes a DFA. Use its table, or {way_out}.")
+
+    def _table(self, name_of: Callable[[int], str]) -> TransitionTable:
+        return TransitionTable(self.alphabet, self.state_numbers, self.table_rows, name_of, self.summary())
+
+    def _naming(self, names: Names) -> Callable[[int], str]:
+        if names is None:
+            return self.state_name
+        if isinstance(names, str) and names == SHORTEST:
+            chosen = shortest_words(self.start, self.successors, self.state_of, self.alphabet, self.n_states)
+        else:
+            chosen = given_names(names, {q: self.state_name(q) for q in self.state_numbers}).get
+        return lambda state: chosen(state) or self.state_name(state)
 
     @cached_property
     def _symbols(self) -> dict[str, int]:
@@ -300,6 +390,11 @@ class ArrayMachine(Machine):
         n_tokens = len(self.alphabet)
         following = self.advance_all(configs.repeat(n_tokens, 0), np.tile(np.arange(n_tokens), len(configs)))
         return following.reshape(len(configs), n_tokens, configs.shape[1])
+
+
+def permutes(transitions: np.ndarray) -> bool:
+    """Whether each column has every state."""
+    return all(np.bincount(column, minlength=len(column)).all() for column in transitions.T)
 
 
 def checked_alphabet(alphabet: Iterable[str]) -> tuple[str, ...]:

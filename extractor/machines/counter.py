@@ -6,12 +6,14 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import astuple, replace
 from functools import cached_property, reduce
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
 from extractor.budget import Budget, paced_if_long
-from extractor.display.machines import Sketch, edge_text
+from extractor.display.machines import Sketch, edge_lines
+from extractor.display.transitions import Cell, Row
 from extractor.errors import InputError, TooLarge
 from extractor.formats.automata import Pda
 from extractor.labels import Label, allows, label_from_json, label_to_json, refusal_among, show_output
@@ -33,7 +35,7 @@ from extractor.machines.counter_guards import (
 )
 from extractor.machines.counter_invariants import find_invariant
 from extractor.machines.counter_stack import counter_as_stack
-from extractor.machines.finite import FiniteMachine
+from extractor.machines.finite import FiniteMachine, crawl
 from extractor.machines.pushdown_building import as_pushdown
 from extractor.machines.stacked import Stacked
 from extractor.machines.walks import climbing_words
@@ -239,15 +241,44 @@ class CounterMachine(ArrayMachine):
                         edges.append(self._written(state, token, replace(edge, guard=guard)))
         return CounterMachine(self.alphabet, names, edges, outputs=outputs, cells=self.cells)
 
-    def sketch(self, state: int) -> Sketch:
-        """Edges read `b, c>0 / c-1`."""
-        names, cases = self.counters, self.readout[state]
-        texts: dict[int, list[str]] = {}
-        for token, edges in zip(self.alphabet, self.edges[state]):
-            for edge, when in zip(edges, show_cases([edge.guard for edge in edges], names)):
-                texts.setdefault(edge.target, []).append(edge_text(token, when, show_updates(edge.updates, names)))
-        outputs = zip(show_cases([guard for guard, _ in cases], names), (label for _, label in cases))
+    def sketch(self, state: int, tidy: bool = False) -> Sketch:
+        """Edges read `b, c>0 / c-1`. If `tidy`, it has ranges of tokens and signs such as ≤, which DOT files do not."""
+        names, cases, show = self.counters, self.readout[state], _typeset_cases if tidy else show_cases
+        moves = [
+            (token, when, show_updates(edge.updates, names), edge.target)
+            for token, edges in zip(self.alphabet, self.edges[state])
+            for edge, when in zip(edges, show([edge.guard for edge in edges], names))
+        ]
+        outputs = zip(show([guard for guard, _ in cases], names), (label for _, label in cases))
+        texts = edge_lines(moves, self.alphabet if tidy else None)
         return Sketch.of(self.states[state], list(outputs), self.is_acceptor, texts, state in self.sinks)
+
+    def drawn_sketch(self, state: int) -> Sketch:
+        return self.sketch(state, tidy=True)
+
+    def table_rows(self, state: int) -> list[Row]:
+        """Each column lists its own cases, from the top down. The first that holds applies."""
+
+        def conditions(guards: list[Guard]) -> list[str]:
+            return [f"{when}: " if when else "" for when in _typeset_cases(guards, self.counters)]
+
+        def cell(edge: Edge, when: str) -> Cell:
+            updates = show_updates(edge.updates, self.counters)
+            return Cell(edge.target, when, f" / {updates}" if updates else "")
+
+        columns = [list(map(cell, edges, conditions([edge.guard for edge in edges]))) for edges in self.edges[state]]
+        guards, labels = zip(*self.readout[state])
+        outputs = [when + show_output(label) for when, label in zip(conditions(list(guards)), labels)]
+        lines = zip_longest(zip_longest(*columns, fillvalue=Cell()), outputs)
+        return [Row(list(cells or [Cell()] * len(columns)), {"output": output or ""}) for cells, output in lines]
+
+    def state_name(self, state: int) -> str:
+        return self.states[state]
+
+    def regex_within(self, max_length: int) -> str | None:
+        if self.counters:
+            return super().regex_within(max_length)
+        return crawl(self.alphabet, self.start, self.step, self.output).regex_within(max_length)
 
     def details(self) -> list[tuple[str, str]]:
         kept = (f"{name} is kept in {show_tokens(units, 6) or 'no single unit'}" for name, units in self.cells.items())
@@ -393,6 +424,10 @@ class CounterMachine(ArrayMachine):
     def _label_table(self) -> np.ndarray:
         codes = {label: code for code, label in enumerate(self.labels)}
         return np.array([codes[label] for cases in self.readout for _, label in cases])
+
+
+def _typeset_cases(guards: Sequence[Guard], names: Sequence[str]) -> list[str]:
+    return [text.replace("<=", "≤").replace(">=", "≥").replace("!=", "≠") for text in show_cases(guards, names)]
 
 
 def _until_certain(cases: list[Any], guards: list[Guard]) -> tuple[Any, ...]:

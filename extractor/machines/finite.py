@@ -10,11 +10,13 @@ import numpy as np
 
 from extractor.budget import DEFAULT_MAX_STATES, Budget, keep_time, paced_if_long
 from extractor.display.machines import Sketch, wrapped
+from extractor.display.ranges import show_ranges
+from extractor.display.transitions import Cell, Row
 from extractor.errors import InputError, TooLarge
 from extractor.formats.automata import Table
 from extractor.formats.dot.own import table_dot
 from extractor.labels import Label, allows, label_from_json, label_to_json, show_output
-from extractor.machines.base import ArrayMachine, checked_alphabet, checked_table
+from extractor.machines.base import ArrayMachine, checked_alphabet, checked_table, permutes
 from extractor.machines.crawl import Crawl, ancestors, one_by_one
 from extractor.machines.finite_minimize import (
     QUICK_TABLE,
@@ -24,8 +26,9 @@ from extractor.machines.finite_minimize import (
     is_breadth_first,
 )
 from extractor.machines.mealy import MealyMachine
+from extractor.machines.regex_text import regex_of
 from extractor.machines.stacked import Stacked
-from extractor.words import END, show_tokens
+from extractor.words import END
 
 DEAD, UNFED = -1, -2  # stand for the dead state, and for the start before any prediction
 MOST_GUIDING_STATES = 20_000  # past this, a word to each state takes too long to list
@@ -212,8 +215,19 @@ class FiniteMachine(ArrayMachine):
     def sketch(self, state: int) -> Sketch:
         row, output = self.transitions[state].tolist(), self.output(state)
         tokens = {to: [token for token, q in zip(self.alphabet, row) if q == to] for to in dict.fromkeys(row)}
-        edges = {to: wrapped(show_tokens(own, 24)) for to, own in tokens.items()}
+        edges = {to: wrapped(show_ranges(own, self.alphabet)) for to, own in tokens.items()}
         return Sketch.of(f"s{state}", [("", output)], self.is_acceptor, edges, set(row) <= {state})
+
+    def table_rows(self, state: int) -> list[Row]:
+        return [Row([Cell(to) for to in self.transitions[state].tolist()], {"output": show_output(self.output(state))})]
+
+    @property
+    def is_group(self) -> bool:
+        return permutes(self.transitions)
+
+    def regex_within(self, max_length: int) -> str | None:
+        small = self.minimized()
+        return regex_of(self.alphabet, small.transitions, np.array(small.labels, dtype=bool)[small.codes], max_length)
 
     def to_dot(self, merge: bool = False) -> str:
         """By default in the form that AALpy loads. `merge` draws parallel edges as one."""

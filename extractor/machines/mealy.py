@@ -9,12 +9,13 @@ import numpy as np
 
 from extractor.budget import keep_time
 from extractor.display.machines import Sketch, wrapped
+from extractor.display.ranges import show_ranges
+from extractor.display.transitions import Cell, Row
 from extractor.errors import InputError
 from extractor.formats.dot.own import mealy_dot
 from extractor.labels import Label, edge_output, label_from_json, label_to_json, show_output
-from extractor.machines.base import Machine, checked_alphabet, checked_table
+from extractor.machines.base import Machine, checked_alphabet, checked_table, permutes
 from extractor.machines.finite_minimize import breadth_first_order, equivalent_states
-from extractor.words import show_tokens
 
 Config = tuple[int, Label]  # a state, and the output of the edge that led to it
 
@@ -74,8 +75,19 @@ class MealyMachine(Machine):
             tokens.setdefault(self.advance((state, None), symbol), []).append(token)
         edges: dict[int, list[str]] = {}
         for (to, output), own in tokens.items():
-            edges.setdefault(to, []).extend(wrapped(f"{show_tokens(own, 24)} / {edge_output(output)}"))
-        return Sketch([f"s{state}"], None, edges, False)
+            edges.setdefault(to, []).extend(wrapped(f"{show_ranges(own, self.alphabet)} / {edge_output(output)}"))
+        # To hide a sink hides the edges into it too, so those must give the same output.
+        is_sink = list(edges) == [state] and len(np.unique(self.codes[self.transitions == state])) == 1
+        forever = edge_output(self.labels[self.codes[state, 0]]) if is_sink else ""
+        return Sketch([f"s{state}"], None, edges, False, forever)
+
+    def table_rows(self, state: int) -> list[Row]:
+        steps = (self.advance((state, None), symbol) for symbol in range(len(self.alphabet)))
+        return [Row([Cell(to, after=f" / {edge_output(output)}") for to, output in steps], {})]
+
+    @property
+    def is_group(self) -> bool:
+        return permutes(self.transitions)
 
     def to_dot(self) -> str:
         """In the form that AALpy loads."""

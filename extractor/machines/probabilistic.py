@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from extractor.display.machines import Sketch
+from extractor.display.transitions import Cell, Row
 from extractor.errors import MAX_SEED, InputError, TooLarge, require_whole
 from extractor.labels import Distribution, show_output
 from extractor.machines.base import Machine, checked_alphabet, checked_table
@@ -158,6 +159,11 @@ class ProbabilisticMachine(Machine):
                 text = f"{show_word((self.alphabet[symbol],))}: {row[symbol]:.3g}"
                 edges.setdefault(self.advance(state, symbol), []).append(text)
         return Sketch([f"s{state}", *([f"ends: {row[-1]:.3g}"] if possible[-1] else [])], None, edges, False)
+
+    def table_rows(self, state: int) -> list[Row]:
+        *chances, ending = self.probabilities[state].tolist()
+        cells = [Cell(to, after=f" ({p:.3g})") for to, p in zip(self.transitions[state].tolist(), chances)]
+        return [Row(cells, {"ends": f"{ending:.3g}"} if self.ends else {})]
 
     def details(self) -> list[tuple[str, str]]:
         if self.possible.all() or (not self.ends and self.possible[:, :-1].all()):

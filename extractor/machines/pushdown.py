@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from extractor.budget import paced, paced_if_long
-from extractor.display.machines import Sketch, edge_text
+from extractor.display.machines import Sketch, edge_lines
+from extractor.display.transitions import Cell, Row
 from extractor.errors import InputError
 from extractor.formats.automata import Pda, PdaMove
 from extractor.labels import Label, allows, label_from_json, label_to_json, show_output
@@ -196,16 +197,36 @@ class PushdownMachine(Machine):
                     moves.append(PdaMove((state, top), token, (), covered, (target, push or top)))
         return Pda((0, EMPTY), (EMPTY,), moves, {situation for situation, label in self.readout.items() if label})
 
-    def sketch(self, state: int) -> Sketch:
+    def sketch(self, state: int, tidy: bool = False) -> Sketch:
         """Edges read `token, top / pop, push A`. The top is left out where it makes no difference."""
         tops = [top for q, top in self.moves if q == state]
         said = _grouped(tops, [self.readout[state, top] for top in tops])
-        edges: dict[int, list[str]] = {}
-        for symbol, token in enumerate(self.alphabet):
-            for move, when in _grouped(tops, [self.moves[state, top][symbol] for top in tops]).items():
-                edges.setdefault(move.target, []).append(edge_text(token, when, move.show()))
+        moves = [
+            (token, when, move.show(), move.target)
+            for symbol, token in enumerate(self.alphabet)
+            for move, when in _grouped(tops, [self.moves[state, top][symbol] for top in tops]).items()
+        ]
+        edges = edge_lines(moves, self.alphabet if tidy else None)
         outputs = [(when, label) for label, when in said.items()]
         return Sketch.of(f"s{state}", outputs, self.is_acceptor, edges, state in self.sinks)
+
+    def drawn_sketch(self, state: int) -> Sketch:
+        return self.sketch(state, tidy=True)
+
+    def table_rows(self, state: int) -> list[Row]:
+        """Tops that act alike share a row."""
+        tops = [top for q, top in self.moves if q == state]
+        rows = []
+        for (moves, label), when in _grouped(
+            tops, [(self.moves[state, t], self.readout[state, t]) for t in tops]
+        ).items():
+            cells = [Cell(move.target, after=f" / {move.show()}" if move.show() else "") for move in moves]
+            rows.append(Row(cells, {"top": when or "any", "output": show_output(label)}))
+        return rows
+
+    @property
+    def state_numbers(self) -> list[int]:
+        return sorted({state for state, _ in self.moves})
 
     def page_tables(self) -> dict[str, Any]:
         return {

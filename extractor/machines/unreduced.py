@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property, lru_cache
+from dataclasses import replace
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,11 @@ from extractor.circuit import Circuit, ExactEvaluator, Framing, Head, Node, Runn
 from extractor.circuit.heads import HEADS
 from extractor.display.circuits import by_layer, circuit_dot
 from extractor.display.pictures import Picture
+from extractor.display.tikz import boxes_file
+from extractor.errors import InputError
 from extractor.labels import Label, label_from_json
 from extractor.machines.base import Machine, checked_alphabet
+from extractor.machines.state_names import Names
 
 Vector = tuple[float, ...] | None
 UNFED: Vector = ()  # a next-symbol model with no start symbol, before its first symbol
@@ -92,8 +96,21 @@ class ExactCounterMachine(Machine):
         """The circuit, since a drawing of the states could not be read."""
         return circuit_dot(self.circuit)
 
-    def draw(self, hide_dead: bool | None = None, word: Iterable[str] | None = None) -> Picture:
-        return by_layer(self.circuit, f"An {self.summary()}, drawn as its circuit.")
+    def draw(
+        self,
+        hide_dead: bool | None = None,
+        word: Iterable[str] | None = None,
+        *,
+        layout: str = "auto",
+        names: Names = None,
+        caption: bool = True,
+    ) -> Picture:
+        if layout not in ("auto", "horizontal") or names is not None:
+            raise InputError(f"An {self.summary()} is drawn as its circuit, which takes no layout and no names.")
+        title = f"An {self.summary()}, drawn as its circuit."
+        picture = by_layer(self.circuit, title)
+        picture = replace(picture, write_tex=partial(boxes_file, picture.dot, title))
+        return picture if caption else picture.without_caption()
 
     def to_dict(self) -> dict[str, Any]:
         head = self.framing.head
