@@ -78,12 +78,12 @@ def classify(
 @f.command(LANGUAGE_FLAGS)
 def convert(
     language: f.Language,
-    style: Annotated[str | None, typer.Argument(hidden=True, metavar="")] = None,  # an option's value can't be optional
+    # An argument, since typer has no option whose value may be left out.
+    style: Annotated[str | None, f.argument("After --table: text, markdown or latex.")] = None,
     output: Converted = None,
     regex: Annotated[bool, f.switch("--regex", "Print a short regular expression for a DFA.")] = False,
     table: Annotated[
-        bool,
-        f.switch("--table", "Print the transition table: --table, --table markdown, --table latex. With -o, write it."),
+        bool, f.switch("--table", "Print the transition table, or with -o write it as .md, .tex or .txt.")
     ] = False,
     layout: Annotated[str | None, f.option("Of pictures: auto, horizontal, vertical, circle or table.", "NAME")] = None,
     names: Annotated[

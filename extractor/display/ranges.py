@@ -14,9 +14,10 @@ def show_ranges(tokens: Sequence[str], alphabet: tuple[str, ...]) -> str:
     parts, chosen = range_parts(tokens, alphabet), set(tokens)
     if len(parts) <= LONGEST_LIST:
         return ", ".join(parts)
-    others = range_parts([token for token in alphabet if token not in chosen], alphabet)
-    if len(others) < min(len(parts), MOST_LISTED):
-        return f"all but {', '.join(others)}" if others else "any token"
+    if 2 * len(tokens) > len(alphabet):
+        others = range_parts([token for token in alphabet if token not in chosen], alphabet)
+        if len(others) < min(len(parts), MOST_LISTED):
+            return f"all but {', '.join(others)}" if others else "any token"
     return ", ".join(parts[:MOST_LISTED]) + (f", … ({len(tokens):,} in all)" if len(parts) > MOST_LISTED else "")
 
 
