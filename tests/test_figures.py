@@ -275,7 +275,8 @@ def test_latex_compiles_alone_and_in_a_paper(tmp_path):
 
 def test_text_stays_text_in_latex():
     machine = FiniteMachine([*"_#%$\\^{&ε⊥é"], [[0] * 11], ["中"])
-    label = r"\_, \#, \%, $\$$, $\backslash$, \texttt{\char94}, $\{$, \&, $\varepsilon$, $\bot$, \'{e}"
+    label = r"\_, \#, \%, $\$$, $\backslash$, \texttt{\char94}, $\{$, \&, "
+    label += r"\texttt{\char34}$\varepsilon$\texttt{\char34}, $\bot$, \'{e}"  # ε in quotes is a token
     assert label in FiniteMachine([*machine.alphabet, *"acegikmoqsuw"], [[0] * 11 + [1] * 12] * 2, "xy").draw().tex
     assert all(text.isascii() for text in (awkward().draw().tex, awkward().table().latex()))
     assert "U+4E2D" in machine.table().latex()
