@@ -1,6 +1,7 @@
 """Ends in a proof, in a fault, or in the reason why there is neither."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 from extractor.budget import Budget
@@ -17,6 +18,8 @@ from extractor.threads import all_threads
 from extractor.verifying.verdict import Verdict, different
 from extractor.words import Symbols, Word, show_word, symbols_of
 
+THREADED_UNITS = 64  # a narrower network's sets are small matrices, and threads would mostly wait for each other
+
 
 @dataclass(frozen=True)
 class Certification:
@@ -29,7 +32,8 @@ def certify(task: Task, machine: Machine, known: Sequence[Word] = ()) -> Certifi
     faults = [tuple(symbols_of(word, machine.alphabet)) for word in known]
     if not faults:
         search = _Search(task, machine)
-        with task.budget.attempt("certifying"), all_threads():
+        is_wide = task.network.stand_in is not None and len(task.network.stand_in.circuit.units) >= THREADED_UNITS
+        with task.budget.attempt("certifying"), all_threads() if is_wide else nullcontext():
             search.run()
         if search.proof:
             return Certification(search.proof.verdict, search.proof.certificate)
