@@ -10,6 +10,7 @@ from .errors import (
     TooLarge as TooLarge,
     UnsupportedModel as UnsupportedModel,
 )
+from .experiments.comparing.compare import compare as compare
 from .experiments.constructions import compile as compile
 from .experiments.examples import cnn_counterexample as cnn_counterexample, example as example
 from .experiments.reproduce import reproduce as reproduce
@@ -37,7 +38,6 @@ from .networks.architectures import (
 from .result import Result as Result
 from .targets.files import load as load
 from .targets.resolve import target as target
-from .verifying.compare import compare as compare
 from .verifying.subregular import classify as classify
 from .verifying.verdict import Verdict as Verdict
 from .version import __version__ as __version__

@@ -4,35 +4,20 @@ import sys
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
 import extractor
 from extractor.cli import flags as f
 from extractor.cli.console import show, show_json, show_rows
 from extractor.cli.dialects import noting_dialects
 from extractor.cli.outputs import MACHINE_ENDINGS, check_outputs, write_all
 from extractor.display.pictures import IMAGES
-from extractor.errors import DIFFERENT, InputError
+from extractor.errors import InputError
 from extractor.labels import label_to_json, show_output
 from extractor.words import parse_word, show_tokens, show_word
 
 LANGUAGE_FLAGS = {"alphabet": f.MoreTokens, "symbols": f.Symbols, "format": f.Format}
-COMPARISON_LIMITS = {"min_length": f.MinLength, "seed": f.Seed, "max_states": f.MaxStates, "timeout": f.Timeout}
 Converted = Annotated[
     list[Path], f.output("Write .json, .dot, .att, .syms, .jff, .svg, .png or .pdf. Can be repeated.")
 ]
-
-
-@f.command(LANGUAGE_FLAGS, COMPARISON_LIMITS)
-def compare(a: f.Language, b: f.Language, as_json: f.Json = False, **options: Any) -> None:
-    """Compare two machines or targets. A difference comes with a shortest witness."""
-    with noting_dialects():
-        verdict = extractor.compare(a, b, **options)
-    if as_json:
-        show_json(verdict.to_dict())
-    else:
-        print(f"{verdict}\n{verdict.proof}".strip())
-    raise typer.Exit(DIFFERENT if verdict.status == "different" else 0)
 
 
 @f.command(LANGUAGE_FLAGS)

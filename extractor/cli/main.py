@@ -12,6 +12,7 @@ from extractor.cli import (
     model_commands as models,
     proof_commands as proofs,
 )
+from extractor.cli.compare_command import compare
 from extractor.cli.console import flushed
 from extractor.version import __version__
 
@@ -19,7 +20,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 PANELS: dict[str, list[Any]] = {
     "Networks": [models.extract, models.harden, models.sweep, models.inspect, models.attend, models.demo],
     "Proofs about networks": [proofs.certify, proofs.check, proofs.repair],
-    "Machines": [machines.compare, machines.run, machines.classify, machines.convert, machines.languages],
+    "Machines": [compare, machines.run, machines.classify, machines.convert, machines.languages],
     "The laboratory": [lab.train, lab.compile, lab.example, lab.complexity, lab.scale, lab.reproduce],
 }
 for panel, commands in PANELS.items():

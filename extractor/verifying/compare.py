@@ -1,65 +1,72 @@
-"""`extractor.compare`: any two machines, results or targets, by the strongest means that they allow."""
+"""Compares any two machines, results or targets, by the strongest means that they allow."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from extractor.budget import Budget
-from extractor.display.progress import running
-from extractor.errors import InputError, require_seed
-from extractor.files import PathLike
-from extractor.machines import Machine, ProbabilisticMachine
+from extractor.errors import InputError
+from extractor.machines import FiniteMachine, Machine, ProbabilisticMachine
+from extractor.machines.pushdown_building import prefixes_of
 from extractor.targets.labelled_words import LabelledWords
-from extractor.targets.resolve import Language, Target, is_result, refuse_wildcards, resolve_pair
+from extractor.targets.resolve import Language, Target, is_result
 from extractor.verifying.divergence import compare_probabilities
 from extractor.verifying.equivalence import compare_machines
 from extractor.verifying.verdict import Names, Verdict
 from extractor.verifying.word_tests import compare_on_words, compare_with_labels, word_set
-from extractor.words import Alphabet, explaining_commas, joint_alphabet
+from extractor.words import END, joint_alphabet
 
 # A predicate is tested on so many words of each kind at two lengths, and on their prefixes. Each is a Python call.
 PREDICATE_WORDS, SHORT_LENGTH, PREDICATE_LENGTH = 300, 20, 64
 
 
-def compare(
-    a: Any,
-    b: Any,
-    *,
-    alphabet: Alphabet | None = None,
-    symbols: PathLike | None = None,
-    format: str | None = None,
-    min_length: int | None = None,
-    max_length: int | None = None,
-    seed: int = 0,
-    max_states: int | None = None,
-    timeout: float | None = None,
-) -> Verdict:
-    """Compare two machines, results, automata-lib automata or targets, over the union of their alphabets.
+@dataclass(frozen=True)
+class Pair:
+    """Two sides, in the terms in which they are compared."""
 
-    `alphabet` adds tokens, which regexes and predicates may need. Words shorter than `min_length` are left
-    out: by default none, or those that a result left out. `max_length` bounds the test of a predicate.
-    """
-    require_seed(seed)
-    with running(Budget(max_states, timeout)) as budget, explaining_commas(alphabet):
-        first, second = resolve_pair(a, b, alphabet, symbols, format)
-        if min_length is None:
-            min_length = max(getattr(side, "min_length", 0) for side in (a, b))
-        if min_length < 0:
-            raise InputError(f"min_length cannot be negative, and is {min_length}.")
-        names = first.called("the first"), second.called("the second")
-        left, right = _as_compared(a, first, second), _as_compared(b, second, first)
+    languages: tuple[Language, Language]
+    names: Names
+    min_length: int
+    max_length: int | None
+    seed: int
+    remark: str = ""  # on how a side was taken
 
+    @property
+    def alphabet(self) -> tuple[str, ...]:
+        return joint_alphabet(*(language.alphabet for language in self.languages))
+
+    def verdict(self, budget: Budget) -> Verdict:
         def verdict_from(length: int) -> Verdict:
-            return compare_languages(left, right, names, length, max_length, budget, np.random.default_rng(seed))
+            rng = np.random.default_rng(self.seed)
+            return compare_languages(*self.languages, self.names, length, self.max_length, budget, rng)
 
-        verdict = verdict_from(max(min_length, first.min_length, second.min_length))
-        if verdict and alphabet is None:
-            refuse_wildcards([a, b], first.language.alphabet)
+        verdict = verdict_from(self.min_length)
+        evidence = verdict.evidence
         if verdict.witness == () and verdict_from(1):
-            hint = "; no other difference was found, and --min-length 1 leaves this one out."
-            return replace(verdict, evidence=verdict.evidence[:-1] + hint)
-        return verdict
+            evidence = evidence[:-1] + "; no other difference was found, and --min-length 1 leaves this one out."
+        return replace(verdict, evidence=evidence + self.remark)
+
+
+def pair_of(
+    given: Sequence[Any], targets: Sequence[Target], min_length: int | None, max_length: int | None, seed: int
+) -> Pair:
+    """`targets` are what was `given`, resolved. By default, those words are left out that a result left out."""
+    if min_length is None:
+        min_length = max(getattr(side, "min_length", 0) for side in given)
+    if min_length < 0:
+        raise InputError(f"min_length cannot be negative, and is {min_length}.")
+    first, second = targets
+    a, b = _as_compared(given[0], first, second), _as_compared(given[1], second, first)
+    remark = ""
+    for_a, for_b = _prefixes_for(given[0], given[1], b), _prefixes_for(given[1], given[0], a)
+    if for_a or for_b:
+        a, b, remark = for_b or a, for_a or b, " With no end symbol, the target is taken as its prefixes."
+    if not (isinstance(a, ProbabilisticMachine) and isinstance(b, ProbabilisticMachine)):
+        a, b = _as_asked_by(a, b), _as_asked_by(b, a)
+    names = first.called("the first"), second.called("the second")
+    return Pair((a, b), names, max(min_length, first.min_length, second.min_length), max_length, seed, remark)
 
 
 def compare_languages(
@@ -92,6 +99,15 @@ def compare_languages(
 def _as_compared(given: Any, own: Target, other: Target) -> Language:
     """A result knows whether its model has an end symbol, which its machine shows only if some word can end."""
     return given.language if is_result(given) and other.language.refusal is False else own.language
+
+
+def _prefixes_for(given: Any, other: Any, language: Language) -> Machine | None:
+    """A next-symbol model with no end symbol cannot say where a word is finished."""
+    if not is_result(given) or is_result(other) or not (isinstance(language, Machine) and language.is_acceptor):
+        return None
+    if not given.machine.predicts or END in given._original.framing.head.labels:
+        return None
+    return language.prefixes() if isinstance(language, FiniteMachine) else prefixes_of(language)
 
 
 def _as_asked_by(side: Language, other: Language) -> Language:

@@ -1,0 +1,1 @@
+"""`extractor.compare`, which may extract first, and what it shows."""
