@@ -20,7 +20,7 @@ import extractor
 from extractor import InputError, TooLarge
 from extractor.demo import CHECKPOINT
 from extractor.experiments import workers
-from extractor.experiments.sweeps import sweep as sweeping
+from extractor.experiments.sweeps import rows as sweeping
 from extractor.experiments.sweeps.identity import by_digest
 from extractor.experiments.sweeps.manifest import jobs_of
 
@@ -123,7 +123,7 @@ def test_rows_of_version_1_are_read_whole(name, field, tmp_path):
     saved = Path(__file__).parent / "saved" / name
     shutil.copy(saved, tmp_path)
     format, columns = (
-        ("extractor-sweep 1", sweeping.COLUMNS) if "sweep" in name else ("extractor-trial 1", reproduce.COLUMNS)
+        ("extractor-sweep 1", sweeping.COLUMNS_1) if "sweep" in name else ("extractor-trial 1", reproduce.COLUMNS)
     )
     assert isinstance(Journal(tmp_path / name, format, columns).rows[0][field], int)
     assert (tmp_path / name).read_text() == saved.read_text()
@@ -139,7 +139,8 @@ def test_a_mistyped_option_is_refused_at_once(study, slip):
 def stand_in(study, monkeypatch):
     """In place of `extract`, a result that the test can change."""
     result = SimpleNamespace(machine=extractor.target("parity"), method="observed", explained=True, cut_short=())
-    vars(result).update(dict.fromkeys(sweeping.VERDICTS), faults=SimpleNamespace(shortest=("1", "0")))
+    vars(result).update(dict.fromkeys(sweeping.VERDICTS), faults=SimpleNamespace(shortest=("1", "0"), length=64))
+    vars(result).update(agreement=None, certified=None, repaired=None)
     monkeypatch.setattr("extractor.api.extract", lambda *_, **__: result)
     return result
 

@@ -102,12 +102,18 @@ def sweep(
     workers: Annotated[int | None, f.option("Local processes. Default: one for each core.", "N")] = None,
     scheduler: Annotated[str | None, f.option("Use the Dask cluster at this address.", "ADDRESS")] = None,
     retry: Annotated[bool, f.switch("--retry", "Run those again that failed or were cut short.")] = False,
+    certify: Annotated[bool, f.switch("--certify", "Also try to prove each network right at every length.")] = False,
+    plot: Annotated[
+        Path | None, f.option("Plot states, agreement and the first fault by epoch: .svg, .png or .pdf.", "FILE")
+    ] = None,
     **options: Any,
 ) -> None:
     """Extract from many checkpoints, write a row for each, and group those that are the same machine."""
     check_outputs([output], (".csv", ".jsonl"), options.values())
     options |= {"method": method, "machines": machines, "workers": workers, "scheduler": scheduler, "retry": retry}
-    print(extractor.sweep(sources, output, states=states, **options))
+    print(extractor.sweep(sources, output, states=states, certify=certify, plot=plot, **options))
+    if plot:
+        note(f"Wrote {plot}")
 
 
 def demo(output: f.Outputs = None, as_json: f.Json = False) -> None:

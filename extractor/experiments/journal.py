@@ -5,11 +5,11 @@ import io
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from extractor.errors import InputError
 from extractor.files import PathLike, expanded, os_errors, read_text, require_writable, write_atomically
@@ -17,6 +17,12 @@ from extractor.files import PathLike, expanded, os_errors, read_text, require_wr
 Row = dict[str, Any]
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")  # a spreadsheet would run such a cell
 SIGNED_NUMBER = re.compile(r"[-+][0-9.]+([eE][-+]?[0-9]+)?")
+
+
+class Version(NamedTuple):
+    format: str
+    columns: dict[str, type]
+    upgrade: Callable[[Row], Row] = dict  # gives a row as today's format has it
 
 
 @contextmanager
@@ -47,10 +53,18 @@ def locked(path: PathLike | None) -> Iterator[None]:
 class Journal:
     """Every row has `format`, which ends in its version. `columns` gives the type of each other field.
 
-    `notes` names further columns, of the user's own. They stand just before `format`.
+    `notes` names further columns, of the user's own. They stand just before `format`. A file in one of the `older`
+    formats is rewritten in this one.
     """
 
-    def __init__(self, path: PathLike | None, format: str, columns: dict[str, type], notes: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        path: PathLike | None,
+        format: str,
+        columns: dict[str, type],
+        notes: Iterable[str] = (),
+        older: Sequence[Version] = (),
+    ) -> None:
         self.path = expanded(path) if path else None
         self.format, self.columns = format, columns
         self.rows: list[Row] = []
@@ -60,7 +74,7 @@ class Journal:
                 raise InputError(f"{path}: end the name in .csv or .jsonl.")
             self.is_csv = self.path.suffix.lower() == ".csv"
             if self.path.exists() and self.path.stat().st_size:
-                self.rows = self._read(read_text(self.path))
+                self.rows = self._read(read_text(self.path), [Version(format, columns), *older])
         earlier = (name for row in self.rows for name in row if name != "format")
         self.names = list(dict.fromkeys([*columns, *earlier, *notes, "format"]))
         self.rewrite(self.rows)
@@ -93,36 +107,44 @@ class Journal:
             return value
         return "'" + value if value.startswith(FORMULA_STARTS) else value
 
-    def _read(self, text: str) -> list[Row]:
-        """A last row that was cut short is dropped."""
+    def _read(self, text: str, versions: list[Version]) -> list[Row]:
+        for version in versions:
+            if (rows := self._rows_in(text, version.format, version.columns)) is not None:
+                return list(map(version.upgrade, rows))
+        raise InputError(f"{self.path} holds something other than {self.format} rows. Choose another name.")
+
+    def _rows_in(self, text: str, format: str, columns: dict[str, type]) -> list[Row] | None:
+        """None if they have another format. A last row that was cut short is dropped."""
         try:
             if self.is_csv:
                 header, *records = csv.reader(io.StringIO(text))
                 names = [name.removeprefix("'") for name in header]
-                ours = names[: len(self.columns)] == list(self.columns) and names[-1] == "format"
+                ours = names[: len(columns)] == list(columns) and names[-1] == "format"
                 rows = [dict(zip(names, record)) for record in records if record]
-                if rows and rows[-1].get("format") != self.format and not text.endswith("\n"):
+                if rows and rows[-1].get("format") != format and not text.endswith("\n"):
                     rows.pop()
-                rows = [{key: self._typed(key, cell) for key, cell in row.items()} for row in rows]
+                rows = [{key: _typed(columns.get(key, str), cell) for key, cell in row.items()} for row in rows]
             else:
                 *whole, last = text.split("\n")
                 if last.endswith("}"):
                     whole.append(last)
                 rows = [json.loads(line) for line in whole if line.strip()]
-                ours = bool(rows) or last.startswith('{"' + next(iter(self.columns)))
-            if ours and all(row["format"] == self.format and row.keys() >= self.columns.keys() for row in rows):
+                ours = bool(rows) or last.startswith('{"' + next(iter(columns)))
+            if ours and all(row["format"] == format and row.keys() >= columns.keys() for row in rows):
                 return rows
         except (ValueError, TypeError, KeyError, RecursionError, csv.Error):
             pass
-        raise InputError(f"{self.path} holds something other than {self.format} rows. Choose another name.")
+        return None
 
-    def _typed(self, key: str, cell: str) -> Any:
-        kind = self.columns.get(key, str)
-        if not cell:
-            return None
-        if kind is str:
-            return cell.removeprefix("'")
-        return cell == "True" if kind is bool else kind(cell)
+
+def _typed(kind: type, cell: str) -> Any:
+    if not cell:
+        return None
+    if kind is str:
+        return cell.removeprefix("'")
+    if kind is float and cell.isdecimal():  # such as an epoch, which may also be 2.5
+        return int(cell)
+    return cell == "True" if kind is bool else kind(cell)
 
 
 def _append(file: Path, line: bytes) -> None:

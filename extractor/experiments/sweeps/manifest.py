@@ -25,11 +25,11 @@ HEADER_LINES = 10  # searched for the header, since a title may come first
 
 def jobs_of(sources: Iterable[PathLike], options: dict[str, Any]) -> list[Job]:
     """What a manifest says of a file comes before the common `options`."""
-    if "certify" in options:
-        raise InputError("A sweep's rows have no place for certify. Call extract for each network.")
-    if unknown := options.keys() - KEYWORDS:
+    if unknown := options.keys() - {*KEYWORDS, "certify"}:
         raise InputError(f"{min(unknown)} is not a keyword of extract.")
     common = {key: value for key, value in options.items() if value is not None}
+    if not common.get("certify"):
+        common.pop("certify", None)  # the job is then the same as with no such option
     jobs = []
     for source in sources:
         expanded(source)  # which refuses what cannot be a path. Rows keep the spelling that the user gave

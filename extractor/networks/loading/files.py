@@ -50,6 +50,23 @@ def read_checkpoint(
         ) from None
 
 
+def read_beside_weights(path: PathLike) -> Any:
+    """The content with what is saved beside the weights, such as the epoch. No code from the file ever runs."""
+    file = readable(path)
+    if file.stat().st_size > MAX_BYTES:
+        return None
+    with without_warnings(), file.open("rb") as stream:
+        container = _container(stream, str(path), MAX_BYTES)
+        if container is Container.SAFETENSORS:
+            from safetensors import safe_open
+
+            with safe_open(file, "pt") as stored:
+                return stored.metadata()
+        if container is Container.NPZ:
+            return _npz(file, least_dimensions=0)
+        return None if container is Container.TORCHSCRIPT else TorchReader(str(path)).read_file(stream, container)
+
+
 def whole_module(name: str, classes: list[str], save: str = SAVE_WEIGHTS) -> InputError:
     own = next((c for c in classes if not c.startswith("torch.")), None)
     flags = f"--trust --module FILE.py:{own.rpartition('.')[2]}" if own else "--trust"
@@ -153,7 +170,7 @@ def _safetensors(file: Path) -> dict[str, Any]:
     return dict(sorted(weights.items()))  # the format keeps no order, and sorted keys say so
 
 
-def _npz(file: Path) -> dict[str, Any]:
+def _npz(file: Path, least_dimensions: int = 1) -> dict[str, Any]:
     weights = {}
     with np.load(file, allow_pickle=False) as stored:
         for key in stored.files:
@@ -163,6 +180,6 @@ def _npz(file: Path) -> dict[str, Any]:
                 if "allow_pickle" in str(error):  # an object, which is no weight
                     continue
                 raise
-            if array.dtype.kind in "fiub" and array.ndim:
+            if array.dtype.kind in "fiub" and array.ndim >= least_dimensions:
                 weights[key] = torch.from_numpy(array.astype(array.dtype.newbyteorder("="), copy=False))
     return weights

@@ -7,6 +7,7 @@ import zipfile
 from collections.abc import Callable
 from typing import IO, Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -28,6 +29,7 @@ TYPED_TENSOR = re.compile(r"torch\.(cuda\.)?\w+Tensor")  # the oldest files make
 WRAPS_A_TENSOR = re.compile(
     r"torch\.(nn\.parameter\.Parameter|_utils\._rebuild_(parameter(_with_state)?|device_tensor_from_cpu_tensor))"
 )
+NUMPY_SCALAR, NUMPY_NUMBER = re.compile(r"numpy\._?core\.multiarray\.scalar"), re.compile(r"[iu][1248]|f[248]")
 # Nothing is called in any case. A file that would call anything else is refused, since it is more than data.
 MAKES_DATA = re.compile(
     r"""(.*\.)?_*[A-Z]\w*  # a class
@@ -148,6 +150,13 @@ class TorchReader(PickleReader):
             self.count(len(arguments[0]))
             set_items(mapping := Unread(function), arguments[0])
             return mapping
+        if function == "numpy.dtype" and arguments:
+            dtype = Unread(function)
+            dtype["code"] = arguments[0]
+            return dtype
+        if NUMPY_SCALAR.fullmatch(function) and len(arguments) == 2:  # such as a mean of losses
+            number = numpy_number(*arguments)
+            return Unread(function) if number is None else number
         if not MAKES_DATA.fullmatch(function):
             self.would_call = self.would_call or function
         return Unread(name_of(arguments[0]) if function == "copyreg._reconstructor" else function)
@@ -174,6 +183,17 @@ class TorchReader(PickleReader):
 
 def is_module(thing: Any) -> bool:
     return isinstance(thing, Unread) and isinstance(thing.state, dict) and isinstance(thing.state.get("_modules"), dict)
+
+
+def numpy_number(dtype: Any, content: Any) -> float | None:
+    """From a pickled dtype and the bytes of one element. None if they are anything else."""
+    code = dtype.get("code") if isinstance(dtype, Unread) else None
+    if not (isinstance(code, str) and NUMPY_NUMBER.fullmatch(code)):
+        return None
+    if not isinstance(content, bytes) or len(content) != int(code[1]):
+        return None
+    is_big_endian = isinstance(dtype.state, tuple) and dtype.state[1:2] == (">",)
+    return np.frombuffer(content, (">" if is_big_endian else "<") + code).item()
 
 
 def _bytes_as_tensor(content: bytes) -> Tensor:
