@@ -73,7 +73,7 @@ def small_pieces(monkeypatch):
     """So that a small file is read as a large one is."""
     for module in ("budget", "machines.crawl"):
         monkeypatch.setattr(f"extractor.{module}.ITEMS_PER_TICK", 16)
-    for module in ("files", "formats.jff"):
+    for module in ("files", "formats.jff.elements"):
         monkeypatch.setattr(f"extractor.{module}.CHARACTERS_AT_ONCE", 1000)
     monkeypatch.setattr(budget, "SORTED_AT_ONCE", 100)
     monkeypatch.setattr(finite, "QUICK_TABLE", 100)
