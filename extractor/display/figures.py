@@ -78,6 +78,14 @@ def machine_picture(
     return Picture.of(statements, lines, partial(tikz_file, diagram, layout, lines, cut * caption))
 
 
+def nearest_part(
+    sketch: Callable[[int], Sketch], path: list[int], hide_dead: bool, most_states: int, most_edges: int
+) -> tuple[Diagram, bool]:
+    """Also says whether a dead state was hidden."""
+    shown, hidden = _nearest(sketch, path, hide_dead, most_states, most_edges)
+    return _diagram(shown, path, _leading_on(shown, hidden)), bool(hidden)
+
+
 def _fitting_layout(subject: Subject, shown: dict[int, Sketch], is_whole: bool) -> str:
     pairs = [(q, to) for q, own in shown.items() for to in own.edges if to != q and to in shown]
     if subject.is_group and len(shown) > CIRCLE_STATES:
@@ -199,8 +207,8 @@ def _leading_on(shown: dict[int, Sketch], hidden: set[int]) -> set[int]:
 def _nearest(
     sketch_of: Callable[[int], Sketch], path: list[int], hide_dead: bool, most_states: int, most_edges: int
 ) -> tuple[dict[int, Sketch], set[int]]:
-    """The path first, and then breadth first. Also gives the dead states that were met and hidden."""
-    queue = list(dict.fromkeys([0, *path]))
+    """The ends of the path, the rest of it, and then breadth first. Also gives the dead states that were hidden."""
+    queue = list(dict.fromkeys([0, *path[-1:], *path]))
     shown: dict[int, Sketch] = {}
     met, hidden, edges = set(queue), set(), 0
     for q in queue:

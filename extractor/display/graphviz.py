@@ -13,16 +13,17 @@ from extractor.display.transitions import TransitionTable
 from extractor.formats.dot.text import quoted
 
 PLACED = "graph [layout=nop2, outputorder=edgesfirst];"  # Graphviz draws everything where it is told to
-START = "start [shape=point, width=0.06, fillcolor=black"
+START = "shape=point, width=0.06, fillcolor=black"
 ARROWHEAD, ROW_HEIGHT, CELL_PADDING = 8.0, 22.0, 16.0  # points
 
 
-def layered(diagram: Diagram, vertical: bool) -> list[str]:
-    """Graphviz lays it out."""
-    statements = [*(["graph [rankdir=TB];"] if vertical else []), START + "];", "start -> s0;"]
-    statements += [f"s{q} [{_node(q, node)}];" for q, node in diagram.nodes.items()]
+def layered(diagram: Diagram, vertical: bool, s: str = "s") -> list[str]:
+    """Graphviz lays it out. `s` begins the name of each node, so that one graph can hold two diagrams."""
+    statements = [*(["graph [rankdir=TB];"] if vertical else []), f"{s}_start [{START}];", f"{s}_start -> {s}0;"]
+    statements += [f"{s}{q} [{_node(q, node, s)}];" for q, node in diagram.nodes.items()]
     for (q, to), edge in diagram.edges.items():
-        statements.append(f"s{q} -> s{to} [{_edge(q, to, edge._replace(lines=[f' {line} ' for line in edge.lines]))}];")
+        padded = edge._replace(lines=[f" {line} " for line in edge.lines])
+        statements.append(f"{s}{q} -> {s}{to} [{_edge(q, to, padded, s)}];")
     return statements
 
 
@@ -30,7 +31,11 @@ def circular(diagram: Diagram) -> list[str]:
     places = on_circle(diagram)
     tip = border(diagram.nodes[0], places[0], -1)
     tail = tip - START_ARROW
-    statements = [PLACED, f'{START}, pos="{_point(tail)}"];', f"start -> s0 [pos={_arrow((tail, tail, tail, tip))}];"]
+    statements = [
+        PLACED,
+        f'start [{START}, pos="{_point(tail)}"];',
+        f"start -> s0 [pos={_arrow((tail, tail, tail, tip))}];",
+    ]
     for q, node in diagram.nodes.items():
         x, y = node.radii
         statements.append(f's{q} [{_node(q, node)}, {_size(2 * x, 2 * y)}, pos="{_point(places[q])}"];')
@@ -86,19 +91,21 @@ def tabular(table: TransitionTable, accepting: set[int], path: list[int], taken:
     return statements
 
 
-def _node(q: int, node: Node) -> str:
+def _node(q: int, node: Node, s: str = "s") -> str:
     style = f', peripheries=2, color="{BLUE}", fillcolor="{PALE_BLUE}"' if node.accepts else ""
     if node.dead:
         style += f', color="{GREY}", fontcolor="{GREY}"'
     if node.ends_path:
         style += f', fillcolor="{PALE_ORANGE}", penwidth=2'
     outline = ["filled", *(["rounded"] if node.shape == "box" else []), *(["dashed"] if node.leads_on else [])]
-    return f'id=s{q}, label={quoted(*node.lines)}, margin=0.05, shape={node.shape}, style="{",".join(outline)}"{style}'
+    return (
+        f'id={s}{q}, label={quoted(*node.lines)}, margin=0.05, shape={node.shape}, style="{",".join(outline)}"{style}'
+    )
 
 
-def _edge(q: int, to: int, edge: Edge) -> str:
+def _edge(q: int, to: int, edge: Edge, s: str = "s") -> str:
     style = f', color="{edge.colour}", fontcolor="{edge.colour}"' if edge.colour else ""
-    return f"id=s{q}s{to}, label={quoted(*edge.lines)}{style}{', penwidth=2.4' if edge.bold else ''}"
+    return f"id={s}{q}{s}{to}, label={quoted(*edge.lines)}{style}{', penwidth=2.4' if edge.bold else ''}"
 
 
 def _size(width: float, height: float) -> str:

@@ -224,7 +224,7 @@ class Comparison(Verdict):
             heading.append(f"On {show_word(word, 30)}: {said}")
         if hide_dead is None:
             hide_dead = not machine.is_finite or machine.n_states > UNCROWDED
-        return Panel(heading, machine.sketch, path, hide_dead)
+        return Panel(heading, machine.drawn_sketch, path, hide_dead)
 
 
 def _is_unexplained(result: Any) -> bool:
