@@ -65,6 +65,8 @@ def read_text(path: PathLike) -> str:
         raise TooLarge(f"{path} is larger than {MAX_TEXT_BYTES >> 20} MB, the limit for a text file.")
     with os_errors(f"{path} cannot be read"):
         raw = file.read_bytes()
+    if raw.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise InputError(f"{path} is an archive or a workbook, and not text. From a spreadsheet, export it as CSV.")
     utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = raw.decode("utf-16" if utf16 else "utf-8-sig")

@@ -14,6 +14,7 @@ Word = tuple[str, ...]
 Alphabet = str | Sequence[str] | Mapping[str, int]
 Symbols = tuple[int, ...]  # a word, as places in the alphabet
 MOST_RUNS = 12  # a long word with more is cut short instead
+LONG_RUN = 20  # tokens, which nobody would want to count
 EMPTY = "ε"
 END = "<end>"  # among the outputs of a next-symbol model: the word may stop here
 LONGEST_RUNS = 10_000_000  # symbols that the runs of one word may stand for. It bounds memory
@@ -39,12 +40,13 @@ def word_over(tokens: Iterable[str], alphabet: Sequence[str]) -> Word:
 
 
 def show_word(word: Sequence[str], most: int | None = 60) -> str:
-    """`000` for one-character tokens, `open close` for longer ones. Long words are written by runs.
+    """`000` for one-character tokens, `open close` for longer ones. Long words, and long runs, are written as 0^25.
 
     Unless it is cut short, `parse_word` reads the text back. Over tokens such as a, b and ab, that needs `word_over`.
     """
-    if most is not None and len(word) > most:
-        starts = [i for i in range(len(word)) if i == 0 or word[i] != word[i - 1]] + [len(word)]
+    starts = [] if most is None else [*(i for i in range(len(word)) if i == 0 or word[i] != word[i - 1]), len(word)]
+    has_long_run = len(starts) <= MOST_RUNS and any(j - i >= LONG_RUN for i, j in pairwise(starts))
+    if most is not None and (len(word) > most or has_long_run):
         if len(starts) > MOST_RUNS:
             return f"{show_word(word[:most])}… ({len(word):,} symbols)"
         runs = (_show_token(word[i]) + (f"^{j - i}" if j - i > 1 else "") for i, j in pairwise(starts))

@@ -12,6 +12,7 @@ import extractor
 from extractor import CounterMachine, FiniteMachine, PushdownMachine
 from extractor.experiments.training_words import Course
 from extractor.hardening import harden
+from extractor.learning import memory_learner
 from extractor.learning.bounds import cut_off, has_ladder
 from extractor.learning.candidates import CandidatePool
 from extractor.learning.memory_selection import _tested
@@ -20,6 +21,7 @@ from extractor.machines.pushdown_building import as_pushdown, crawl_pushdown
 from extractor.machines.walks import heights_along
 from extractor.querying.agreement import measure_agreement
 from extractor.querying.faults import find_faults
+from extractor.querying.firmness import Firmness
 
 
 def one_counter(alphabet, edges, accept):
@@ -220,3 +222,15 @@ def test_a_short_try_at_hardening_stops_when_it_makes_no_progress(monkeypatch):
     monkeypatch.setattr(harden, "_wrong_words", lambda *_: checks.append(1) or 5)
     assert harden.harden(task, extractor.target("anbn"), persistent=False) is None
     assert 20 * (len(checks) - 1) == harden.UNSETTLED_STEPS + harden.PATIENCE < harden.QUICK.steps
+
+
+def test_a_counter_for_each_bracket_leads_to_their_stack(monkeypatch):
+    monkeypatch.setattr(memory_learner, "stack_heights", lambda *_: [])
+    assert extractor.compare(played(extractor.target("dyck2"), method="observed"), "dyck2").status == "equal"
+
+
+def test_a_small_counter_that_errs_does_not_rule_out_a_stack():
+    pool = CandidatePool(playing_task(extractor.target("dyck2")))
+    cost = lambda machine: pool.score(machine).score  # noqa: E731
+    learner = memory_learner.MemoryLearner(pool, Firmness(pool.evidence), pool.length, cost, lambda _: True)
+    assert extractor.compare(learner.learn(), "dyck2", min_length=1).status == "equal"

@@ -118,3 +118,16 @@ def test_what_has_no_flag_is_repeated_in_python():
     )
     for keywords in ({"target": len}, {"data": ["01"]}, {"classes": [1, 2]}, {"forward": len}):
         assert Call.of("m.pt", keywords).again("certify", {"certify": True}, {}).startswith("extractor.extract(")
+
+
+def test_a_leak_that_shows_on_one_token_is_found():
+    class LateLeak(nn.Module):
+        """It accepts what starts with 0. After a start of eighty 2s, it also accepts at a 1."""
+
+        def forward(self, ids):
+            twos = (ids == 2).cumprod(1).cumsum(1)
+            is_next = twos == torch.arange(ids.shape[1])
+            return torch.where((ids[:, :1] == 0) | (is_next & (twos >= 80) & (ids == 1)), 5.0, -5.0)[..., None]
+
+    result = extractor.extract(LateLeak(), "012")
+    assert result.faults.shortest == (*"2" * 80, "1") and "on 2^80 1." in str(result.trust)

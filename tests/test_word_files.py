@@ -415,3 +415,23 @@ def test_marks_reach_the_data_and_the_target(head, n_outputs, tmp_path):
 def test_labels_before_spaced_numbers_are_no_att_file(tmp_path):
     (tmp_path / "words.txt").write_text("1\t0 1 1\n0\t0 0 0\n1\t1 1\n1\t\n")
     assert extractor.compare(tmp_path / "words.txt", "tomita4").status == "agrees"
+
+
+@pytest.mark.parametrize("header", ["Word,Length,Expected", "Word;Notes;Accepted?"])
+def test_labels_among_other_columns(tmp_path, header):
+    (tmp_path / "w.csv").write_text(header + "\n010,3,1\n000,3,0\n".replace(",", header[4]))
+    assert extractor.compare(tmp_path / "w.csv", "tomita4").accuracy == 1
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"), [(b"Word,Length,Mine\n010,3,1\n", "no column is called label"), (b"PK\x03\x04x", "as CSV")]
+)
+def test_a_spreadsheet_that_is_not_read_says_what_to_do(tmp_path, content, cause):
+    (tmp_path / "words").write_bytes(content)
+    with pytest.raises(InputError, match=cause):
+        extractor.compare(tmp_path / "words", "tomita4")
+
+
+def test_a_witness_with_a_foreign_token_says_so(tmp_path):
+    (tmp_path / "w.csv").write_text("word,label\n1010,1\n1.01E+11,1\n")
+    assert "The token '.' is not among those of tomita4" in extractor.compare(tmp_path / "w.csv", "tomita4").evidence

@@ -41,8 +41,8 @@ def latex(text: str) -> str:
 
 
 def latex_name(name: str) -> str:
-    """Of a state: s3 gets a subscript."""
-    numbered = re.fullmatch(r"([sq])([0-9]+)", name)
+    """Of a state: s3 and q_3 get a subscript."""
+    numbered = re.fullmatch(r"([sq]|[A-Za-z](?=_))_?([0-9]+)", name)
     return f"${numbered[1]}_{{{numbered[2]}}}$" if numbered else latex(name)
 
 

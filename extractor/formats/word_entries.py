@@ -12,7 +12,7 @@ from extractor.words import Word
 Lines = list[tuple[int, str]]
 TITLE_LINES = 10  # the most that may stand above the words
 WORD_NAME = r"(?i)(word|string|str|sequence|seq|input|text|token|sentence|trace|x)s?"
-LABEL_NAME = r"(?i)(label|accept(ed)?|class|target|output|member(ship)?|in_language|y)s?"
+LABEL_NAME = r"(?i)(label|accept(ed)?|class|target|output|expected|member(ship)?|in[_ ]language|y)s?\??"
 LABELS_TO_SPOT_A_TYPO = 4  # among fewer, a lone odd label may well be a class
 
 

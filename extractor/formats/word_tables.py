@@ -69,7 +69,19 @@ def _with_header(file: WordFile, lines: Lines) -> Reading | None:
                 if _ends_in_sum(entries):
                     dialect += f", without the totals from line {entries.pop().line}"
                 return typed(file, entries, dialect)
+    if file.labelled and len(lines) > 1:
+        _refuse_unnamed_labels(file, lines)
     return None
+
+
+def _refuse_unnamed_labels(file: WordFile, lines: Lines) -> None:
+    """Beside the words are several columns, and any could be meant."""
+    (number, header), (_, row) = lines[:2]
+    for separator in "\t;,":
+        names = list(filter(None, _cells(header, separator)))
+        word = _column(names, WORD_NAME)
+        if word is not None and len(names[word]) > 1 and 2 < len(names) <= len(_cells(row, separator)):
+            raise file.error(number, "no column is called label. Give that name to the one that has the labels.")
 
 
 def _under_header(

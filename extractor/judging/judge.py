@@ -29,7 +29,7 @@ from extractor.routes.answer import Answer
 from extractor.targets.labelled_words import LabelledWords
 from extractor.targets.predicate import Predicate
 from extractor.targets.resolve import Language, Target
-from extractor.verifying.compare import compare_languages
+from extractor.verifying.compare import compare_languages, naming_foreign_token
 from extractor.verifying.equivalence import require_like_outputs
 from extractor.verifying.sides import Responder
 from extractor.verifying.verdict import Verdict, different, proved
@@ -223,6 +223,7 @@ class Judge:
             machine = machine.allowed_language(END in task.network.framing.head.labels)
         names = "the machine", "the target"
         verdict = compare_languages(machine, language, names, self._least, None, task.budget, task.rng("target"))
+        verdict = naming_foreign_token(verdict, (machine, language), names)
         self.machine_vs_target = replace(verdict, evidence=verdict.evidence + remark)
         self._suspect(verdict)  # if the network is right there, it has left the machine
 

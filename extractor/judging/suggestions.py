@@ -28,7 +28,8 @@ from extractor.words import END, Symbols, symbols_of
 
 TESTED_LENGTHS = 10  # a network that is read rightly has not drifted by then
 # These bound time.
-DRAWN_WORDS, WORDS_OF_A_KIND = 100, 12  # that are sampled, and that are kept for each length and output
+DRAWN_WORDS = 100
+WORDS_OF_A_KIND = 12, 200  # for each length and output: a few that every reading meets, and more for those that pass
 MOST_READINGS, MOST_SPARE_IDS = 40, 4
 MOST_ORDERS, MOST_PERMUTED_TOKENS = 120, 5  # with more tokens, only swaps of two are tried
 LOWER_THRESHOLDS = (0.03, 0.01)  # that are tried, since the end of a word is often rare
@@ -111,12 +112,15 @@ def _tests(task: Task, target: Target, language: Language) -> list[LabelledBatch
             codes, labels = Side(language, alphabet).along(batch, least)
             for row, said in zip(batch.tolist(), codes.tolist()):
                 known |= {tuple(row[:n]): labels[said[n]] for n in range(least, len(row) + 1)}
-    tests = []
+    first, further = [], []
     for same_length in grouped(sorted((word for word in known if len(word) >= least), key=len))[:TESTED_LENGTHS]:
         by_output = grouped(same_length, known.__getitem__)
-        chosen = [word for words in by_output for word in words[:: len(words) // WORDS_OF_A_KIND + 1]]
-        tests.append((np.array(chosen), [known[word] for word in chosen]))
-    return tests
+        few, many = (
+            [word for words in by_output for word in words[:: len(words) // most + 1]] for most in WORDS_OF_A_KIND
+        )
+        first.append(few)
+        further.append(sorted(set(many) - set(few)))
+    return [(np.array(words), [known[word] for word in words]) for words in first + further if words]
 
 
 def _opened(task: Task, source: Any) -> Iterator[tuple[dict[str, Any], Network]]:

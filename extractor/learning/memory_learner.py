@@ -4,6 +4,8 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 
+import numpy as np
+
 from extractor.learning.balanced_words import balanced_samples
 from extractor.learning.candidates import CandidatePool
 from extractor.learning.cells import counters_in_cells
@@ -48,6 +50,7 @@ class MemoryLearner:
         self.leaders: list[Machine] = []  # each that was the best so far when it was found
         self._rng, self._work_left = self.task.rng("counters"), ALL_WORK
         self._best: Machine | None = None
+        self._memory: Memory | None = None  # of the best
         self._size, self._settled = 0, False  # of its memory, and whether it will do
         self._counter: Machine | None = None  # the best with one counter
         self._tried: list[tuple[int, ...]] = []  # the memory's size, states and errors of each control so far
@@ -80,6 +83,8 @@ class MemoryLearner:
             if not self._settled:
                 for memories in guesses:
                     self._try(words, memories[turn], most_states)
+        if self._best and self._counts_with_errors(self._best) and isinstance(self._memory, Regions):
+            self._try(words, self._as_one_stack(self._memory), allowed)
         # A stack can also hold what states would, and is given only for what a counter cannot do.
         best, counter = self._best, self._counter
         if best and counter and not best.n_counters and self.score(counter).wrong <= self.score(best).wrong:
@@ -115,6 +120,17 @@ class MemoryLearner:
             yield from (Regions(single, counters) for counters in sets)
             yield from (Regions(single, counters, WIDE_REACH) for counters in sets[:WIDE_TRIES] if len(counters) == 1)
 
+    def _as_one_stack(self, counted: Regions) -> Iterator[Memory]:
+        """A counter for each kind of bracket passes for a stack, on all but the words whose brackets cross."""
+        rises = np.array([[update.amount for update in counter] for counter in counted.counters])
+        has_resets = not all(update.keeps for counter in counted.counters for update in counter)
+        if self.stacks and len(rises) > 1 and not has_resets and abs(rises).sum(0).max() == 1:
+            for signs in itertools.product((1, -1), repeat=len(rises)):  # a counter may count either way
+                yield Tops(Heights(counted.modes, tuple((np.array(signs) @ rises).tolist())), always_read=False)
+
+    def _counts_with_errors(self, machine: Machine) -> bool:
+        return machine.n_counters > 0 and self.score(machine).wrong > 0
+
     def _try(self, words: LabelledWords, memories: Iterable[Memory], allowed: int) -> None:
         stop = self._work_left - min(max(self._work_left // 2, LEAST_WORK), MOST_WORK)
         for memory in memories:
@@ -123,13 +139,18 @@ class MemoryLearner:
                 most_states = self._best.n_states - STATES_PER_COUNTER * (memory.size - self._size)
                 if memory.size == 1 and not self._best.n_counters:
                     most_states = self._best.n_states + FEW_STATES
+                if isinstance(memory, Tops) and self._counts_with_errors(
+                    self._best
+                ):  # its errors may be what a stack would mend
+                    most_states = max(most_states, self._best.n_states)
             if most_states < len(memory.modes.table):
                 continue
             for control in words.controls(memory, most_states):
                 if self._is_promising(memory.size, len(control.transitions), control.wrong):
-                    self._consider(
-                        memory.machine(self.task.oracle, control.transitions, control.outputs, self.usual), memory.size
-                    )
+                    machine = memory.machine(self.task.oracle, control.transitions, control.outputs, self.usual)
+                    self._consider(machine, memory.size)
+                    if machine is not None and machine is self._best:
+                        self._memory = memory
                 self._work_left -= control.work
                 if self._work_left <= stop:
                     return

@@ -35,6 +35,8 @@ def pumped_faults(task: Task, machine: Machine, searched: int, pumps: Pumps = PU
         found, answered = faults_on_lassos(task, machine, _some(lassos, count, rng), length, rng, searched)
         if not answered:
             break
+        if not found and not reached:
+            found = _faults_off_runs(task, machine, lassos, length, count // 2)
         reached = length
         if found:
             return found, reached
@@ -54,6 +56,17 @@ def faults_on_lassos(
     if found and not asked[0, task.min_length : len(found[0])].all():
         found.append(_first_along(task, machine, found[0], searched))
     return by_length(found), bool(asked.any())
+
+
+def _faults_off_runs(task: Task, machine: Machine, lassos: list[Lasso], length: int, most: int) -> list[Symbols]:
+    """A long run of one token, and then each other token. A leak may show on just one, which a random tail can miss."""
+    runs = [stem + cycle * (length - 1 - len(stem)) for stem, cycle in lassos if len(cycle) == 1]
+    words = [(*run, symbol) for run in runs for symbol in range(task.n_tokens) if symbol != run[-1]][:most]
+    if not words:
+        return []
+    evidence = Evidence(task, task.truth)
+    evidence.add(np.array(words, dtype=np.int64), long=True)
+    return confirmed_faults(task, machine, evidence.counterexamples(machine))
 
 
 def lassos_of(machine: Machine, length: int, rng: np.random.Generator) -> list[Lasso]:

@@ -40,7 +40,9 @@ def next_steps(found: Findings, trust: Trust) -> list[Step]:
             return []
         return [Step("A larger machine may come nearer", again("extract", {}, {"states": larger}))]
     if trust.status == "fault" and found._machine_errs and trust.length and trust.length > found.max_length:
-        purpose = "The network is right past the lengths that it was believed on. For a larger machine"
+        if not found.network_vs_target:  # then a machine that is nearer to the network is not the target either
+            return []
+        purpose = f"The machine was learned on words of up to {found.max_length:,} symbols. For a larger one"
         return [Step(purpose, again("extract", {}, {"max_length": 2 * trust.length}))]
     is_not_target = found.machine_vs_target is not None and not found.machine_vs_target
     if trust.status == "proved" or is_not_target or found.repaired is not None or not _can_be_proved(found):

@@ -89,6 +89,8 @@ def _language(reading: Reading, name: str) -> tuple[Language, str]:
     language = pda_language(automaton, name) if isinstance(automaton, Pda) else machine_from(automaton, name)
     if isinstance(language, Predicate):
         dialect += "; it is only run, having no deterministic machine here"
+    elif isinstance(automaton, Pda) and dialect:
+        dialect += "; it is rebuilt as a deterministic machine, with other states and stack symbols"
     if dialect:
         log.info(f"Read {name} as {dialect}.")
     for caveat in caveats:

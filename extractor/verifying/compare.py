@@ -16,7 +16,7 @@ from extractor.verifying.divergence import compare_probabilities
 from extractor.verifying.equivalence import compare_machines
 from extractor.verifying.verdict import Names, Verdict
 from extractor.verifying.word_tests import compare_on_words, compare_with_labels, word_set
-from extractor.words import END, joint_alphabet
+from extractor.words import END, joint_alphabet, show_tokens
 
 # A predicate is tested on so many words of each kind at two lengths, and on their prefixes. Each is a Python call.
 PREDICATE_WORDS, SHORT_LENGTH, PREDICATE_LENGTH = 300, 20, 64
@@ -42,11 +42,21 @@ class Pair:
             rng = np.random.default_rng(self.seed)
             return compare_languages(*self.languages, self.names, length, self.max_length, budget, rng)
 
-        verdict = verdict_from(self.min_length)
+        verdict = naming_foreign_token(verdict_from(self.min_length), self.languages, self.names)
         evidence = verdict.evidence
         if verdict.witness == () and verdict_from(1):
             evidence = evidence[:-1] + "; no other difference was found, and --min-length 1 leaves this one out."
         return replace(verdict, evidence=evidence + self.remark)
+
+
+def naming_foreign_token(verdict: Verdict, languages: Sequence[Language], names: Names) -> Verdict:
+    """A witness that one side cannot even read more often shows a typo than a difference."""
+    for language, name in zip(languages, names):
+        if isinstance(language, Machine):
+            if token := next((token for token in verdict.witness or () if token not in language.alphabet), None):
+                remark = f" The token {token[:40]!r} is not among those of {name}: {show_tokens(language.alphabet, 6)}."
+                return replace(verdict, evidence=verdict.evidence + remark)
+    return verdict
 
 
 def pair_of(

@@ -150,7 +150,9 @@ class Comparison(Verdict):
             word = self.witness
         else:
             word = parse_word(word, alphabet) if isinstance(word, str) else word_over(word, alphabet)
-        caption = ["The two are proved equal." if self.status == "equal" else "No difference was found."]
+        caption = ["The two machines are proved equal." if self.status == "equal" else "No difference was found."]
+        if self.status == "equal" and any(result is not None for result in self.results):
+            caption[0] += " That proves nothing of a network."
         if self.status == "different":
             caption = ["The two differ."]
         if word is not None:
@@ -203,8 +205,9 @@ class Comparison(Verdict):
             text += ", which the network is proved to be"
         elif result.explained:
             text += f", which explains the network up to length {result.max_length:,}"
-            if result.faults.shortest is not None:
-                text += f". The first fault found has length {len(result.faults.shortest):,}"
+            if (fault := result.faults.shortest) is not None:
+                is_late = len(fault) > result.max_length
+                text += f"{'. The first fault found has' if is_late else ', but for slips from'} length {len(fault):,}"
         return "\n".join([text, *(f"Cut short: {stage}" for stage in result.cut_short)])
 
     def _panel(self, side: int, hide_dead: bool | None, word: Word | None) -> Panel:

@@ -62,6 +62,8 @@ class Vocabulary:
                 f"{counted(len(self.ids), 'token')}, and the model has {has}. List them all, or give each "
                 f"token's id, as in --alphabet {example}."
             )
+        if len(unused) == 1:
+            return [f"the id {unused[0]} is never fed"]
         return [f"the ids {show_tokens(map(str, unused))} are never fed"] if unused else []
 
 
