@@ -15,7 +15,11 @@ from extractor.hardening import harden
 from extractor.learning import memory_learner
 from extractor.learning.bounds import cut_off, has_ladder
 from extractor.learning.candidates import CandidatePool
+from extractor.learning.control import LabelledWords
+from extractor.learning.heights import Heights
 from extractor.learning.memory_selection import _tested
+from extractor.learning.modes import Modes
+from extractor.learning.stack_synthesis import Tops
 from extractor.learning.unbounded import nests_far
 from extractor.machines.pushdown_building import as_pushdown, crawl_pushdown
 from extractor.machines.walks import heights_along
@@ -231,6 +235,10 @@ def test_a_counter_for_each_bracket_leads_to_their_stack(monkeypatch):
 
 def test_a_small_counter_that_errs_does_not_rule_out_a_stack():
     pool = CandidatePool(playing_task(extractor.target("dyck2")))
-    cost = lambda machine: pool.score(machine).score  # noqa: E731
-    learner = memory_learner.MemoryLearner(pool, Firmness(pool.evidence), pool.length, cost, lambda _: True)
-    assert extractor.compare(learner.learn(), "dyck2", min_length=1).status == "equal"
+    firmness, cost = Firmness(pool.evidence), lambda machine: pool.score(machine).score
+    learner = memory_learner.MemoryLearner(pool, firmness, pool.length, cost, will_do=lambda _: True)
+    edges = [("q", token, "", "c+1", "q") for token in "ac"] + [("q", token, "c>0", "c-1", "q") for token in "bd"]
+    learner._consider(CounterMachine("abcd", "c", edges, {"q": "c=0"}), size=1)
+    stack = Tops(Heights(Modes.single(4), (1, -1, 1, -1)), always_read=False)
+    learner._try(LabelledWords(pool.evidence, firmness, learner.usual), [stack], allowed=6)
+    assert extractor.compare(learner.leaders[-1], "dyck2", min_length=1).status == "equal"

@@ -129,5 +129,6 @@ def test_a_leak_that_shows_on_one_token_is_found():
             is_next = twos == torch.arange(ids.shape[1])
             return torch.where((ids[:, :1] == 0) | (is_next & (twos >= 80) & (ids == 1)), 5.0, -5.0)[..., None]
 
-    result = extractor.extract(LateLeak(), "012")
-    assert result.faults.shortest == (*"2" * 80, "1") and "on 2^80 1." in str(result.trust)
+    for seed in range(3):  # a random tail would find it on some
+        result = extractor.extract(LateLeak(), "012345", seed=seed, method="observed")
+        assert result.faults.shortest == (*"2" * 80, "1") and "on 2^80 1." in str(result.trust)
