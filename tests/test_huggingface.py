@@ -121,7 +121,7 @@ def folder(gpt2, tmp_path):
 def test_a_saved_gpt2_gives_its_machine_from_one_command(gpt2):
     ran = run("extract", gpt2, "--target", NO_BB)
     assert ran.exit_code == 0
-    assert re.search("machine vs target +equal", ran.stdout) and "fails" not in ran.stdout
+    assert re.search("\\ntarget +equal", ran.stdout) and "fails" not in ran.stdout
     for said in ('head "next"', "bos 1, from the tokenizer", "a=4,b=5", "context of 9", "up to length 8"):
         assert said in ran.stdout
 

@@ -16,11 +16,13 @@ from extractor.learning import memory_learner
 from extractor.learning.bounds import cut_off, has_ladder
 from extractor.learning.candidates import CandidatePool
 from extractor.learning.control import LabelledWords
+from extractor.learning.guard_synthesis import Regions
 from extractor.learning.heights import Heights
 from extractor.learning.memory_selection import _tested
 from extractor.learning.modes import Modes
 from extractor.learning.stack_synthesis import Tops
 from extractor.learning.unbounded import nests_far
+from extractor.machines.counter_guards import Update
 from extractor.machines.pushdown_building import as_pushdown, crawl_pushdown
 from extractor.machines.walks import heights_along
 from extractor.querying.agreement import measure_agreement
@@ -228,9 +230,13 @@ def test_a_short_try_at_hardening_stops_when_it_makes_no_progress(monkeypatch):
     assert 20 * (len(checks) - 1) == harden.UNSETTLED_STEPS + harden.PATIENCE < harden.QUICK.steps
 
 
-def test_a_counter_for_each_bracket_leads_to_their_stack(monkeypatch):
-    monkeypatch.setattr(memory_learner, "stack_heights", lambda *_: [])
-    assert extractor.compare(played(extractor.target("dyck2"), method="observed"), "dyck2").status == "equal"
+def test_a_counter_for_each_bracket_leads_to_their_stack():
+    pool = CandidatePool(playing_task(extractor.target("dyck2")))
+    firmness, cost = Firmness(pool.evidence), lambda machine: pool.score(machine).score
+    learner = memory_learner.MemoryLearner(pool, firmness, pool.length, cost, will_do=lambda _: True)
+    counters = tuple(tuple(Update(True, rise) for rise in rises) for rises in ((1, -1, 0, 0), (0, 0, -1, 1)))
+    learner._by_balance, learner._by_guessing = list, lambda: [Regions(Modes.single(4), counters)]
+    assert extractor.compare(learner.learn(), "dyck2", min_length=1).status == "equal"
 
 
 def test_a_small_counter_that_errs_does_not_rule_out_a_stack():

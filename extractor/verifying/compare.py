@@ -52,9 +52,9 @@ class Pair:
 def naming_foreign_token(verdict: Verdict, languages: Sequence[Language], names: Names) -> Verdict:
     """A witness that one side cannot even read more often shows a typo than a difference."""
     for language, name in zip(languages, names):
-        foreign = set(verdict.witness or ()) - set(language.alphabet)
+        foreign = [token for token in dict.fromkeys(verdict.witness or ()) if token not in language.alphabet]
         if foreign and isinstance(language, Machine):
-            token = min(foreign)[:40]
+            token = foreign[0][:40]
             remark = f" The token {token!r} is not among those of {name}: {show_tokens(language.alphabet, 6)}."
             return replace(verdict, evidence=verdict.evidence + remark)
     return verdict
