@@ -56,7 +56,9 @@ def _tested(found: Findings) -> Trust:
         return Trust("approximate", None if fault is None else len(fault), text)
     if fault is not None:
         blame = (
-            "There it is the machine that is wrong." if found._machine_errs else "There the network leaves the machine."
+            "There the target sides with the network."
+            if found._machine_errs
+            else "There the network leaves the machine."
         )
         is_shortest = found.machine_vs_network is not None and found.machine_vs_network.shortest
         rank = "" if is_shortest else " A shorter one may exist."
