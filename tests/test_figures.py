@@ -192,7 +192,7 @@ def test_every_layout_has_the_ids_that_the_report_lights(layout):
 @pytest.mark.parametrize("machine", [symmetric_group(3), arithmetic()], ids=["circle", "table"])
 def test_the_reader_steps_through_a_circle_and_a_table(page, machine):
     page.set_content(
-        html_page("", machine, [("a", "b")], [], [], {"alphabet": machine.alphabet, **machine.page_tables()})
+        html_page("", machine, [[], [], []], [], [], {"alphabet": machine.alphabet, **machine.page_tables()})
     )
     page.fill("#word", machine.alphabet[2])
     state = machine.transitions[0, 2]

@@ -132,3 +132,15 @@ def test_the_flag(tmp_path):
 def test_a_wrong_order(order, cause):
     with pytest.raises(InputError, match=cause):
         extractor.trace(two_grus()[0], ALPHABET, layer_order=order)
+
+
+def test_a_certificate_keeps_the_order(tmp_path):
+    copy = {"weight_ih_l0": torch.tensor([[8.0]]), "weight_hh_l0": torch.zeros(1, 1)}
+    flip = {"weight_ih_l0": torch.tensor([[-8.0]]), "weight_hh_l0": torch.zeros(1, 1)}
+    weights = {f"{name}.{key}": value for name, layer in (("b", copy), ("a", flip)) for key, value in layer.items()}
+    weights = dict(sorted((weights | {"out.weight": torch.tensor([[4.0]])}).items()))
+    options = {"inputs": {"0": -1, "1": 1}, "layer_order": ("b", "a")}
+    extractor.extract(weights, "01", certify=True, **options).certificate.save(tmp_path / "proof.json")
+    assert extractor.check(tmp_path / "proof.json", weights).status == "equal"
+    with pytest.raises(extractor.InputError, match="order"):
+        extractor.trace(weights, "01", inputs=options["inputs"])

@@ -372,3 +372,9 @@ def test_a_folder_gives_its_checkpoints_under_any_ending(tmp_path):
     shutil.copy(CHECKPOINT, tmp_path / "best.pth.tar")
     (tmp_path / "notes.tar").write_text("no weights")
     assert [Path(row["file"]).name for row in extractor.sweep(tmp_path, workers=0).rows] == ["best.pth.tar"]
+
+
+def test_a_format_for_machines_reaches_the_target(tmp_path):
+    (tmp_path / "t.att").write_text("0 0 0 5\n0 0 1 7\n0\n")
+    (row,) = extractor.sweep(CHECKPOINT, target=tmp_path / "t.att", format="acceptor", alphabet="01", workers=0).rows
+    assert (row["machine_vs_target"], row["witness"]) == ("different", "000")

@@ -27,8 +27,8 @@ from extractor.experiments.sweeps.runs import name_pattern, numbers_in_name, run
 from extractor.experiments.workers import Lost, finishing
 from extractor.files import PathLike, expanded, is_file, os_errors, readable, require_writable, write_atomically
 from extractor.formats.machine_files import machine_text
-from extractor.formats.word_files import WORD_FORMATS
 from extractor.targets.builtin import find_language
+from extractor.targets.files import word_format
 from extractor.targets.resolve import tokens_named
 from extractor.words import counted, token_ids
 
@@ -208,8 +208,7 @@ def _require_sense(options: dict[str, Any]) -> None:
         from extractor.routes.methods import METHODS  # it loads torch, which otherwise only the workers need
 
         require_choice("method", options["method"], METHODS)
-    if options.get("format"):
-        require_choice("format", options["format"], WORD_FORMATS)
+    word_format(options.get("format") or None)  # for its error
     require_seed(options.get("seed"))
     for key in FILE_KEYWORDS:
         path = options.get(key)
