@@ -4,9 +4,10 @@ import os
 import re
 import zipfile
 from enum import Enum, auto
+from pathlib import Path
 from typing import IO
 
-from extractor.files import PathLike
+from extractor.files import CHECKPOINT_ENDINGS, PathLike
 
 LEGACY_MAGIC = 0x1950A86A20F9469CFC6C  # the first thing that torch.save pickles, where it writes no zip
 HEAD_BYTES = 4096
@@ -22,6 +23,11 @@ class Container(Enum):
     PICKLE = auto()  # as pickle.dump writes it, and skorch
     OTHER_ARCHIVE = auto()
     CUT_ZIP = auto()
+
+
+def meant_as_checkpoint(path: PathLike) -> bool:
+    """By its ending or its content. One that is missing or damaged then gets the error that a checkpoint would."""
+    return Path(path).suffix.lower() in CHECKPOINT_ENDINGS or is_checkpoint(path)
 
 
 def is_checkpoint(path: PathLike) -> bool:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from extractor.budget import keep_time
 from extractor.errors import InputError, require_choice
-from extractor.files import CHECKPOINT_ENDINGS, PathLike, expanded, read_text
+from extractor.files import PathLike, expanded, read_text
 from extractor.formats.automata import Pda, Reading, TextFile
-from extractor.formats.checkpoints import is_checkpoint
+from extractor.formats.checkpoints import meant_as_checkpoint
 from extractor.formats.machine_files import MACHINE_CHOICES, WRITERS, read_automaton
 from extractor.formats.word_files import WORD_FORMATS
 from extractor.machines import Machine
@@ -58,7 +58,7 @@ def read_file(
     """With a remark on what the file was taken for, to follow the word "file"."""
     name = str(path)
     format_of_words = word_format(format)
-    if expanded(path).suffix.lower() in CHECKPOINT_ENDINGS or is_checkpoint(path):
+    if meant_as_checkpoint(expanded(path)):
         raise InputError(f"{name} is a checkpoint. Make a machine of it with `extractor extract -o machine.json`.")
     file = TextFile(name, expanded(path), read_text(path), symbols, format)
     keep_time(f"reading {name}")

@@ -11,8 +11,8 @@ from extractor.display.progress import running
 from extractor.errors import InputError, require_seed
 from extractor.experiments.comparing.comparison import Comparison
 from extractor.experiments.comparing.contest import PLACES, Contest
-from extractor.files import CHECKPOINT_ENDINGS, PathLike, expanded, is_file
-from extractor.formats.checkpoints import is_checkpoint
+from extractor.files import PathLike, expanded, is_file
+from extractor.formats.checkpoints import meant_as_checkpoint
 from extractor.networks.huggingface import layout
 from extractor.networks.options import ModelOptions
 from extractor.targets.builtin import find_language
@@ -89,7 +89,7 @@ def _is_saved_model(path: PathLike) -> bool:
     text = os.fspath(path)
     if "\0" in text or (isinstance(path, str) and find_language(text)):
         return False
-    if text.lower().endswith(CHECKPOINT_ENDINGS) or is_checkpoint(text):
+    if meant_as_checkpoint(text):
         return True
     if is_file(text):
         return layout.is_part_of_model(expanded(text)) or bool(layout.files_of_model(text))

@@ -12,8 +12,8 @@ from typing import Any
 
 from extractor.errors import InputError
 from extractor.experiments.sweeps.columns import FILE_COLUMN, FILE_KEYWORDS, KEYWORDS, parts_of
-from extractor.files import CHECKPOINT_ENDINGS, PathLike, expanded, is_file, os_errors, read_text
-from extractor.formats.checkpoints import is_checkpoint
+from extractor.files import PathLike, expanded, is_file, os_errors, read_text
+from extractor.formats.checkpoints import meant_as_checkpoint
 from extractor.networks.huggingface import layout
 
 Job = tuple[str, dict[str, Any]]
@@ -80,7 +80,7 @@ def _is_checkpoint(path: Path) -> bool:
     is_spare = layout.is_weights_name(path.name) or layout.TRAINER_STATE.fullmatch(path.name)
     if is_spare and layout.holds_model(path.parent):
         return path == layout.weights_in(path.parent)
-    return path.suffix.lower() in CHECKPOINT_ENDINGS or is_checkpoint(path)
+    return meant_as_checkpoint(path)
 
 
 def _model_at(path: str) -> str | None:
