@@ -29,7 +29,7 @@ from extractor.routes.answer import Answer
 from extractor.targets.labelled_words import LabelledWords
 from extractor.targets.predicate import Predicate
 from extractor.targets.resolve import Language, Target
-from extractor.verifying.compare import compare_languages, naming_foreign_token
+from extractor.verifying.compare import AS_PREFIXES, compare_languages, naming_foreign_token
 from extractor.verifying.equivalence import require_like_outputs
 from extractor.verifying.sides import Responder
 from extractor.verifying.verdict import Verdict, different, proved
@@ -291,7 +291,7 @@ class Judge:
         language = self.target and self.target.language
         if not isinstance(language, Machine) or not language.is_acceptor:
             return None
-        return language.prefixes() if isinstance(language, FiniteMachine) else prefixes_of(language)
+        return prefixes_of(language)
 
     @cached_property
     def _labelled(self) -> LabelledWords | None:
@@ -330,5 +330,5 @@ class Judge:
         if not self._as_acceptor(target) or END in self.task.network.framing.head.labels:
             return language, ""
         if self._prefixes:
-            return self._prefixes, " With no end symbol, the target is taken as its prefixes."
+            return self._prefixes, AS_PREFIXES
         return language, " With no end symbol, the model stands for every word that it allows, finished or not."

@@ -6,6 +6,7 @@ from typing import Any
 from extractor.budget import paced
 from extractor.labels import Label
 from extractor.machines.base import Machine
+from extractor.machines.finite import FiniteMachine
 from extractor.machines.pushdown import EMPTY, Move, PushdownMachine
 from extractor.machines.pushdown_minimize import minimized
 from extractor.machines.stack_search import Row, Situation, StackSearch
@@ -41,11 +42,13 @@ def as_pushdown(machine: Stacked, alphabet: Sequence[str]) -> PushdownMachine | 
     return crawl_pushdown(alphabet, chunked.start, chunked.row, lambda *situation: chunked.outputs(*situation)[0])
 
 
-def prefixes_of(acceptor: Machine) -> PushdownMachine | None:
+def prefixes_of(acceptor: Machine) -> Machine | None:
     """The acceptor of the words that can still be completed to an accepted one, if the memory can be seen as a stack.
 
     That depends on the whole stack. So each symbol also holds the states in which its pop leaves a way to accept.
     """
+    if isinstance(acceptor, FiniteMachine):
+        return acceptor.prefixes()
     stacked = acceptor.stacked()
     machine = as_pushdown(stacked, acceptor.alphabet) if stacked else None
     if machine is None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from extractor.budget import Budget
 from extractor.errors import InputError
-from extractor.machines import FiniteMachine, Machine, ProbabilisticMachine
+from extractor.machines import Machine, ProbabilisticMachine
 from extractor.machines.pushdown_building import prefixes_of
 from extractor.targets.labelled_words import LabelledWords
 from extractor.targets.resolve import Language, Target, is_result
@@ -20,6 +20,7 @@ from extractor.words import END, joint_alphabet, show_tokens
 
 # A predicate is tested on so many words of each kind at two lengths, and on their prefixes. Each is a Python call.
 PREDICATE_WORDS, SHORT_LENGTH, PREDICATE_LENGTH = 300, 20, 64
+AS_PREFIXES = " With no end symbol, the target is taken as its prefixes."
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ def pair_of(
     remark = ""
     for_a, for_b = _prefixes_for(given[0], given[1], b), _prefixes_for(given[1], given[0], a)
     if for_a or for_b:
-        a, b, remark = for_b or a, for_a or b, " With no end symbol, the target is taken as its prefixes."
+        a, b, remark = for_b or a, for_a or b, AS_PREFIXES
     if not (isinstance(a, ProbabilisticMachine) and isinstance(b, ProbabilisticMachine)):
         a, b = _as_asked_by(a, b), _as_asked_by(b, a)
     names = first.called("the first"), second.called("the second")
@@ -118,7 +119,7 @@ def _prefixes_for(given: Any, other: Any, language: Language) -> Machine | None:
         return None
     if not given.machine.predicts or END in given._original.framing.head.labels:
         return None
-    return language.prefixes() if isinstance(language, FiniteMachine) else prefixes_of(language)
+    return prefixes_of(language)
 
 
 def _as_asked_by(side: Language, other: Language) -> Language:
