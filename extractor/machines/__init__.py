@@ -1,6 +1,7 @@
 """Automata: run, minimize, compare, save and draw them. No torch here."""
 
-from extractor.machines.base import ArrayMachine as ArrayMachine, Machine as Machine
+from extractor.machines.arrays import ArrayMachine as ArrayMachine
+from extractor.machines.base import Machine as Machine
 from extractor.machines.counter import CounterMachine as CounterMachine
 from extractor.machines.finite import FiniteMachine as FiniteMachine
 from extractor.machines.mealy import MealyMachine as MealyMachine

@@ -6,11 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from extractor.budget import Budget, paced_closely, paced_if_long
+from extractor.budget import Budget, paced_if_long
 from extractor.display.figures import Subject, machine_picture
 from extractor.display.machines import Sketch, sketched_dot
 from extractor.display.pictures import PICTURES, Drawable, Picture
@@ -29,7 +29,6 @@ from extractor.machines.state_names import SHORTEST, Names, given_names, shortes
 from extractor.words import END, counted, show_tokens, symbols_of, unknown_token
 
 NAMES = {"dfa": "DFA", "moore": "Moore machine", "mealy": "Mealy machine"}
-ROWS_AT_ONCE = 2**16  # of a table, between two looks at the clock
 Config = Any  # a state, with whatever memory the kind has. It must be hashable
 
 
@@ -360,67 +359,3 @@ class Machine(ABC, Drawable):
     @cached_property
     def _symbols(self) -> dict[str, int]:
         return {token: i for i, token in enumerate(self.alphabet)}
-
-
-class ArrayMachine(Machine):
-    """A kind whose configurations are also rows of integers, the state and then any counters, to run many at once."""
-
-    @abstractmethod
-    def advance_all(self, configs: np.ndarray, symbols: np.ndarray) -> np.ndarray:
-        """Each row takes its own symbol."""
-
-    @abstractmethod
-    def codes_of(self, configs: np.ndarray) -> np.ndarray:
-        """The place in `labels` of each row's output."""
-
-    @abstractmethod
-    def over(self, alphabet: Sequence[str]) -> Self:
-        """The same machine over more tokens, which lead to a dead state."""
-
-    @property
-    def bounds(self) -> set[int]:
-        """The sizes of the numbers that its counters are tested against."""
-        return set()
-
-    def starts(self, count: int) -> np.ndarray:
-        return np.zeros((count, 1 + self.n_counters), dtype=np.int64)
-
-    def branch(self, configs: np.ndarray) -> np.ndarray:
-        """(n, tokens, width): where each token takes each row."""
-        n_tokens = len(self.alphabet)
-        following = self.advance_all(configs.repeat(n_tokens, 0), np.tile(np.arange(n_tokens), len(configs)))
-        return following.reshape(len(configs), n_tokens, configs.shape[1])
-
-
-def permutes(transitions: np.ndarray) -> bool:
-    """Whether each column has every state."""
-    return all(np.bincount(column, minlength=len(column)).all() for column in transitions.T)
-
-
-def checked_alphabet(alphabet: Iterable[str]) -> tuple[str, ...]:
-    tokens = tuple(alphabet)
-    if not all(isinstance(token, str) and token for token in tokens) or len(set(tokens)) < len(tokens):
-        raise InputError(f"An alphabet is a list of distinct, non-empty strings, unlike {list(tokens)!r:.80}.")
-    return tokens
-
-
-def checked_table(transitions: Any, n_states: int, n_tokens: int) -> np.ndarray:
-    problem = InputError(
-        f"The transitions need a row for each of the {n_states} states, and in each a state number for each "
-        f"of the {n_tokens} tokens."
-    )
-    try:
-        if isinstance(transitions, list) and len(transitions) > ROWS_AT_ONCE:
-            starts = paced_closely(range(0, len(transitions), ROWS_AT_ONCE))
-            table = np.concatenate([np.array(transitions[i : i + ROWS_AT_ONCE]) for i in starts])
-        else:
-            table = np.array(transitions)
-    except ValueError:
-        raise problem from None
-    if not n_states or table.shape != (n_states, n_tokens):
-        raise problem
-    if table.size and (table.dtype.kind not in "iu" or table.min() < 0 or table.max() >= n_states):
-        raise problem
-    table = table.astype(np.int64, copy=False)
-    table.setflags(write=False)
-    return table

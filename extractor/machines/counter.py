@@ -17,7 +17,9 @@ from extractor.display.transitions import Cell, Row
 from extractor.errors import InputError, TooLarge
 from extractor.formats.automata import Pda
 from extractor.labels import Label, allows, label_from_json, label_to_json, refusal_among, show_output
-from extractor.machines.base import ArrayMachine, Machine, Proof, checked_alphabet
+from extractor.machines.arrays import ArrayMachine
+from extractor.machines.base import Machine, Proof
+from extractor.machines.checks import checked_alphabet
 from extractor.machines.counter_guards import (
     KEEP,
     NAME,

@@ -16,7 +16,8 @@ from extractor.errors import InputError, TooLarge
 from extractor.formats.automata import Table
 from extractor.formats.dot.own import table_dot
 from extractor.labels import Label, allows, label_from_json, label_to_json, show_output
-from extractor.machines.base import ArrayMachine, checked_alphabet, checked_table, permutes
+from extractor.machines.arrays import ArrayMachine
+from extractor.machines.checks import checked_alphabet, checked_table, permutes
 from extractor.machines.crawl import Crawl, ancestors, one_by_one
 from extractor.machines.finite_minimize import (
     QUICK_TABLE,

@@ -14,7 +14,8 @@ from extractor.display.transitions import Cell, Row
 from extractor.errors import InputError
 from extractor.formats.dot.own import mealy_dot
 from extractor.labels import Label, edge_output, label_from_json, label_to_json, show_output
-from extractor.machines.base import Machine, checked_alphabet, checked_table, permutes
+from extractor.machines.base import Machine
+from extractor.machines.checks import checked_alphabet, checked_table, permutes
 from extractor.machines.finite_minimize import breadth_first_order, equivalent_states
 
 Config = tuple[int, Label]  # a state, and the output of the edge that led to it

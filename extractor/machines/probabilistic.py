@@ -14,7 +14,8 @@ from extractor.display.machines import Sketch
 from extractor.display.transitions import Cell, Row
 from extractor.errors import MAX_SEED, InputError, TooLarge, require_whole
 from extractor.labels import Distribution, show_output
-from extractor.machines.base import Machine, checked_alphabet, checked_table
+from extractor.machines.base import Machine
+from extractor.machines.checks import checked_alphabet, checked_table
 from extractor.machines.finite import FiniteMachine
 from extractor.machines.sampling import draw
 from extractor.words import END, Word, show_word, symbols_of

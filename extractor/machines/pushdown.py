@@ -16,7 +16,8 @@ from extractor.display.transitions import Cell, Row
 from extractor.errors import InputError
 from extractor.formats.automata import Pda, PdaMove
 from extractor.labels import Label, allows, label_from_json, label_to_json, show_output
-from extractor.machines.base import Machine, checked_alphabet
+from extractor.machines.base import Machine
+from extractor.machines.checks import checked_alphabet
 from extractor.machines.stacked import Stacked
 from extractor.machines.walks import climbing_words
 from extractor.words import END, counted

@@ -17,7 +17,8 @@ from extractor.display.pictures import Picture
 from extractor.display.tikz import boxes_file
 from extractor.errors import InputError
 from extractor.labels import Label, label_from_json
-from extractor.machines.base import Machine, checked_alphabet
+from extractor.machines.base import Machine
+from extractor.machines.checks import checked_alphabet
 from extractor.machines.state_names import Names
 
 Vector = tuple[float, ...] | None

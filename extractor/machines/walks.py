@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from extractor.budget import keep_time, paced
-from extractor.machines.base import ArrayMachine, Machine
+from extractor.machines.arrays import ArrayMachine
+from extractor.machines.base import Machine
 from extractor.machines.sampling import draw
 
 # These shape the words and were chosen by trial. No verdict rests on their values.
